@@ -1,0 +1,22 @@
+"""Errors that the user can cure, and the checks that raise them."""
+
+import math
+
+
+class UserError(ValueError):
+    """A problem with the user's input or machine. Commands print its message and no traceback."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise UserError(message)
+
+
+def require_range(key: str, value: float, low: float, high: float = math.inf) -> None:
+    """Refuse a setting that is not finite, or outside [low, high]."""
+    bounds = f"at least {low:,}" if high == math.inf else f"from {low:,} to {high:,}"
+    require(math.isfinite(value) and low <= value <= high, f"{key} must be {bounds}, not {value}")
+
+
+def require_positive(key: str, value: float) -> None:
+    require(math.isfinite(value) and value > 0, f"{key} must be above 0, not {value}")

@@ -1,0 +1,70 @@
+"""The simulator's public face."""
+
+import operator
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lit_tennis.tennis import kernel, xorshift
+from lit_tennis.tennis.state import COURT, OBSERVATION_SIZE
+
+
+class Step(NamedTuple):
+    observation: np.ndarray
+    """[N, 2, 24], as Unity reports it: a finished court has already restarted."""
+    reward: np.ndarray
+    """[N, 2]"""
+    terminated: np.ndarray
+    """[N], a fault."""
+    truncated: np.ndarray
+    """[N], step 1001 without a fault."""
+    final_observation: np.ndarray
+    """[N, 2, 24], what Unity hides: the stack before any restart."""
+
+
+class Courts:
+    """One court for each seed, playing as the real build does under that seed. Agent 0 is on the right."""
+
+    def __init__(self, seeds: Iterable[int]) -> None:
+        seeds = [operator.index(seed) for seed in seeds]
+        if not seeds or not all(-(2**31) <= seed < 2**32 for seed in seeds):
+            raise ValueError("seeds must be one or more integers that fit in 32 bits")
+        self._courts = np.zeros(len(seeds), COURT)
+        self._courts["random"] = [xorshift.seed_words(seed) for seed in seeds]
+        self._all_launched = False
+
+    def __len__(self) -> int:
+        return len(self._courts)
+
+    def reset(self, mask: ArrayLike | None = None) -> np.ndarray:
+        """Unity's explicit reset of all courts, or those where `mask` is true. Returns every court's observation."""
+        mask = np.ones(len(self), bool) if mask is None else np.array(mask)
+        if mask.shape != (len(self),) or mask.dtype != bool:
+            raise ValueError(f"mask must be {len(self)} booleans, not {mask.dtype} of shape {mask.shape}")
+        kernel.reset(self._courts, mask)
+        return self._courts["stacks"].copy()
+
+    def step(self, actions: ArrayLike) -> Step:
+        """Play a tenth of a second. `actions` is [N, 2, 2]: each agent's move and jump, clipped to [-1, 1]."""
+        actions = np.asarray(actions)
+        if actions.shape != (len(self), 2, 2):
+            raise ValueError(f"actions must have shape {(len(self), 2, 2)}, not {actions.shape}")
+        if not np.isfinite(actions).all():
+            raise ValueError("actions must be finite")
+        self._all_launched = self._all_launched or bool(self._courts["launched"].all())
+        if not self._all_launched:
+            raise RuntimeError("reset every court before the first step")
+
+        final_observation = np.empty((len(self), 2, OBSERVATION_SIZE), np.float32)
+        truncated = np.empty(len(self), bool)
+        kernel.step(self._courts, np.array(actions, np.float32, order="C"), final_observation, truncated)
+        courts = self._courts
+        return Step(courts["stacks"].copy(), courts["rewards"].copy(), courts["fault"].copy(), truncated, final_observation)
+
+    def _state(self) -> dict[str, np.ndarray]:
+        """Views of the courts' fields by name, for checkpoints, which must not depend on the record's layout."""
+        bodies = self._courts["bodies"]
+        fields = {name: self._courts[name] for name in COURT.names or () if name != "bodies"}
+        return fields | {name: bodies[name] for name in bodies.dtype.names or ()}

@@ -1,0 +1,108 @@
+"""Ticks, steps and resets, compiled over a batch of courts."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from numba import njit
+
+from lit_tennis.tennis import rules
+from lit_tennis.tennis.contacts import TICK, find_contacts, push_apart
+from lit_tennis.tennis.geometry import mirror
+from lit_tennis.tennis.observation import push_frame, restart_stacks
+from lit_tennis.tennis.state import BALL, CONTACT, LEFT, MAX_CONTACTS, RIGHT, Body, Contacts, Court
+
+TICKS_PER_STEP = 5
+GRAVITY = 9.81
+RACKET_SPEED = 30.0
+JUMP_SPEED = 7.0
+NET_CLEARANCE = 1.0
+BALL_SPEED_LIMIT = 9.0
+
+
+@njit
+def _drive(racket: Body, side: int, move: float, jump: float) -> None:
+    if jump > 0.5 and racket.y < rules.RACKET_START_Y:
+        racket.vy = JUMP_SPEED
+    racket.vx = mirror(side) * RACKET_SPEED * _clip(move, 1.0)
+    if mirror(side) * racket.x > -NET_CLEARANCE:
+        racket.x = -mirror(side) * NET_CLEARANCE
+
+
+@njit
+def _tick(court: Court, actions: np.ndarray, contacts: Contacts) -> None:
+    for side in (RIGHT, LEFT):
+        _drive(court.bodies[side], side, actions[side, 0], actions[side, 1])
+    ball = court.bodies[BALL]
+    ball.vx, ball.vy = _clip(ball.vx, BALL_SPEED_LIMIT), _clip(ball.vy, BALL_SPEED_LIMIT)
+    for index in (RIGHT, LEFT, BALL):
+        court.bodies[index].vy -= GRAVITY * TICK
+
+    count, touching = find_contacts(court, contacts)
+    push_apart(court, contacts, count, True)
+    for index in (RIGHT, LEFT, BALL):
+        body = court.bodies[index]
+        body.x += TICK * body.vx
+        body.y += TICK * body.vy
+    push_apart(court, contacts, count, False)
+    rules.judge(court, touching)
+
+
+@njit
+def _clip(value: float, limit: float) -> float:
+    return min(max(value, -limit), limit)
+
+
+@njit
+def _clear_result(court: Court) -> None:
+    court.rewards[RIGHT] = court.rewards[LEFT] = 0.0
+    court.fault = False
+
+
+@njit
+def _restart(court: Court) -> None:
+    """Begin an episode. The ball is left alone: only a fault serves."""
+    court.steps = 0
+    rules.place_rackets(court)
+    restart_stacks(court)
+
+
+def _compile(source_digest: str) -> tuple[Callable[..., None], Callable[..., None]]:
+    """numba's cache sees edits to this file alone. It also hashes closures, so the digest covers the other files."""
+
+    @njit(cache=True)
+    def step(courts: np.ndarray, actions: np.ndarray, final_observation: np.ndarray, truncated: np.ndarray) -> None:
+        _ = source_digest
+        contacts = np.empty(MAX_CONTACTS, CONTACT)
+        for index, court in enumerate(courts):
+            _clear_result(court)
+            for _tick_number in range(TICKS_PER_STEP):
+                _tick(court, actions[index], contacts)
+            court.steps += 1
+            push_frame(court)
+            for place in np.ndindex(court.stacks.shape):
+                final_observation[index, place[0], place[1]] = court.stacks[place]
+            truncated[index] = court.steps >= rules.STEP_LIMIT and not court.fault
+            if court.fault or truncated[index]:
+                _restart(court)
+
+    @njit(cache=True)
+    def reset(courts: np.ndarray, mask: np.ndarray) -> None:
+        _ = source_digest
+        contacts = np.empty(MAX_CONTACTS, CONTACT)
+        for index, court in enumerate(courts):
+            if mask[index]:
+                _clear_result(court)
+                if court.launched:
+                    _tick(court, np.zeros((2, 2), np.float32), contacts)
+                else:
+                    rules.serve(court)
+                    court.launched = True
+                _restart(court)
+
+    return step, reset
+
+
+_sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+step, reset = _compile(hashlib.sha256(_sources).hexdigest())
