@@ -61,7 +61,9 @@ class Courts:
         truncated = np.empty(len(self), bool)
         kernel.step(self._courts, np.array(actions, np.float32, order="C"), final_observation, truncated)
         courts = self._courts
-        return Step(courts["stacks"].copy(), courts["rewards"].copy(), courts["fault"].copy(), truncated, final_observation)
+        return Step(
+            courts["stacks"].copy(), courts["rewards"].copy(), courts["fault"].copy(), truncated, final_observation
+        )
 
     def _state(self) -> dict[str, np.ndarray]:
         """Views of the courts' fields by name, for checkpoints, which must not depend on the record's layout."""

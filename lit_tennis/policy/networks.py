@@ -1,0 +1,141 @@
+"""Architectures. Each builds an actor and a critic, and either algorithm can use any of them."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from lit_tennis.errors import UserError, require, require_range
+from lit_tennis.spaces import Spaces
+
+
+class Network(ABC):
+    """An architecture. Its attributes are its arguments: plain data, saved with a policy to rebuild it."""
+
+    @abstractmethod
+    def actor(self, spaces: Spaces) -> nn.Module:
+        """A scriptable module from [batch, observation_size] to [batch, action_size], before the tanh."""
+
+    @abstractmethod
+    def critic(self, spaces: Spaces, outputs: int) -> nn.Module:
+        """A module from (observation, action) to [batch, outputs]."""
+
+
+class Critic(nn.Module):
+    """Joins the action to the observation's features."""
+
+    def __init__(self, features: nn.Module, layers: nn.Module) -> None:
+        super().__init__()
+        self.features, self.layers = features, layers
+
+    def forward(self, observation: Tensor, action: Tensor) -> Tensor:
+        return self.layers.forward(torch.cat([self.features.forward(observation), action], -1))
+
+
+@dataclass
+class MLP(Network):
+    """Fully connected layers with ReLU.
+
+    Args:
+        hidden: The widths of the hidden layers.
+        actor_hidden: The actor's widths, if they differ from the critic's.
+        layer_norm: Whether to put layer norm before each ReLU.
+    """
+
+    hidden: tuple[int, ...] = (128, 128)
+    actor_hidden: tuple[int, ...] | None = None
+    layer_norm: bool = False
+
+    def __post_init__(self) -> None:
+        for key, widths in (("hidden", self.hidden), ("actor_hidden", self.actor_hidden or ())):
+            for width in widths:
+                require_range(f"model.network.{key}", width, 1, 16_384)
+
+    def actor(self, spaces: Spaces) -> nn.Module:
+        return self._layers([spaces.observation_size, *(self.actor_hidden or self.hidden), spaces.action_size])
+
+    def critic(self, spaces: Spaces, outputs: int) -> nn.Module:
+        return Critic(
+            nn.Identity(), self._layers([spaces.observation_size + spaces.action_size, *self.hidden, outputs])
+        )
+
+    def _layers(self, widths: Sequence[int]) -> nn.Module:
+        return Dense(widths, nn.LayerNorm if self.layer_norm else None)
+
+
+@dataclass
+class FrameConvolution(Network):
+    """The Tennis report's network: stacked frames as the channels of a convolution, with batch norm throughout.
+
+    Args:
+        channels: The convolution's output channels.
+        hidden: The widths of the fully connected layers.
+        frame_values: How many leading values of each frame to keep. Tennis repeats itself after 6.
+    """
+
+    channels: int = 8
+    hidden: tuple[int, ...] = (400, 300)
+    frame_values: int = 6
+
+    def __post_init__(self) -> None:
+        require_range("model.network.channels", self.channels, 1, 16_384)
+        for width in self.hidden:
+            require_range("model.network.hidden", width, 1, 16_384)
+
+    def actor(self, spaces: Spaces) -> nn.Module:
+        layers = Dense([self.channels * self.frame_values, *self.hidden, spaces.action_size], nn.BatchNorm1d)
+        actor = nn.Sequential(self._features(spaces), layers).apply(_start_orthogonal)
+        layers.output.weight.data *= 0.001
+        return actor
+
+    def critic(self, spaces: Spaces, outputs: int) -> nn.Module:
+        widths = [self.channels * self.frame_values + spaces.action_size, *self.hidden, outputs]
+        return Critic(self._features(spaces), Dense(widths, nn.BatchNorm1d)).apply(_start_orthogonal)
+
+    def _features(self, spaces: Spaces) -> nn.Module:
+        if spaces.frame_size is None:
+            raise UserError("model.network: FrameConvolution needs a task whose observations are stacked frames")
+        require(
+            0 < self.frame_values <= spaces.frame_size, f"model.network.frame_values must be 1 to {spaces.frame_size}"
+        )
+        frames = spaces.observation_size // spaces.frame_size
+        return nn.Sequential(
+            _AsFrames(frames, self.frame_values),
+            nn.Conv1d(frames, self.channels, kernel_size=1),
+            nn.BatchNorm1d(self.channels),
+            nn.ReLU(inplace=True),
+            nn.Flatten(),
+        )
+
+
+class Dense(nn.Module):
+    """Linear, norm and ReLU layers in turn, ending on a linear one."""
+
+    def __init__(self, widths: Sequence[int], norm: type[nn.Module] | None) -> None:
+        super().__init__()
+        self.hidden = nn.ModuleList(nn.Linear(inputs, outputs) for inputs, outputs in itertools.pairwise(widths[:-1]))
+        self.norms = nn.ModuleList(norm(width) if norm else nn.Identity() for width in widths[1:-1])
+        self.output = nn.Linear(widths[-2], widths[-1])
+
+    def forward(self, x: Tensor) -> Tensor:
+        # Calling a layer through `forward` skips torch's search for hooks, which costs as much as a small layer.
+        for linear, norm in zip(self.hidden, self.norms):  # noqa: B905 (TorchScript has no strict zip)
+            x = norm.forward(linear.forward(x)).relu_()
+        return self.output.forward(x)
+
+
+class _AsFrames(nn.Module):
+    def __init__(self, frames: int, values: int) -> None:
+        super().__init__()
+        self.frames, self.values = frames, values
+
+    def forward(self, observation: Tensor) -> Tensor:
+        return observation.unflatten(-1, [self.frames, -1])[..., : self.values]
+
+
+def _start_orthogonal(layer: nn.Module) -> None:
+    if isinstance(layer, nn.Linear | nn.Conv1d):
+        nn.init.orthogonal_(layer.weight)

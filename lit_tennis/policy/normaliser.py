@@ -1,0 +1,124 @@
+"""Observation normalisation. Replay holds raw observations, so moving statistics never make it stale."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from lit_tennis.errors import require, require_positive
+
+INHERITED_ROWS = 1_000_000
+
+
+class Normaliser(nn.Module):
+    """(features - mean) / scale, clipped. It starts as the identity.
+
+    The features are the observation itself, unless there is a `frame_size`: see `frame_differences`.
+    """
+
+    mean: Tensor
+    scale: Tensor
+    clip: Tensor
+    count: Tensor
+    variance: Tensor
+
+    def __init__(self, size: int, frame_size: int = 0) -> None:
+        super().__init__()
+        self.frame_size = frame_size
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("scale", torch.ones(size))
+        self.register_buffer("clip", torch.tensor(torch.finfo(torch.float32).max))
+        self.register_buffer("count", torch.zeros(size))
+        self.register_buffer("variance", torch.zeros(size))
+
+    def forward(self, observation: Tensor) -> Tensor:
+        return ((self.features(observation) - self.mean) / self.scale).clamp(-self.clip, self.clip)
+
+    def features(self, observation: Tensor) -> Tensor:
+        return frame_differences(observation, self.frame_size) if self.frame_size > 0 else observation
+
+
+def frame_differences(stack: Tensor, frame_size: int) -> Tensor:
+    """Keep the newest frame, and replace each older one by the change from it to the next, or by 0 if it is empty.
+
+    Speeds are otherwise small differences between large inputs, which a network is slow to find.
+    """
+    older = stack[..., :-frame_size].unflatten(-1, [-1, frame_size])
+    newer = stack[..., frame_size:].unflatten(-1, [-1, frame_size])
+    changes = (newer - older) * older.abs().sum(-1, keepdim=True).sign()
+    return torch.cat([changes.flatten(-2), stack[..., -frame_size:]], -1)
+
+
+class Statistics(ABC):
+    """Where a normaliser's mean and scale come from."""
+
+    @abstractmethod
+    def initialise(self, normaliser: Normaliser) -> None: ...
+
+    def inherit(self, normaliser: Normaliser) -> None:  # noqa: B027
+        """Take over a normaliser that another run has left."""
+
+    def update(self, normaliser: Normaliser, observations: Tensor, sum_over_ranks: Callable[[Tensor], Tensor]) -> None:  # noqa: B027
+        """Learn from newly collected observations, [rows, size]."""
+
+
+@dataclass
+class FixedStatistics(Statistics):
+    """A given mean and scale.
+
+    Args:
+        mean: One value for each input, or for each value of one frame in a stack.
+        scale: The divisors, as many as `mean`.
+    """
+
+    mean: list[float]
+    scale: list[float]
+
+    def __post_init__(self) -> None:
+        require(0 < len(self.mean) == len(self.scale), "model.normalise: mean and scale must have the same length")
+        require(all(map(math.isfinite, self.mean)), "model.normalise.mean must be finite")
+        for value in self.scale:
+            require_positive("model.normalise.scale", value)
+
+    def initialise(self, normaliser: Normaliser) -> None:
+        size = len(normaliser.mean)
+        frames, rest = divmod(size, len(self.mean))
+        require(not rest, f"model.normalise.mean has {len(self.mean)} values, but the task has {size} observations")
+        normaliser.mean.copy_(torch.tensor(list(self.mean) * frames))
+        normaliser.scale.copy_(torch.tensor(list(self.scale) * frames))
+
+
+@dataclass
+class RunningStatistics(Statistics):
+    """The mean and standard deviation of everything collected so far.
+
+    Args:
+        clip: The largest normalised value, in standard deviations.
+    """
+
+    clip: float = 10.0
+
+    def __post_init__(self) -> None:
+        require_positive("model.normalise.clip", self.clip)
+
+    def initialise(self, normaliser: Normaliser) -> None:
+        normaliser.clip.fill_(self.clip)
+
+    def inherit(self, normaliser: Normaliser) -> None:
+        if not normaliser.count.any():  # the statistics were fixed, and the first round must not sweep them away
+            normaliser.count.fill_(INHERITED_ROWS)
+            normaliser.variance.copy_(normaliser.scale**2)
+
+    def update(self, normaliser: Normaliser, observations: Tensor, sum_over_ranks: Callable[[Tensor], Tensor]) -> None:
+        offset = normaliser.features(observations) - normaliser.mean  # sums about the old mean lose little to rounding
+        rows, total, squares = sum_over_ranks(torch.stack([torch.ones_like(offset), offset, offset**2]).sum(1))
+        count = normaliser.count + rows
+        shift = total / count
+        variance = (normaliser.count * normaliser.variance + squares) / count - shift**2
+        normaliser.count.copy_(count)
+        normaliser.variance.copy_(variance)
+        normaliser.mean += shift
+        normaliser.scale.copy_(torch.where(variance > 1e-8, variance.sqrt(), 1.0))  # a constant input stays unscaled

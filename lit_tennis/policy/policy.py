@@ -1,0 +1,49 @@
+"""The policy as it is played and exported: raw observations in, noise-free actions out."""
+
+import torch
+from torch import Tensor, nn
+
+from lit_tennis.errors import require
+from lit_tennis.policy.networks import Network
+from lit_tennis.policy.normaliser import Normaliser
+from lit_tennis.spaces import Spaces
+
+
+class Policy(nn.Module):
+    """An actor between its normaliser and the task's action bounds."""
+
+    action_centre: Tensor
+    action_radius: Tensor
+
+    def __init__(
+        self, spaces: Spaces, network: Network, wait_for_frames: bool = False, frame_differences: bool = False
+    ) -> None:
+        super().__init__()
+        for key, chosen in (("wait_for_frames", wait_for_frames), ("frame_differences", frame_differences)):
+            require(spaces.frame_size or not chosen, f"model.{key} needs a task with stacked frames")
+        self.observation_size, self.frame_size = spaces.observation_size, spaces.frame_size or 0
+        self.wait_for_frames = wait_for_frames
+        self.normaliser = Normaliser(spaces.observation_size, self.frame_size if frame_differences else 0)
+        self.actor = network.actor(spaces)
+        low, high = torch.tensor(spaces.action_low), torch.tensor(spaces.action_high)
+        self.register_buffer("action_centre", (high + low) / 2)
+        self.register_buffer("action_radius", (high - low) / 2)
+
+    def forward(self, observation: Tensor) -> Tensor:
+        """[..., observation_size] to [..., action_size]"""
+        if observation.shape[-1] != self.observation_size:
+            raise ValueError(f"this policy takes {self.observation_size} values, not {observation.shape[-1]}")
+        rows = observation.reshape(-1, self.observation_size)
+        unit_action = self.actor(self.normaliser(rows)).tanh()
+        if self.wait_for_frames:
+            unit_action = torch.where(self.is_waiting(rows).unsqueeze(-1), 0.0, unit_action)
+        action = self.action_centre + self.action_radius * unit_action
+        return action.reshape(list(observation.shape[:-1]) + [action.shape[-1]])  # noqa: RUF005 (TorchScript)
+
+    def is_waiting(self, observation: Tensor) -> Tensor:
+        """Whether the oldest frame of the stack is still empty."""
+        return (observation[..., : self.frame_size] == 0).all(-1)
+
+
+def tensors_of(module: nn.Module) -> list[Tensor]:
+    return [*module.parameters(), *module.buffers()]
