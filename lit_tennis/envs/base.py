@@ -1,0 +1,177 @@
+"""The key layout that every environment shares, for N courts of A agents.
+
+    observation [N, A, O], action [N, A, K], is_init [N, 1]
+    next: observation, is_init, reward [N, A, 1]; done, terminated and truncated [N, 1];
+          status [N, A], a `Status`; score [N], which counts where done
+
+A subclass works in numpy and never sees a TensorDict.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import torch
+from tensordict import TensorDict, TensorDictBase
+from torchrl.data import Bounded, Categorical, Composite, Unbounded
+from torchrl.envs import EnvBase
+
+from lit_tennis.spaces import Spaces
+
+Scoring = Literal["max", "mean", "min", "sum"]
+
+
+class Status(IntEnum):
+    """What became of an agent's last action."""
+
+    GOES_ON = 0
+    TERMINATED = 1
+    TRUNCATED = 2
+    CUT_OFF = 3  # truncated, and the environment hides the last observation
+    WAITING = 4  # there is no transition in this step
+
+
+class Outcome(NamedTuple):
+    """One step of all courts."""
+
+    observation: np.ndarray
+    """[N, A, O] float32, before any restart."""
+    reward: np.ndarray
+    """[N, A] float32"""
+    terminated: np.ndarray
+    """[N] bool"""
+    truncated: np.ndarray
+    """[N] bool"""
+
+
+class Played(NamedTuple):
+    """An outcome with its bookkeeping."""
+
+    outcome: Outcome
+    action: np.ndarray
+    """[N, A, K], the actions that led to it."""
+    status: np.ndarray
+    score: np.ndarray
+    done: np.ndarray
+
+
+class BatchedEnv(EnvBase):
+    """Courts that step together. A subclass provides `restart` and `advance`."""
+
+    def __init__(
+        self, courts: int, agents: int, spaces: Spaces, scoring: Scoring = "max", solved_score: float | None = None
+    ) -> None:
+        super().__init__(batch_size=torch.Size([courts]))
+        self.courts, self.agents, self.spaces = courts, agents, spaces
+        self.scoring, self.solved_score = scoring, solved_score
+        self.returns = np.zeros((courts, agents))
+
+        def flag() -> Categorical:
+            return Categorical(2, shape=torch.Size([courts, 1]), dtype=torch.bool)
+
+        self.observation_spec = Composite(
+            observation=Unbounded((courts, agents, spaces.observation_size)),
+            is_init=flag(),
+            status=Categorical(len(Status), shape=torch.Size([courts, agents]), dtype=torch.int8),
+            score=Unbounded((courts,), dtype=torch.float64),
+            shape=self.batch_size,
+        )
+        low, high = (torch.tensor(bound).repeat(courts, agents, 1) for bound in (spaces.action_low, spaces.action_high))
+        self.action_spec = Bounded(low, high)
+        self.reward_spec = Unbounded((courts, agents, 1))
+        self.done_spec = Composite(done=flag(), terminated=flag(), truncated=flag(), shape=self.batch_size)
+
+    @abstractmethod
+    def restart(self, mask: np.ndarray) -> np.ndarray:
+        """Begin an episode on the courts where `mask` is true. Return a new array of all courts' observations."""
+
+    @abstractmethod
+    def advance(self, action: np.ndarray) -> Outcome:
+        """Step every court with actions [N, A, K]. Later calls must not overwrite the arrays returned."""
+
+    def reseed(self, seeds: Sequence[int]) -> None:
+        raise NotImplementedError(f"{type(self).__name__} takes its seeds only when it is built")
+
+    def snapshot(self) -> dict[str, np.ndarray] | None:
+        """Writable views of all that an exact resume needs, or None if the environment cannot be saved."""
+        return None
+
+    def begin(self, mask: np.ndarray | None = None) -> np.ndarray:
+        """Abandon the chosen courts' episodes, by default all, and start new ones."""
+        mask = np.ones(self.courts, bool) if mask is None else mask
+        self.returns[mask] = 0
+        return self.restart(mask)
+
+    def play(self, action: np.ndarray) -> Played:
+        outcome = self.advance(action)
+        self.returns += outcome.reward
+        status = np.empty((self.courts, self.agents), np.int8)
+        status[:] = np.where(outcome.terminated, Status.TERMINATED.value, Status.TRUNCATED.value * outcome.truncated)[
+            :, None
+        ]
+        score = getattr(self.returns, self.scoring)(axis=1)
+        return Played(outcome, action, status, score, outcome.terminated | outcome.truncated)
+
+    def carry_on(self, played: Played) -> np.ndarray:
+        """The observations to act on next, with finished courts restarted."""
+        return self.begin(played.done) if played.done.any() else played.outcome.observation
+
+    def step_and_maybe_reset(self, tensordict: TensorDictBase) -> tuple[TensorDictBase, TensorDictBase]:
+        """What collectors call. TorchRL's general partial reset would cost more than the step itself."""
+        played = self.play(tensordict["action"].detach().numpy())
+        tensordict.set("action", torch.from_numpy(played.action)).set("next", self._next(played))
+        return tensordict, self._current(self.carry_on(played), is_init=played.done)
+
+    def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
+        return self._next(self.play(tensordict["action"].detach().numpy()))
+
+    def _reset(self, tensordict: TensorDictBase | None, **kwargs: Any) -> TensorDictBase:
+        chosen = None if tensordict is None else tensordict.get("_reset", None)
+        mask = np.ones(self.courts, bool) if chosen is None else chosen.numpy().reshape(self.courts)
+        return self._current(self.begin(mask), is_init=mask)
+
+    def _set_seed(self, seed: int | None) -> None:
+        self.reseed([((seed or 0) + court) % 2**32 for court in range(self.courts)])
+
+    def _current(self, observation: np.ndarray, is_init: np.ndarray) -> TensorDict:
+        flags = np.zeros((3, self.courts, 1), bool)
+        return self._tensordict(
+            observation=observation,
+            is_init=is_init[:, None],
+            status=np.zeros((self.courts, self.agents), np.int8),
+            score=getattr(self.returns, self.scoring)(axis=1),
+            done=flags[0],
+            terminated=flags[1],
+            truncated=flags[2],
+        )
+
+    def _next(self, played: Played) -> TensorDict:
+        return self._tensordict(
+            observation=played.outcome.observation,
+            is_init=np.zeros((self.courts, 1), bool),
+            status=played.status,
+            score=played.score,
+            reward=played.outcome.reward[..., None],
+            done=played.done[:, None],
+            terminated=played.outcome.terminated[:, None],
+            truncated=played.outcome.truncated[:, None],
+        )
+
+    def _tensordict(self, **arrays: np.ndarray) -> TensorDict:
+        # The shapes are right by construction, and checking them would be a third of a step's time.
+        return TensorDict._new_unsafe({key: torch.from_numpy(array) for key, array in arrays.items()}, self.batch_size)
+
+
+class Task(ABC):
+    """What to learn: a picklable recipe for environments."""
+
+    courts: int = 1
+    """How many courts each actor trains on."""
+    exclusive: bool = False
+    """Whether only one environment can exist at a time."""
+
+    @abstractmethod
+    def make(self, seeds: Sequence[int]) -> BatchedEnv:
+        """An environment with one court for each seed."""

@@ -1,0 +1,55 @@
+"""The simulator as a TorchRL environment."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lit_tennis.envs.base import BatchedEnv, Outcome, Task
+from lit_tennis.errors import require_range
+from lit_tennis.spaces import Spaces
+from lit_tennis.tennis import Courts
+from lit_tennis.tennis.state import FRAME_SIZE, OBSERVATION_SIZE
+
+SPACES = Spaces(OBSERVATION_SIZE, (-1.0, -1.0), (1.0, 1.0), FRAME_SIZE)
+SOLVED_SCORE = 0.5
+
+
+class TennisEnv(BatchedEnv):
+    """One court for each seed. Between episodes it makes Unity's explicit reset, as people's training loops do."""
+
+    def __init__(self, seeds: Sequence[int], solved_score: float | None = SOLVED_SCORE) -> None:
+        super().__init__(len(seeds), agents=2, spaces=SPACES, solved_score=solved_score)
+        self.reseed(seeds)
+
+    def reseed(self, seeds: Sequence[int]) -> None:
+        self.simulator = Courts(seeds)
+
+    def restart(self, mask: np.ndarray) -> np.ndarray:
+        return self.simulator.reset(mask)
+
+    def advance(self, action: np.ndarray) -> Outcome:
+        step = self.simulator.step(action)
+        return Outcome(step.final_observation, step.reward, step.terminated, step.truncated)
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        return self.simulator._state() | {"returns": self.returns}
+
+
+@dataclass
+class Tennis(Task):
+    """Udacity's two-agent Tennis, on the simulator.
+
+    Args:
+        courts: How many courts each actor trains on.
+        solved_score: The mean score over 100 episodes that solves the task.
+    """
+
+    courts: int = 16
+    solved_score: float | None = SOLVED_SCORE
+
+    def __post_init__(self) -> None:
+        require_range("data.task.courts", self.courts, 1, 1_000_000)
+
+    def make(self, seeds: Sequence[int]) -> TennisEnv:
+        return TennisEnv(seeds, self.solved_score)

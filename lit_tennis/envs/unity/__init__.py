@@ -1,0 +1,1 @@
+"""Real Unity builds, over either of ML-Agents' wire protocols."""

@@ -1,0 +1,161 @@
+"""A Unity scene as courts of agents, which may decide and end at different times."""
+
+import dataclasses
+import time
+import warnings
+from collections import defaultdict
+
+import numpy as np
+
+from lit_tennis.envs import tennis
+from lit_tennis.envs.base import BatchedEnv, Outcome, Played, Scoring, Status
+from lit_tennis.envs.unity.player import SILENCE
+from lit_tennis.envs.unity.scene import Agent, Report, Scene
+from lit_tennis.errors import require
+
+Seat = tuple[int, int]  # a court, and a place on it
+
+
+class UnityEnv(BatchedEnv):
+    """An agent that is not asked to decide keeps its last observation and action, and its status is WAITING.
+
+    A court's episode ends once each of its agents has ended one. An agent that ended several counts their mean.
+    """
+
+    def __init__(self, scene: Scene, *, agents: int | None, scoring: Scoring, roll_call_steps: int) -> None:
+        self.scene = scene
+        teams = self._roll_call(roll_call_steps)
+        spaces = scene.teams[min(teams)]
+        self.is_tennis = spaces.fits(tennis.SPACES) and "tennis" in min(teams).lower()
+        if self.is_tennis:
+            spaces = dataclasses.replace(spaces, frame_size=tennis.SPACES.frame_size)
+        courts = _as_courts(teams, agents or (2 if self.is_tennis else None))
+        super().__init__(len(courts), len(courts[0]), spaces, scoring)
+
+        self.seats = {agent: (n, place) for n, court in enumerate(courts) for place, agent in enumerate(court)}
+        self.observation = np.zeros((self.courts, self.agents, spaces.observation_size), np.float32)
+        self.action = np.zeros((self.courts, self.agents, spaces.action_size), np.float32)
+        self.in_episode = np.zeros((self.courts, self.agents), bool)
+        self.finished_returns, self.finished_count = np.zeros((2, self.courts, self.agents))
+        self.deciding: dict[Agent, Seat] = {}
+        self.has_begun = False
+
+    def restart(self, mask: np.ndarray) -> np.ndarray:
+        """Agents restart by themselves. Only the whole scene can be told to, and that is done just once."""
+        if not self.has_begun:
+            self.has_begun = True
+            self._take(self._until_a_decision(self.scene.reset()))
+        return self.observation.copy()
+
+    def begin(self, mask: np.ndarray | None = None) -> np.ndarray:
+        return self.restart(np.ones(self.courts, bool))
+
+    def advance(self, action: np.ndarray) -> Outcome:
+        return self.play(action).outcome
+
+    def play(self, action: np.ndarray) -> Played:
+        for seat in self.deciding.values():
+            self.action[seat] = action[seat]
+        reports = self.scene.step({agent: self.action[seat] for agent, seat in self.deciding.items()})
+        next_observation, reward, status = self._take(self._until_a_decision(reports))
+
+        done = self.finished_count.all(1)
+        score = getattr(self.finished_returns / np.maximum(self.finished_count, 1), self.scoring)(axis=1)
+        self.finished_returns[done] = self.finished_count[done] = 0
+        terminated = done & (status == Status.TERMINATED.value).any(1)
+        outcome = Outcome(next_observation, reward, terminated, done & ~terminated)
+        return Played(outcome, self.action.copy(), status, score, done)
+
+    def carry_on(self, played: Played) -> np.ndarray:
+        return self.observation.copy()
+
+    def close(self, *, raise_if_closed: bool = True) -> None:
+        self.scene.close()
+        super().close(raise_if_closed=raise_if_closed)
+
+    def _take(self, reports: list[Report]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each agent's next observation, reward and status, for the action that it last chose."""
+        next_observation, reward = self.observation.copy(), np.zeros(self.in_episode.shape, np.float32)
+        status = np.full(self.in_episode.shape, Status.WAITING.value, np.int8)
+        self.deciding = {}
+        for report in reports:
+            if (seat := self._seat(report)) is None:
+                continue
+            if self.in_episode[seat]:  # otherwise this opens an episode, and follows no action
+                status[seat], reward[seat] = report.status, report.reward
+                self.returns[seat] += report.reward
+                if report.observation is not None:
+                    next_observation[seat] = report.observation
+                if report.status != Status.GOES_ON:
+                    self.finished_returns[seat] += self.returns[seat]
+                    self.finished_count[seat] += 1
+                    self.returns[seat] = 0
+            self.in_episode[seat] = report.status == Status.GOES_ON
+            if report.status == Status.GOES_ON:
+                self.observation[seat], self.deciding[report.agent] = report.observation, seat
+        if not (np.isfinite(self.observation).all() and np.isfinite(reward).all()):
+            raise self.scene.player.error("sent an observation or a reward that is not finite.")
+        return next_observation, reward, status
+
+    def _seat(self, report: Report) -> Seat | None:
+        """A newcomer takes the seat of a team-mate that has ended, as when agents are destroyed and spawned."""
+        if report.agent not in self.seats and report.status == Status.GOES_ON:
+            for other, seat in self.seats.items():
+                if other.team == report.agent.team and not self.in_episode[seat]:
+                    self.seats[report.agent] = self.seats.pop(other)
+                    break
+            else:
+                message = (
+                    f"An agent of {report.agent.team} joined late, and stands still: raise data.task.roll_call_steps."
+                )
+                warnings.warn(message, stacklevel=1)
+        return self.seats.get(report.agent)
+
+    def _until_a_decision(self, reports: list[Report]) -> list[Report]:
+        deadline = time.monotonic() + self.scene.player.timeout
+        while not any(report.status == Status.GOES_ON for report in reports):
+            if time.monotonic() > deadline:
+                whose = f" for the behaviour {self.scene.behaviour}" if self.scene.behaviour else ""
+                raise self.scene.player.error(f"runs, but no agent asks for a decision{whose}. {SILENCE}")
+            reports += self.scene.step({})
+        return reports
+
+    def _roll_call(self, least_steps: int) -> dict[str, list[Agent]]:
+        """Not all agents report at once, and shapes must be fixed. Idle until someone is asked for a second time."""
+        present: list[Agent] = []
+        ended: list[Agent] = []
+        reports, steps = self.scene.reset(), 0
+        while True:
+            known = len(present)
+            for agent, status, *_ in self._until_a_decision(reports):
+                if status != Status.GOES_ON:
+                    ended += [agent] * (agent in present and agent not in ended)
+                elif agent in ended:
+                    ended.remove(agent)
+                elif agent not in present:
+                    if gone := next((other for other in ended if other.team == agent.team), None):
+                        ended.remove(gone)
+                        present.remove(gone)
+                    present.append(agent)
+            if len(present) == known and steps >= least_steps:
+                break
+            reports, steps = self.scene.step({}), steps + 1
+
+        teams = defaultdict(list)
+        for agent in sorted(present):
+            teams[agent.team].append(agent)
+        return teams
+
+
+def _as_courts(teams: dict[str, list[Agent]], agents: int | None) -> list[list[Agent]]:
+    """Deal each team's agents out over the courts, in order. By default, as many courts as share them evenly."""
+    sizes = [len(team) for team in teams.values()]
+    count = sum(sizes) // agents if agents else int(np.gcd.reduce(sizes))
+    require(
+        count and not any(size % count for size in sizes) and sum(sizes) % (agents or 1) == 0,
+        f"data.task.agents: teams of {', '.join(map(str, sizes))} do not divide into courts of {agents}",
+    )
+    return [
+        [agent for team in teams.values() for agent in team[n * len(team) // count : (n + 1) * len(team) // count]]
+        for n in range(count)
+    ]

@@ -1,0 +1,113 @@
+"""Udacity's builds, which speak the protocol of ML-Agents 0.4."""
+
+from typing import Any
+
+import numpy as np
+
+from lit_tennis.envs.base import Status
+from lit_tennis.envs.unity.legacy_messages import CONTINUOUS, EXTERNAL, RESET, STEP, Envelope
+from lit_tennis.envs.unity.player import Player
+from lit_tennis.envs.unity.scene import Agent, Report, Scene
+from lit_tennis.envs.unity.server import OK
+from lit_tennis.errors import require
+
+
+class LegacyScene(Scene):
+    def __init__(
+        self,
+        player: Player,
+        greeting: bytes,
+        *,
+        seed: int,
+        behaviour: str | None,
+        parameters: dict[str, float],
+        realtime: bool,
+    ) -> None:
+        super().__init__(player, behaviour)
+        hello = self._read(greeting).greeting
+        require(
+            hello.version == "API-4",
+            f"this build speaks {hello.version}. Udacity's builds (API-4) and ML-Agents 1.0 or later are supported.",
+        )
+        known = [entry.key for entry in hello.parameters.entries]
+        for key in parameters:
+            require(
+                key in known, f"data.task.parameters: this build has no {key}. It has: {', '.join(known) or 'none'}"
+            )
+        self._settings = {
+            "is_training": not realtime,
+            "parameters": {"entries": [{"key": key, "value": value} for key, value in parameters.items()]},
+        }
+
+        external = [brain for brain in hello.brains if brain.brain_type == EXTERNAL]
+        self._idle = {
+            brain.name: np.zeros(brain.action_size if brain.action_type == CONTINUOUS else 1) for brain in external
+        }
+        for brain in external:
+            if self._is_chosen(brain.name):
+                self._enlist(
+                    brain.name,
+                    cameras=bool(brain.cameras),
+                    discrete=brain.action_type != CONTINUOUS,
+                    observations=brain.frame_size * brain.frames,
+                    actions=brain.action_size,
+                    frame_size=brain.frame_size if brain.frames > 1 else None,
+                )
+        require(
+            self.teams,
+            f"this build has no External brain{f' named {behaviour}' if behaviour else ''} to train. "
+            f"Its External brains: {', '.join(self._idle) or 'none'}",
+        )
+        self._send(welcome={"seed": seed})
+
+    def reset(self) -> list[Report]:
+        self._state = self._send(order={"command": RESET, **self._settings}).state
+        return self._decisions()
+
+    def step(self, actions: dict[Agent, np.ndarray]) -> list[Report]:
+        brains = [
+            {
+                "name": brain.name,
+                "agents": {"each": [self._action(brain.name, i.id, actions) for i in brain.agents.each]},
+            }
+            for brain in self._state.brains
+            if brain.name in self._idle
+        ]
+        self._state = self._send(order={"command": STEP, "brains": brains}).state
+
+        # A finished agent has restarted before it reports, so its observation belongs to its next episode.
+        scene_ended, infos = self._state.global_done, self._infos()
+        endings = [
+            Report(
+                agent,
+                Status.CUT_OFF if info.max_step_reached or not info.done else Status.TERMINATED,
+                info.reward,
+                None,
+            )
+            for agent, info in infos.items()
+            if info.done or scene_ended
+        ]
+        everyone_ended = scene_ended or 0 < len(endings) == len(infos)
+        return endings + (self.reset() if everyone_ended else self._decisions())
+
+    def _action(self, brain: str, id: int, actions: dict[Agent, np.ndarray]) -> dict[str, list[float]]:
+        return {"values": actions.get(Agent(brain, id), self._idle[brain]).tolist()}
+
+    def _infos(self) -> dict[Agent, Any]:
+        ours = (brain for brain in self._state.brains if brain.name in self.teams)
+        return {Agent(brain.name, info.id): info for brain in ours for info in brain.agents.each}
+
+    def _decisions(self) -> list[Report]:
+        return [
+            Report(agent, Status.GOES_ON, info.reward, np.array(info.observation[:], np.float32))
+            for agent, info in self._infos().items()
+        ]
+
+    def _send(self, **input: Any) -> Any:
+        return self._read(self.player.exchange(Envelope(header={"status": OK}, input=input).SerializeToString()))
+
+    def _read(self, request: bytes) -> Any:
+        envelope = Envelope.FromString(request)  # type: ignore[attr-defined]
+        if envelope.header.status != OK:
+            raise self.player.error("was closed.")
+        return envelope.output

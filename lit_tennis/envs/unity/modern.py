@@ -1,0 +1,142 @@
+"""ML-Agents 1.x builds and the Editor, through mlagents-envs."""
+
+import lit_tennis.envs.unity.mlagents_import  # noqa: F401
+
+# isort: split
+import atexit
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from mlagents_envs.base_env import ActionTuple
+from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
+from mlagents_envs.environment import UnityEnvironment
+from mlagents_envs.exception import UnityException
+from mlagents_envs.side_channel.default_training_analytics_side_channel import DefaultTrainingAnalyticsSideChannel
+from mlagents_envs.side_channel.engine_configuration_channel import EngineConfigurationChannel
+from mlagents_envs.side_channel.environment_parameters_channel import EnvironmentParametersChannel
+from mlagents_envs.side_channel.stats_side_channel import StatsSideChannel
+
+from lit_tennis.envs.base import Status
+from lit_tennis.envs.unity.player import Player
+from lit_tennis.envs.unity.scene import Agent, Report, Scene
+from lit_tennis.envs.unity.server import OK
+from lit_tennis.errors import require
+
+
+class ModernScene(Scene):
+    def __init__(
+        self,
+        player: Player,
+        greeting: bytes,
+        *,
+        seed: int,
+        behaviour: str | None,
+        parameters: dict[str, float],
+        time_scale: float,
+    ) -> None:
+        super().__init__(player, behaviour)
+        engine, settings, self._statistics = (
+            EngineConfigurationChannel(),
+            EnvironmentParametersChannel(),
+            StatsSideChannel(),
+        )
+        engine.set_configuration_parameters(time_scale=time_scale)
+        if time_scale != 1:  # as Unity's own trainer does, so that frames do not wait for the clock
+            engine.set_configuration_parameters(target_frame_rate=-1, capture_frame_rate=60)
+        for key, value in parameters.items():
+            settings.set_float_parameter(key, value)
+        # Given an analytics channel, mlagents-envs sends nothing on it for the Editor to pass on to Unity.
+        channels = [engine, settings, self._statistics, DefaultTrainingAnalyticsSideChannel()]
+        with self._explaining():
+            self._client = _Client(_Communicator(player, greeting), self._meet, seed=seed, side_channels=channels)
+
+    def reset(self) -> list[Report]:
+        with self._explaining():
+            self._client.reset()
+        return [report for report in self._reports() if report.status == Status.GOES_ON]
+
+    def step(self, actions: dict[Agent, np.ndarray]) -> list[Report]:
+        for team, spaces in self.teams.items():
+            if ids := self._client.get_steps(team)[0].agent_id.tolist():
+                idle = np.zeros(spaces.action_size, np.float32)
+                self._client.set_actions(
+                    team, ActionTuple(np.array([actions.get(Agent(team, id), idle) for id in ids]))
+                )
+        with self._explaining():
+            self._client.step()
+        self._statistics.get_and_reset_stats()  # or they would pile up
+        return self._reports()
+
+    def _reports(self) -> list[Report]:
+        reports = []
+        for team in self.teams:
+            deciding, ended = self._client.get_steps(team)
+            endings = [Status.TRUNCATED if cut else Status.TERMINATED for cut in ended.interrupted]
+            for steps, statuses in ((ended, endings), (deciding, [Status.GOES_ON] * len(deciding))):
+                if statuses:
+                    agents = [Agent(team, id) for id in steps.agent_id.tolist()]
+                    observations = np.concatenate([part.reshape(len(agents), -1) for part in steps.obs], 1)
+                    reports += map(Report, agents, statuses, (steps.reward + steps.group_reward).tolist(), observations)
+        return reports
+
+    def _meet(self, team: str, spec: Any) -> None:
+        if team not in self.teams and self._is_chosen(team):
+            shapes = [observation.shape for observation in spec.observation_specs]
+            self._enlist(
+                team,
+                cameras=any(len(shape) == 3 for shape in shapes),
+                discrete=spec.action_spec.discrete_size > 0,
+                observations=sum(map(math.prod, shapes)),
+                actions=spec.action_spec.continuous_size,
+                frame_size=None,
+            )
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except (UnityException, RuntimeError) as error:  # the second is for a NaN from the player
+            raise self.player.error(f"failed: {error}") from error
+
+
+class _Communicator:
+    """Stands in for mlagents-envs' own, which listens on every interface."""
+
+    def __init__(self, player: Player, greeting: bytes) -> None:
+        self.player, self.greeting = player, UnityMessageProto.FromString(greeting).unity_output
+
+    def initialize(self, inputs: Any, poll: object = None) -> Any:
+        version = self.greeting.rl_initialization_output.communication_version
+        require(
+            version.startswith("1."),
+            f"this build speaks protocol {version}. ML-Agents 1.0 or later and Udacity's builds (API-4) are supported.",
+        )
+        self.exchange(inputs)
+        return self.greeting
+
+    def exchange(self, inputs: Any, poll: object = None) -> Any:
+        order = UnityMessageProto(header={"status": OK}, unity_input=inputs)
+        message = UnityMessageProto.FromString(self.player.exchange(order.SerializeToString()))
+        if message.header.status != OK:
+            raise self.player.error("was closed.")
+        return message.unity_output
+
+
+class _Client(UnityEnvironment):
+    """It launches and closes nothing: `Player` does."""
+
+    def __init__(self, communicator: _Communicator, meet: Callable[[str, Any], None], **settings: Any) -> None:
+        self._get_communicator, self._meet = lambda *_: communicator, meet
+        try:
+            super().__init__(**settings)
+        finally:
+            atexit.unregister(self._close)
+
+    def _update_behavior_specs(self, output: Any) -> None:
+        """Here a camera can be refused by name, before its pictures are decoded."""
+        super()._update_behavior_specs(output)
+        for team, spec in self._env_specs.items():
+            self._meet(team, spec)

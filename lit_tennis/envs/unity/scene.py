@@ -1,0 +1,60 @@
+"""What a player says, whichever protocol it says it in."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from lit_tennis.envs.base import Status
+from lit_tennis.envs.unity.player import Player
+from lit_tennis.errors import require
+from lit_tennis.spaces import Spaces
+
+
+class Agent(NamedTuple):
+    team: str
+    """Its behaviour's full name, or its brain's."""
+    id: int
+
+
+class Report(NamedTuple):
+    """An agent asks for a decision (GOES_ON), or has ended its episode. In one message, endings come first."""
+
+    agent: Agent
+    status: Status
+    reward: float
+    observation: np.ndarray | None
+    """None where the protocol hides it."""
+
+
+class Scene(ABC):
+    def __init__(self, player: Player, behaviour: str | None) -> None:
+        self.player, self.behaviour = player, behaviour
+        self.teams: dict[str, Spaces] = {}  # those that we play. The others stand still.
+
+    @abstractmethod
+    def reset(self) -> list[Report]: ...
+
+    @abstractmethod
+    def step(self, actions: dict[Agent, np.ndarray]) -> list[Report]:
+        """An agent that asked for a decision and is given none does nothing."""
+
+    def close(self) -> None:
+        self.player.close()
+
+    def _is_chosen(self, team: str) -> bool:
+        return self.behaviour in (None, team, team.partition("?")[0])
+
+    def _enlist(
+        self, team: str, *, cameras: bool, discrete: bool, observations: int, actions: int, frame_size: int | None
+    ) -> None:
+        require(not cameras, f"{team} has camera observations, but only vector observations are supported")
+        require(not discrete, f"{team} has discrete actions, but TD3 and D4PG need continuous ones")
+        require(observations and actions, f"{team} needs at least one observation and one continuous action")
+        spaces = Spaces(observations, (-1.0,) * actions, (1.0,) * actions, frame_size)
+        for other, theirs in self.teams.items():
+            require(
+                spaces.fits(theirs),
+                f"one policy cannot play both {other} ({theirs}) and {team} ({spaces}): set data.task.behaviour to one",
+            )
+        self.teams[team] = spaces

@@ -1,0 +1,90 @@
+"""A Unity build, or the Editor, as a task."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from lit_tennis.envs.base import BatchedEnv, Scoring, Task
+from lit_tennis.envs.tennis import SOLVED_SCORE
+from lit_tennis.errors import require, require_positive, require_range
+
+EDITOR, EDITOR_PORT = "editor", 5004
+
+
+@dataclass
+class Unity(Task):
+    """A build with vector observations and continuous actions. Each actor runs its own player.
+
+    Args:
+        path: The executable or a wrapper script, or `editor` to wait for the Play button. `--unity` sets it.
+        behaviour: The behaviour or brain to train, if they cannot all share one policy. The others stand still.
+        agents: How many agents share a court, and so a score. By default 2 in Tennis, or else one from each team.
+        scoring: How their returns make that score.
+        solved_score: The mean over 100 episodes that solves the task. By default 0.5 in Udacity's Tennis, or else none.
+        parameters: The build's environment parameters.
+        time_scale: How much faster than real time an ML-Agents 1.x build runs. A Udacity build chooses for itself.
+        realtime: Show the game, at its own speed. Otherwise the player is headless.
+        arguments: Further arguments for the executable.
+        timeout: The seconds to wait for the player to start, or to answer.
+        port: By default, a free one for a build, and 5004 for the Editor.
+        roll_call_steps: The least number of steps for which to watch for agents, before the first episode.
+    """
+
+    path: str | None = None
+    behaviour: str | None = None
+    agents: int | None = None
+    scoring: Scoring = "max"
+    solved_score: float | Literal["own"] | None = "own"
+    parameters: dict[str, float] | None = None
+    time_scale: float = 20.0
+    realtime: bool = False
+    arguments: tuple[str, ...] = ()
+    timeout: float = 60.0
+    port: int | None = None
+    roll_call_steps: int = 0
+
+    def __post_init__(self) -> None:
+        require_range("data.task.agents", 1 if self.agents is None else self.agents, 1)
+        require_positive("data.task.time_scale", self.time_scale)
+        require_positive("data.task.timeout", self.timeout)
+        require_range("data.task.port", self.port or 0, 0, 65_535)
+        require_range("data.task.roll_call_steps", self.roll_call_steps, 0)
+        self.exclusive = self.path == EDITOR or bool(self.port)
+
+    def make(self, seeds: Sequence[int]) -> BatchedEnv:
+        """The scene decides how many courts there are, and takes the first seed."""
+        # gRPC and mlagents-envs are imported only by those who need them.
+        from lit_tennis.envs.unity.env import UnityEnv
+        from lit_tennis.envs.unity.legacy import LegacyScene
+        from lit_tennis.envs.unity.modern import ModernScene
+        from lit_tennis.envs.unity.player import Player, find_executable
+        from lit_tennis.envs.unity.scene import Scene
+        from lit_tennis.envs.unity.server import LEGACY
+
+        require(self.path, "name the Unity build with --unity PATH")
+        executable = None if self.path == EDITOR else find_executable(str(self.path))
+        headless = () if self.realtime else ("-nographics", "-batchmode")
+        port = self.port or (0 if executable else EDITOR_PORT)
+        player = Player(executable, port, (*headless, *self.arguments), self.timeout)
+        try:
+            if not executable:
+                print(f"Waiting on port {port}: press Play in the Unity Editor.", file=sys.stderr)
+            greeting, seed, parameters = player.receive(), seeds[0], self.parameters or {}
+            scene: Scene
+            if player.server.service == LEGACY:
+                scene = LegacyScene(
+                    player, greeting, seed=seed, behaviour=self.behaviour, parameters=parameters, realtime=self.realtime
+                )
+            else:
+                speed = 1.0 if self.realtime else self.time_scale
+                scene = ModernScene(
+                    player, greeting, seed=seed, behaviour=self.behaviour, parameters=parameters, time_scale=speed
+                )
+            env = UnityEnv(scene, agents=self.agents, scoring=self.scoring, roll_call_steps=self.roll_call_steps)
+        except BaseException:
+            player.close()
+            raise
+        own = SOLVED_SCORE if env.is_tennis else None
+        env.solved_score = own if self.solved_score == "own" else self.solved_score
+        return env
