@@ -1,0 +1,23 @@
+"""Everything between the environment and the learner's batches."""
+
+from lit_tennis.experience.datamodule import Experience
+from lit_tennis.experience.guidance import Guidance, PolicyGuidance, ScriptedGuidance
+from lit_tennis.experience.noise import Gaussian, Noise, OrnsteinUhlenbeck
+from lit_tennis.experience.priorities import Priorities
+from lit_tennis.experience.shaping import BallTracking, Potential, Reward, ScaledReward, Shaping
+
+__all__ = [
+    "BallTracking",
+    "Experience",
+    "Gaussian",
+    "Guidance",
+    "Noise",
+    "OrnsteinUhlenbeck",
+    "PolicyGuidance",
+    "Potential",
+    "Priorities",
+    "Reward",
+    "ScaledReward",
+    "ScriptedGuidance",
+    "Shaping",
+]

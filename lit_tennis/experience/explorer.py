@@ -1,0 +1,89 @@
+"""The policy that collectors run: a copy of the learner's, with noise, random warm-up and a guide."""
+
+import copy
+import json
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from tensordict import TensorDictBase
+from tensordict.nn import TensorDictModuleBase
+from torch import Tensor
+
+from lit_tennis.experience.guidance import Guidance
+from lit_tennis.experience.noise import Noise
+from lit_tennis.policy.policy import Policy, tensors_of
+from lit_tennis.policy.saving import Act
+from lit_tennis.spaces import Spaces
+
+
+class Actor(NamedTuple):
+    """What sets one actor apart from the others."""
+
+    number: int
+    court_seeds: list[int]
+    noise_seed: int
+    noise_factor: float
+
+
+class Explorer(TensorDictModuleBase):
+    # Buffers, so that they travel to worker processes with the weights.
+    warming_up: Tensor
+    guide_chance: Tensor
+
+    def __init__(self, policy: Policy, spaces: Spaces, noise: Noise, guidance: Guidance | None) -> None:
+        super().__init__()
+        self.in_keys, self.out_keys = ["observation", "is_init"], ["action", "guided", "actor"]
+        # In evaluation mode, so that batch norm acts on its running statistics.
+        self.policy = copy.deepcopy(policy).eval().requires_grad_(False)
+        self.spaces, self.noise, self.guidance = spaces, noise, guidance
+        self.low, self.high = np.array(spaces.action_low, np.float32), np.array(spaces.action_high, np.float32)
+        self.register_buffer("warming_up", torch.tensor(False))
+        self.register_buffer("guide_chance", torch.tensor(0.0))
+
+    def start(self, courts: int, agents: int, actor: Actor) -> None:
+        """Become one particular actor, in the process that will run it."""
+        self.rng, self.noise_factor = np.random.default_rng(actor.noise_seed), actor.noise_factor
+        self.numbers = torch.full((courts,), actor.number)
+        self.last_noise = np.zeros((courts, agents, self.spaces.action_size), np.float32)
+        self.guided = np.zeros(courts, bool)
+        self.guide: Act | None = self.guidance.guide(self.spaces) if self.guidance else None
+
+    @torch.no_grad()
+    def follow(self, policy: Policy, *, warming_up: bool, guide_chance: float) -> None:
+        """Take the learner's weights and statistics."""
+        torch._foreach_copy_(tensors_of(self.policy), tensors_of(policy))
+        self.warming_up.fill_(warming_up)
+        self.guide_chance.fill_(guide_chance)
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        observation, starting = tensordict.get("observation"), tensordict.get("is_init").numpy()[:, 0]
+        self.last_noise[starting] = 0
+        self.last_noise[:] = self.noise(self.last_noise, self.rng.standard_normal(self.last_noise.shape, np.float32))
+        noise = self.last_noise * (self.noise_factor / 2 * (self.high - self.low))
+
+        if self.warming_up:
+            action = self.rng.uniform(self.low, self.high, noise.shape).astype(np.float32)
+        else:
+            action = self.policy(observation.to(self.policy.action_centre.device)).cpu().numpy() + noise
+
+        if self.guidance and self.guide:
+            self.guided = np.where(starting, self.rng.random(len(starting)) < self.guide_chance.item(), self.guided)
+            if self.guided.any():
+                action[self.guided] = (
+                    self.guide(observation.numpy()[self.guided]) + self.guidance.noise * noise[self.guided]
+                )
+        if self.policy.wait_for_frames:
+            action[self.policy.is_waiting(observation).numpy()] = (self.high + self.low) / 2
+
+        action = np.minimum(np.maximum(action, self.low), self.high)
+        tensordict.set("action", torch.from_numpy(action)).set("guided", torch.from_numpy(self.guided))
+        return tensordict.set("actor", self.numbers)
+
+    def episode_state(self) -> dict[str, Any]:
+        random = json.dumps(self.rng.bit_generator.state)
+        return {"random": random, "noise": torch.tensor(self.last_noise), "guided": torch.tensor(self.guided)}
+
+    def load_episode_state(self, state: dict[str, Any]) -> None:
+        self.rng.bit_generator.state = json.loads(state["random"])
+        self.last_noise, self.guided = state["noise"].numpy().copy(), state["guided"].numpy().copy()

@@ -1,0 +1,64 @@
+"""From collected batches to replay rows: shaped rewards, actions within [-1, 1], and n-step returns."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor
+
+from lit_tennis.envs.base import BatchedEnv, Status
+from lit_tennis.experience.nstep import NStep, Rows, Steps
+from lit_tennis.experience.shaping import Reward, Shaping
+
+
+class Transitions:
+    def __init__(
+        self, env: BatchedEnv, *, actors: int, n_step: int, gamma: float, reward: Reward, shaping: Shaping | None
+    ) -> None:
+        self.gamma, self.reward, self.shaping = gamma, reward, shaping
+        self.low, self.high = np.array([env.spaces.action_low, env.spaces.action_high], np.float32)
+        self.pending = [NStep(env.courts * env.agents, env.spaces, n_step, gamma) for _ in range(actors)]
+
+    def __call__(self, batch: TensorDictBase, skip: Tensor | None = None) -> Rows:
+        """The rows that one actor's batch completes. `skip`, [courts, time, agents], marks steps to leave out."""
+        after = batch["next"]
+        observation, action = _by_lane(batch["observation"]), _by_lane(batch["action"])
+        next_observation, status = _by_lane(after["observation"]), _by_lane(after["status"])
+        if skip is not None:
+            status = np.where(_by_lane(skip), Status.WAITING.value, status)
+
+        reward = self.reward(reward=_by_lane(after["reward"])[..., 0], next_observation=next_observation)
+        if self.shaping:
+            discount = np.where(status == Status.TERMINATED.value, 0.0, self.gamma)
+            reward = reward + self.shaping(
+                observation=observation, action=action, next_observation=next_observation, discount=discount
+            )
+        unit_action = (2 * action - (self.high + self.low)) / (self.high - self.low)
+        steps = Steps(observation, unit_action, reward.astype(np.float32), next_observation, status)
+        return self.pending[batch["actor"].numpy().flat[0]].feed(steps)
+
+    def state(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "rows": [torch.from_numpy(column) for column in pending.open_rows()],
+                "counts": torch.tensor(pending.counts),
+            }
+            for pending in self.pending
+        ]
+
+    def load_state(self, state: list[dict[str, Any]]) -> None:
+        for pending, rows, saved in zip(self.pending, open_rows(state), state, strict=True):
+            pending.reopen(rows, saved["counts"].numpy())
+
+
+def open_rows(state: list[dict[str, Any]]) -> Iterator[Rows]:
+    """Each actor's open rows, from a saved state."""
+    return (Rows(*(column.numpy() for column in saved["rows"])) for saved in state)
+
+
+def _by_lane(column: Tensor) -> np.ndarray:
+    """[courts, time, agents, ...] to [courts * agents, time, ...]"""
+    swapped = column.numpy().swapaxes(1, 2)
+    return swapped.reshape(-1, *swapped.shape[2:])
