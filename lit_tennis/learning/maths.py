@@ -1,0 +1,58 @@
+"""The mathematics of TD3 and D4PG, as pure functions. B is the batch, C the critics, and Z the atoms."""
+
+import torch
+from torch import Tensor
+
+
+def smoothed_action(*, action: Tensor, white_noise: Tensor, scale: float, clip: float) -> Tensor:
+    """Target policy smoothing (Fujimoto et al. 2018, eq. 14), for actions within [-1, 1]."""
+    return (action + (scale * white_noise).clamp(-clip, clip)).clamp(-1, 1)
+
+
+def clipped_double_q_target(*, reward: Tensor, discount: Tensor, next_values: Tensor) -> Tensor:
+    """r + discount * min Q'(s', a') (Fujimoto et al. 2018, eq. 10). [B], [B] and [C, B] to [B]."""
+    _check_batch(reward, discount, next_values[0])
+    return reward + discount * next_values.amin(0)
+
+
+def categorical_target(*, reward: Tensor, discount: Tensor, next_probabilities: Tensor, atoms: Tensor) -> Tensor:
+    """The distribution of r + discount * Z'(s', a'), on the atoms. [B], [B], [B, Z] and [Z] to [B, Z]."""
+    _check_batch(reward, discount, next_probabilities[:, 0])
+    return project(values=reward[:, None] + discount[:, None] * atoms, probabilities=next_probabilities, atoms=atoms)
+
+
+def project(*, values: Tensor, probabilities: Tensor, atoms: Tensor) -> Tensor:
+    """Share each value's probability between the two evenly spaced atoms around it (Bellemare et al. 2017, eq. 7).
+
+    The upper atom is always the lower plus one, never a ceiling, so a value right on an atom keeps its mass.
+    """
+    last = len(atoms) - 1
+    position = ((values - atoms[0]) * (last / (atoms[-1] - atoms[0]))).clamp(0, last)
+    lower = position.long().clamp(0, last - 1)
+    upper_share = probabilities * (position - lower)
+    projected = probabilities.new_zeros(len(values), len(atoms))
+    projected[:, :-1].scatter_add_(1, lower, probabilities - upper_share)
+    projected[:, 1:].scatter_add_(1, lower, upper_share)
+    return projected
+
+
+def cross_entropy(*, logits: Tensor, target: Tensor) -> Tensor:
+    """[..., Z] and [..., Z] to [...]."""
+    return -(target * logits.log_softmax(-1)).sum(-1)
+
+
+def expectation(*, logits: Tensor, atoms: Tensor) -> Tensor:
+    """[..., Z] and [Z] to [...]. It is no matrix product, which autocast would round."""
+    return (logits.softmax(-1) * atoms).sum(-1)
+
+
+def soft_update(*, targets: list[Tensor], sources: list[Tensor], tau: float) -> None:
+    """target <- (1 - tau) * target + tau * source, in place, in one fused call."""
+    with torch.no_grad():
+        torch._foreach_lerp_(targets, sources, tau)
+
+
+def _check_batch(*columns: Tensor) -> None:
+    """A stray axis would broadcast to [B, B], and train on without an error."""
+    if any(column.ndim != 1 or column.shape != columns[0].shape for column in columns):
+        raise ValueError(f"expected one value for each row, not shapes {[tuple(column.shape) for column in columns]}")
