@@ -1,0 +1,34 @@
+# D4PG on Tennis: the quickest way to a good policy.
+seed_everything: 0
+
+model:
+  algorithm:
+    class_path: lit_tennis.learning.D4PG
+    init_args: {v_min: -0.1, v_max: 0.3, atoms: 51}
+  network:
+    class_path: lit_tennis.policy.MLP
+    init_args: {hidden: [64, 64]}
+  normalise:  # one frame: racket x, y, vx, vy; ball x, y; racket vx, vy
+    class_path: lit_tennis.policy.FixedStatistics
+    init_args:
+      mean: [-6, -1, 0, 0, 0, 1.5, 0, 0]
+      scale: [4, 1, 20, 5, 6, 3, 20, 5]
+  actor_lr: 2e-3
+  critic_lr: 2e-3
+  tau: 0.04
+  policy_delay: 2
+
+data:
+  task:
+    class_path: lit_tennis.envs.Tennis
+    init_args: {courts: 16}
+  updates_per_frame: 0.0625  # one update for each step of the 16 courts
+  batch_size: 256
+  gamma: 0.98
+  n_step: 8
+  noise:
+    class_path: lit_tennis.experience.Gaussian
+    init_args: {scale: 0.3}
+
+run:
+  max_frames: 200_000

@@ -1,0 +1,45 @@
+# TD3 with guidance, normalisation and shaping, in its source's loop: one court, one update a frame, one-step targets.
+seed_everything: 0
+
+model:
+  algorithm:
+    class_path: lit_tennis.learning.TD3
+    init_args: {target_noise: 0.1, target_noise_clip: 0.3}
+  network:
+    class_path: lit_tennis.policy.MLP
+    init_args: {hidden: [128, 128], actor_hidden: [64, 64]}
+  normalise:
+    class_path: lit_tennis.policy.RunningStatistics
+  actor_lr: 1e-3
+  critic_lr: 1e-3
+  tau: 0.02
+  policy_delay: 2
+  action_penalty: 1e-3
+
+data:
+  task:
+    class_path: lit_tennis.envs.Tennis
+    init_args: {courts: 1}
+  steps_per_round: 1
+  random_frames: 0
+  updates_per_frame: 1
+  batch_size: 128
+  gamma: 0.97
+  n_step: 1
+  noise:
+    class_path: lit_tennis.experience.Gaussian
+    init_args: {scale: 0.15}
+  guidance:  # with noise, so that the critics also see what a worse action costs
+    class_path: lit_tennis.experience.ScriptedGuidance
+    init_args: {until_episode: 40, noise: 1.5}
+  reward:  # T
+    class_path: lit_tennis.experience.ScaledReward
+    init_args: {scale: 10, fault_factor: 5}
+  shaping:  # F
+    class_path: lit_tennis.experience.BallTracking
+    init_args: {weight: 0.3}
+
+run:
+  max_frames: 150_000
+  stop_when_solved: true
+  eval_every: 5_000

@@ -1,0 +1,38 @@
+# TD3 on Gymnasium's Pendulum, within the 20,000 steps that the Stable-Baselines3 zoo takes.
+seed_everything: 0
+
+model:
+  algorithm:
+    class_path: lit_tennis.learning.TD3
+  network:
+    class_path: lit_tennis.policy.MLP
+    init_args: {hidden: [128, 128], actor_hidden: [64, 64]}
+  normalise:
+    class_path: lit_tennis.policy.RunningStatistics
+  actor_lr: 2e-3
+  critic_lr: 2e-3
+  lr_half_life: 5_000
+  tau: 0.02
+
+data:
+  task:
+    class_path: lit_tennis.envs.Gymnasium
+    init_args: {id: Pendulum-v1, courts: 4}
+  steps_per_round: 10
+  random_frames: 1_000
+  updates_per_frame: 0.5
+  batch_size: 256
+  buffer_size: 20_000
+  gamma: 0.98
+  n_step: 3
+  noise:
+    class_path: lit_tennis.experience.Gaussian
+    init_args: {scale: 0.15}
+  reward:
+    class_path: lit_tennis.experience.ScaledReward
+    init_args: {scale: 0.1}
+
+run:
+  max_frames: 20_000
+  eval_every: null  # a few episodes say more about their starting angles than about the policy
+  final_episodes: 300

@@ -1,0 +1,37 @@
+"""Tabulate and plot runs. Those that differ only in their seed form one group."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from lit_tennis.command import command, quick_imports
+from lit_tennis.errors import require
+from lit_tennis.files import write_atomically
+
+
+@command
+def main(arguments: Sequence[str]) -> None:
+    parser = argparse.ArgumentParser("lit-tennis compare", description=__doc__, allow_abbrev=False)
+    parser.add_argument("runs", nargs="*", metavar="RUN", help="runs, sweeps or experiments; by default, every run")
+    parser.add_argument("--experiment", help="look in this experiment alone")
+    parser.add_argument(
+        "--output", type=Path, metavar="FILE", default=Path("comparison.png"), help="default: %(default)s"
+    )
+    args = parser.parse_args(arguments)
+    format = args.output.suffix.lower().lstrip(".")
+    require(format in ("png", "svg", "pdf"), f"--output {args.output} must end in .png, .svg or .pdf")
+
+    with quick_imports():
+        from lit_tennis.runs import comparison
+        from lit_tennis.runs.store import Store
+
+    store = Store()
+    groups = comparison.group(comparison.select(store, args.runs, args.experiment))
+    print(comparison.table(groups))
+    write_atomically(args.output, comparison.picture(store, groups, format))
+    print(f"Wrote {args.output}.")
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

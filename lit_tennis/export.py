@@ -1,0 +1,36 @@
+"""Write a policy as one file that holds its normalisation and runs without lit-tennis."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from lit_tennis.command import POLICY_HELP, command, quick_imports
+from lit_tennis.errors import UserError
+from lit_tennis.files import write_atomically
+
+DEFAULT_FILES = {"torchscript": "policy.pt", "onnx": "policy.onnx", "pt2": "policy.pt2"}
+
+
+@command
+def main(arguments: Sequence[str]) -> None:
+    parser = argparse.ArgumentParser("lit-tennis export", description=__doc__, allow_abbrev=False)
+    parser.add_argument("policy", help=POLICY_HELP.replace(", `pretrained` or `scripted`", " or `pretrained`"))
+    parser.add_argument("--format", choices=DEFAULT_FILES, default="torchscript", help="default: torchscript")
+    parser.add_argument("--output", type=Path, metavar="FILE", help="default: policy.pt, policy.onnx or policy.pt2")
+    args = parser.parse_args(arguments)
+    output = args.output or Path(DEFAULT_FILES[args.format])
+
+    with quick_imports():
+        from lit_tennis.policy.saving import serialise
+        from lit_tennis.runs.policies import find_policy
+
+    policy = find_policy(args.policy)
+    if policy.weights is None:
+        raise UserError(f"{args.policy} has no network that can be exported: name a run, a checkpoint or a policy.pt")
+    write_atomically(output, serialise(policy.description, policy.weights, args.format))
+    print(f"Wrote {output}: {policy.spaces}.")
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

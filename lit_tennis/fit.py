@@ -1,0 +1,17 @@
+"""Train a policy: `python -m lit_tennis.fit --config configs/d4pg.yaml`."""
+
+import sys
+from collections.abc import Sequence
+
+from lit_tennis.command import command, quick_imports
+
+
+@command
+def main(arguments: Sequence[str]) -> int:
+    with quick_imports():
+        from lit_tennis.runs.cli import FitCLI
+    return FitCLI(arguments).train()
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

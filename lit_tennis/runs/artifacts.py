@@ -1,0 +1,41 @@
+"""What a finished run leaves beside its policy: a learning curve, a rally, and an MLflow model."""
+
+import io
+import shutil
+import warnings
+
+import numpy as np
+import torch
+
+from lit_tennis.policy.saving import SavedPolicy
+from lit_tennis.runs import plots
+from lit_tennis.runs.store import POLICY
+from lit_tennis.runs.tracker import Tracker
+from lit_tennis.tennis.drawing import rally_gif
+
+
+def log_learning_curve(tracker: Tracker, solved_score: float | None) -> None:
+    tracker.flush()
+    curves = {key: plots.as_curve(tracker.history(key)) for key in ("train/score", "train/score_100", "eval/score")}
+    tracker.write("learning_curve.png", plots.learning_curve(curves, solved_score, title=tracker.run.info.run_name))
+
+
+def log_rally(tracker: Tracker, policy: SavedPolicy) -> None:
+    tracker.write("rally.gif", rally_gif(policy.act, seed=0, steps=80))
+
+
+def log_model(tracker: Tracker, policy: SavedPolicy) -> None:
+    import mlflow.pytorch
+    from mlflow.models import infer_signature
+
+    example = np.zeros((1, policy.spaces.observation_size), np.float32)
+    shutil.rmtree(tracker.folder / "model", ignore_errors=True)
+    with warnings.catch_warnings(action="ignore"), tracker.store.reporting_errors():
+        mlflow.pytorch.save_model(
+            torch.jit.load(io.BytesIO((tracker.folder / POLICY).read_bytes())),
+            str(tracker.folder / "model"),
+            signature=infer_signature(example, policy.act(example)),
+            pip_requirements=[f"torch=={torch.__version__.partition('+')[0]}"],  # inferring them takes many seconds
+            serialization_format="pickle",  # for a scripted module, MLflow then writes TorchScript
+        )
+    tracker.store.publish(tracker.run, "model")

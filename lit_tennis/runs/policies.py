@@ -1,0 +1,71 @@
+"""What a POLICY argument names, and the task to play it on."""
+
+from pathlib import Path
+from typing import Any
+
+from lit_tennis.checkpoints import read_checkpoint
+from lit_tennis.describe import class_path
+from lit_tennis.envs import Gymnasium, Task, Tennis, Unity
+from lit_tennis.envs.tennis import SPACES
+from lit_tennis.errors import require
+from lit_tennis.policy import MLP
+from lit_tennis.policy.saving import SavedPolicy, describe_policy, from_weights, holds, load_exported
+from lit_tennis.tennis.scripted import scripted_player
+
+PRETRAINED = Path(__file__).parents[1] / "pretrained.pt"
+FILE_SUFFIXES = (".pt", ".pt2", ".onnx", ".ckpt")
+
+
+def find_policy(name: str) -> SavedPolicy:
+    if name == "scripted":
+        return SavedPolicy(scripted_player, describe_policy(SPACES, MLP(), Tennis()))
+    path = policy_file(name)
+    if path.suffix == ".ckpt" or (holds(path, "data.pkl") and not holds(path, "constants.pkl")):  # torch.save's archive
+        checkpoint = read_checkpoint(path)
+        return from_weights(checkpoint["policy_description"], checkpoint["policy"])
+    return load_exported(path)
+
+
+def policy_file(name: str) -> Path:
+    if name == "pretrained":
+        return PRETRAINED
+    path = Path(name).expanduser()
+    if path.is_file() or path.suffix in FILE_SUFFIXES:
+        require(path.is_file(), f"there is no file {name}")
+        return path
+
+    from lit_tennis.runs.store import POLICY, Store  # MLflow takes seconds to import
+
+    store = Store()
+    return store.require_file(store.find(name), POLICY)
+
+
+def own_task(policy: SavedPolicy) -> Task:
+    """The task that a policy was trained on. A file must not choose what is imported or launched."""
+    kind, arguments = policy.description["task"]["class_path"], policy.description["task"]["init_args"]
+    if kind == class_path(Gymnasium) and ":" not in arguments["id"]:
+        return Gymnasium(arguments["id"], options=arguments["options"])
+    flag = "--unity PATH" if kind == class_path(Unity) else "--task"
+    require(
+        policy.spaces.fits(SPACES), f"this policy was trained on {arguments.get('id', kind)}: name its task with {flag}"
+    )
+    return Tennis()
+
+
+def unity_task(policy: SavedPolicy, path: str, realtime: bool) -> Task:
+    """A build, scored and set up as in the policy's training, if that was in Unity."""
+    task = policy.description["task"]
+    trained: dict[str, Any] = task["init_args"] if task["class_path"] == class_path(Unity) else {}
+    kept = {
+        key: trained[key]
+        for key in ("behaviour", "agents", "scoring", "parameters", "roll_call_steps")
+        if key in trained
+    }
+    return Unity(path, realtime=realtime, **kept)
+
+
+def configured_task(config: str) -> Task:
+    """The `data.task` of a config file or preset."""
+    from lit_tennis.runs.cli import FitCLI
+
+    return FitCLI(["--config", config, "--trainer.accelerator=cpu", "--trainer.devices=1"]).datamodule.task

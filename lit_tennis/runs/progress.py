@@ -1,0 +1,56 @@
+"""What a run says in the terminal."""
+
+import shlex
+import sys
+
+from tqdm import tqdm
+
+from lit_tennis.experience.scoreboard import Scoreboard
+from lit_tennis.runs.store import POLICY
+from lit_tennis.runs.tracker import Tracker
+
+
+class Progress:
+    def __init__(self, board: Scoreboard, max_frames: int, shown: bool) -> None:
+        self.board = board
+        self.bar = tqdm(
+            initial=board.frames,
+            total=max(max_frames, board.frames),
+            disable=not shown,
+            unit=" frames",
+            unit_scale=True,
+            mininterval=0.25 if sys.stderr.isatty() else 10,  # a log file keeps every line
+            bar_format="{percentage:3.0f}%|{bar}| {desc}, {rate_noinv_fmt}, {remaining} left",
+            dynamic_ncols=True,
+        )
+
+    def update(self, evaluation: float | None) -> None:
+        mean, evaluated = ("-" if score is None else f"{score:.2f}" for score in (self.board.mean, evaluation))
+        self.bar.desc = f"{self.board.episodes:,} episodes, mean {mean}, eval {evaluated}"
+        self.bar.update(min(self.board.frames, self.bar.total) - self.bar.n)
+
+    def close(self) -> None:
+        self.bar.close()
+
+
+def summary(board: Scoreboard, solved_score: float | None, quality: str, tracker: Tracker) -> str:
+    if solved := board.solved:
+        outcome = (
+            f"Solved after {solved['episodes']:,} episodes, {solved['frames']:,} frames and {solved['seconds']:.0f} s."
+        )
+    else:
+        outcome = f"{'Trained for' if solved_score is None else 'Not solved after'} {board.episodes:,} episodes and {board.frames:,} frames."
+    store = tracker.store
+    page = (
+        "open your tracking server"
+        if store.is_server
+        else f"mlflow ui --backend-store-uri {shlex.quote(store.shown_uri)}"
+    )
+    return "\n".join(
+        [
+            outcome,
+            quality,
+            f"Policy: {tracker.folder / POLICY}",
+            f"Run {tracker.run.info.run_name} ({tracker.id}): {page}",
+        ]
+    )

@@ -1,0 +1,36 @@
+"""Summaries over seeds that a lucky or a failed run cannot swing (Agarwal et al. 2021)."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+
+RESAMPLES = 2000
+GRID_POINTS = 120
+
+
+class Curve(NamedTuple):
+    frames: np.ndarray
+    values: np.ndarray
+
+
+class Band(NamedTuple):
+    frames: np.ndarray
+    centre: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+def interquartile_mean(values: np.ndarray, axis: int = 0) -> np.ndarray:
+    return stats.trim_mean(values, 0.25, axis)
+
+
+def band(curves: Sequence[Curve]) -> Band:
+    """The interquartile mean, and its 95% percentile bootstrap interval. A run that has ended keeps its last value."""
+    first, last = max(curve.frames[0] for curve in curves), max(curve.frames[-1] for curve in curves)
+    frames = np.unique(np.linspace(first, last, GRID_POINTS))
+    values = np.array([np.interp(frames, *curve) for curve in curves])
+    resampled = values[np.random.default_rng(0).integers(len(curves), size=(RESAMPLES, len(curves)))]
+    low, high = np.quantile(interquartile_mean(resampled, axis=1), [0.025, 0.975], axis=0)
+    return Band(frames, interquartile_mean(values), low, high)

@@ -1,0 +1,173 @@
+"""The MLflow store: opening it safely, finding runs, and finding their files after a move."""
+
+import logging
+import os
+import re
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from urllib.parse import quote, unquote, urlparse
+
+import sqlalchemy
+from filelock import FileLock, Timeout
+from mlflow import MlflowClient
+from mlflow.entities import Run
+from mlflow.exceptions import MlflowException
+from mlflow.utils.file_utils import local_file_uri_to_path
+from mlflow.utils.uri import is_local_uri
+
+from lit_tennis.errors import UserError, require
+
+DEFAULT_URI = "sqlite:///mlruns/mlflow.db"
+SQLITE = "sqlite:///"
+
+POLICY, CHECKPOINT, CONFIG = "policy.pt", "last.ckpt", "config.yaml"  # a run's artifacts
+VERSION_TAG = "version.lit-tennis"  # on every training run
+RESUMED_TAG = "resumed."  # MLflow's parameters cannot change, so a setting changed on resuming becomes a tag
+BESIDE_DATABASE_TAG = "lit_tennis.artifacts_beside_database"
+
+
+class Store:
+    def __init__(self, tracking_uri: str | None = None, *, create: bool = False) -> None:
+        self.uri = tracking_uri or os.environ.get("MLFLOW_TRACKING_URI") or DEFAULT_URI
+        self.shown_uri = _without_password(self.uri)
+        self.database = Path(unquote(self.uri.removeprefix(SQLITE))).resolve() if self.uri.startswith(SQLITE) else None
+        self.root = self.database.parent if self.database else Path("mlruns").resolve()
+        logging.getLogger("mlflow").setLevel(logging.ERROR)
+        # MLflow's defaults would hold a run up for minutes before admitting that a server has gone.
+        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
+        os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
+
+        if self.database:
+            require(create or self.database.is_file(), f"there are no runs: {self.database} does not exist")
+            self.uri = SQLITE + quote(self.database.as_posix(), safe="/:")
+        with self.reporting_errors(), self._lock():
+            self.client = MlflowClient(self.uri)
+            if self.database:
+                self._follow_move(self.database)
+
+    @property
+    def is_server(self) -> bool:
+        return urlparse(self.uri).scheme in ("http", "https")
+
+    @contextmanager
+    def reporting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (MlflowException, sqlalchemy.exc.SQLAlchemyError, sqlite3.Error, OSError) as error:
+            cause = _without_password(str(error).partition("\n")[0])[:400]
+            raise UserError(f"the MLflow store at {self.shown_uri} failed: {cause}") from error
+
+    def experiment_id(self, name: str) -> str:
+        """Of the experiment with this name, which is created if need be."""
+        with self.reporting_errors(), self._lock():
+            if experiment := self.client.get_experiment_by_name(name):
+                require(
+                    experiment.lifecycle_stage == "active",
+                    f"run.experiment: {name} is deleted; restore it or pick another",
+                )
+                return experiment.experiment_id
+            if not self.database:
+                return self.client.create_experiment(name)
+            return self.client.create_experiment(name, self._artifact_root, {BESIDE_DATABASE_TAG: "true"})
+
+    def runs(self, experiment: str | None = None) -> list[Run]:
+        """Newest first. Names are matched here, so that no user's text enters a query."""
+        with self.reporting_errors():
+            ids = [
+                found.experiment_id for found in self.client.search_experiments() if experiment in (None, found.name)
+            ]
+            require(ids, f"there is no experiment named {experiment} in {self.shown_uri}")
+            page = self.client.search_runs(ids)
+            runs = list(page)
+            while page.token:
+                page = self.client.search_runs(ids, page_token=page.token)
+                runs += page
+        return runs
+
+    def find(self, name: str) -> Run:
+        """A training run by its id, the newest by that name, or the newest of all for "latest"."""
+        for run in self.runs():
+            if VERSION_TAG in run.data.tags and name in ("latest", run.info.run_id, run.info.run_name):
+                return run
+        raise UserError(f"there is no run {name} in {self.shown_uri}")
+
+    @contextmanager
+    def claim(self, run: Run) -> Iterator[None]:
+        """Keep a second process from going on with a run that is still running. The claim dies with its holder."""
+        self.folder(run).mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.folder(run).parent / ".lock")
+        try:
+            lock.acquire(timeout=2)
+        except Timeout as error:
+            raise UserError(f"{run.info.run_name} is still running in another process") from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def environment(self) -> dict[str, str]:
+        """For a child process that should use this store."""
+        return os.environ | {"MLFLOW_TRACKING_URI": self.uri}
+
+    def folder(self, run: Run) -> Path:
+        """Where a run's files are written. For a remote store they are then uploaded from there."""
+        if is_local_uri(run.info.artifact_uri, is_tracking_or_registry_uri=False):
+            return Path(local_file_uri_to_path(run.info.artifact_uri))
+        return self.root / "artifacts" / run.info.run_id / "artifacts"
+
+    def publish(self, run: Run, name: str) -> None:
+        """Upload a file or folder of `folder(run)`, if the store is remote."""
+        if not is_local_uri(run.info.artifact_uri, is_tracking_or_registry_uri=False):
+            with self.reporting_errors():
+                self.client.log_artifact(run.info.run_id, str(self.folder(run) / name))
+
+    def fetch(self, run: Run, name: str) -> Path | None:
+        """The local path of an artifact, if the run has it. A local copy is never older than the server's."""
+        path = self.folder(run) / name
+        with self.reporting_errors():
+            if not path.exists() and name in [file.path for file in self.client.list_artifacts(run.info.run_id)]:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                self.client.download_artifacts(run.info.run_id, name, str(path.parent))
+        return path if path.exists() else None
+
+    def require_file(self, run: Run, name: str) -> Path:
+        if path := self.fetch(run, name):
+            return path
+        raise UserError(f"run {run.info.run_name} has no {name}: it stopped before writing one")
+
+    @property
+    def _artifact_root(self) -> str:
+        return (self.root / "artifacts").as_uri()
+
+    def _lock(self) -> FileLock:
+        """Two processes that create one store, or one experiment, would collide."""
+        self.root.mkdir(parents=True, exist_ok=True)
+        return FileLock(self.root / ".lock")
+
+    def _follow_move(self, database: Path) -> None:
+        """MLflow stores absolute artifact paths, and has no call to change them. Point them at the folder's new place."""
+        with closing(sqlite3.connect(database, timeout=30)) as connection, connection:
+            moved = connection.execute(
+                "SELECT experiment_id, artifact_location FROM experiments JOIN experiment_tags USING (experiment_id)"
+                " WHERE key = ? AND artifact_location != ?",
+                (BESIDE_DATABASE_TAG, self._artifact_root),
+            ).fetchall()
+            for experiment, old_root in moved:
+                for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
+                    connection.execute(
+                        f"UPDATE {table} SET {column} = ? || substr({column}, ?) WHERE experiment_id = ?",
+                        (self._artifact_root, len(old_root) + 1, experiment),
+                    )
+
+
+def _without_password(text: str) -> str:
+    return re.sub(r"(://[^/:@\s]*):[^/@\s]*@", r"\1:***@", text)
+
+
+def settings_of(run: Run) -> dict[str, str]:
+    changed = {
+        key.removeprefix(RESUMED_TAG): value for key, value in run.data.tags.items() if key.startswith(RESUMED_TAG)
+    }
+    return run.data.params | changed

@@ -1,0 +1,154 @@
+"""A sweep: `fit` processes side by side, as the children of one MLflow run. That run holds all its state."""
+
+import json
+import math
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from mlflow.entities import Run
+from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
+
+from lit_tennis.config_files import dump_yaml, read_settings
+from lit_tennis.errors import UserError, require
+from lit_tennis.files import write_atomically
+from lit_tennis.runs.cli import resolve_config
+from lit_tennis.runs.search import Choice, Search
+from lit_tennis.runs.store import CONFIG, Store
+
+PLAN, SWEEP_TAG, JOB_TAG, TRIAL_TAG = "sweep.yaml", "lit_tennis.sweep", "sweep.job", "sweep.trial."
+
+Job = tuple[int, int]  # a trial and a seed
+
+
+@dataclass
+class Plan:
+    config: dict[str, Any]
+    seeds: list[int]
+    space: dict[str, Any]
+    trials: int
+    metric: str
+
+
+class Sweeper:
+    def __init__(self, store: Store, run: Run, plan: Plan) -> None:
+        self.store, self.run, self.plan, self.search = store, run, plan, Search(plan.space)
+        self.id, self.name, self.folder = run.info.run_id, run.info.run_name, store.folder(run)
+        tags = run.data.tags
+        self.choices: list[Choice] = []
+        while (tag := f"{TRIAL_TAG}{len(self.choices)}") in tags:
+            self.choices.append(json.loads(tags[tag]))
+        self.failed: set[Job] = set()
+
+    @classmethod
+    def create(cls, store: Store, name: str | None, plan: Plan) -> "Sweeper":
+        Search(plan.space)  # so that a wrong one leaves no run behind
+        experiment = store.experiment_id(plan.config["run"]["experiment"])
+        with store.reporting_errors():
+            return cls(store, store.client.create_run(experiment, tags={SWEEP_TAG: "true"}, run_name=name), plan)
+
+    @classmethod
+    def reopen(cls, store: Store, name: str) -> "Sweeper":
+        for run in store.runs():
+            if SWEEP_TAG in run.data.tags and name in ("latest", run.info.run_id, run.info.run_name):
+                return cls(store, run, Plan(**read_settings(store.require_file(run, PLAN))))
+        raise UserError(f"there is no sweep {name} in {store.shown_uri}")
+
+    def run_all(self, at_once: int) -> None:
+        """Play every job that has not finished. On a stop, the running ones save first."""
+        running: dict[Job, subprocess.Popen[bytes]] = {}
+        status = "KILLED"
+        with self.store.claim(self.run):
+            self.write(PLAN, asdict(self.plan))
+            self.store.client.update_run(self.id, status="RUNNING")
+            try:
+                jobs = self._jobs()
+                while True:
+                    while len(running) < at_once and (job := next(jobs, None)):
+                        running[job] = self._start(job)
+                    if not running:
+                        break
+                    time.sleep(0.2)
+                    for job in [job for job, process in running.items() if process.poll() is not None]:
+                        self._report(job, running.pop(job).returncode)
+                status = "FINISHED"
+            except UserError:
+                status = "FAILED"
+                raise
+            finally:
+                for process in running.values():
+                    process.terminate()
+                for process in running.values():
+                    process.wait()
+                with self.store.reporting_errors():
+                    self.store.client.set_terminated(self.id, status)
+
+    def children(self) -> dict[Job, Run]:
+        ours = (run for run in reversed(self.store.runs()) if run.data.tags.get(MLFLOW_PARENT_RUN_ID) == self.id)
+        return {tuple(json.loads(run.data.tags[JOB_TAG])): run for run in ours if JOB_TAG in run.data.tags}
+
+    def costs(self) -> dict[int, float]:
+        """Of each complete trial: the median over its seeds, where a run that lacks the metric is the worst."""
+        sign = 1 if self.plan.metric.startswith(("solved/", "loss/")) else -1
+        ended = {job: run.data.metrics for job, run in self.children().items() if run.info.status == "FINISHED"}
+        ended |= {job: {} for job in self.failed}
+        costs = {}
+        for trial in range(len(self.choices)):
+            if all((trial, seed) in ended for seed in self.plan.seeds):
+                values = [ended[trial, seed].get(self.plan.metric) for seed in self.plan.seeds]
+                costs[trial] = statistics.median(math.inf if value is None else sign * value for value in values)
+        return costs
+
+    def config(self, choice: Choice) -> dict[str, Any]:
+        overrides = [
+            f"--{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in choice.items()
+        ]
+        return resolve_config(overrides, base=self.plan.config)
+
+    def write(self, name: str, settings: dict[str, Any]) -> None:
+        write_atomically(self.folder / name, dump_yaml(settings).encode())
+        self.store.publish(self.run, name)
+
+    def _jobs(self) -> Iterator[Job]:
+        """A trial is chosen only when there is room for it, so that it learns from as many others as it can."""
+        finished = {job for job, run in self.children().items() if run.info.status == "FINISHED"}
+        for trial in range(self.plan.trials):
+            if trial == len(self.choices):
+                choice = self.search.suggest([(self.choices[t], cost) for t, cost in self.costs().items()], trial)
+                self.config(choice)  # refuse it before it is recorded
+                with self.store.reporting_errors():
+                    self.store.client.set_tag(self.id, f"{TRIAL_TAG}{trial}", json.dumps(choice))
+                self.choices.append(choice)
+            yield from ((trial, seed) for seed in self.plan.seeds if (trial, seed) not in finished)
+
+    def _start(self, job: Job) -> subprocess.Popen[bytes]:
+        (trial, seed), name, begun = job, self._name(job), self.children().get(job)
+        if begun and self.store.fetch(begun, CONFIG):
+            source = f"--resume={begun.info.run_id}"
+        else:
+            config = self.config(self.choices[trial]) | {"seed_everything": seed}
+            tags = config["run"].get("tags") or {}
+            config["run"] |= {"name": name, "tags": tags | {MLFLOW_PARENT_RUN_ID: self.id, JOB_TAG: json.dumps(job)}}
+            write_atomically(path := self.folder / "jobs" / f"{trial}-{seed}.yaml", dump_yaml(config).encode())
+            source = f"--config={path}"
+        command = [sys.executable, "-m", "lit_tennis.fit", source, "--trainer.enable_progress_bar=false"]
+        (self.folder / "jobs").mkdir(exist_ok=True)
+        with (self.folder / "jobs" / f"{trial}-{seed}.log").open("wb") as log:
+            return subprocess.Popen(command, stdout=log, stderr=log, env=self.store.environment())
+
+    def _report(self, job: Job, exit_status: int) -> None:
+        log = (self.folder / "jobs" / f"{job[0]}-{job[1]}.log").read_text(errors="replace").strip().splitlines()
+        if exit_status:
+            self.failed.add(job)
+            cause = log[-1] if log else f"exit status {exit_status}"
+            print(f"{self._name(job)} failed: {cause}", file=sys.stderr)
+            require(job in self.children(), "a run could not start, so the sweep has stopped")
+        else:
+            print(f"{self._name(job)}: {' '.join(log[-4:-2])}", flush=True)
+
+    def _name(self, job: Job) -> str:
+        return f"{self.name}{f'-trial{job[0]}' if self.plan.space else ''}-seed{job[1]}"

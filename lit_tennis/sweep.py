@@ -1,0 +1,68 @@
+"""Run a config over several seeds, or search its settings, as nested MLflow runs. Further options go to `fit`."""
+
+import argparse
+import math
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from lit_tennis.command import command, count, quick_imports
+from lit_tennis.config_files import dump_yaml, read_settings
+from lit_tennis.errors import require, require_range
+from lit_tennis.files import write_atomically
+
+
+@command
+def main(arguments: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser("lit-tennis sweep", description=__doc__, allow_abbrev=False)
+    parser.add_argument("--config", action="append", default=[], help="a file or a preset, as for fit")
+    parser.add_argument("--seeds", type=int, nargs="+", metavar="SEED", help="default: 1 2 3 4 5")
+    parser.add_argument("--search", type=Path, metavar="FILE", help="the settings to search, and their ranges")
+    parser.add_argument("--trials", type=count, help="with --search: how many in all; default: 20")
+    parser.add_argument("--metric", help="what picks the best, such as solved/frames; default: eval/fresh_score")
+    parser.add_argument("--jobs", type=count, default=os.cpu_count(), help="runs at once; default: one for each core")
+    parser.add_argument("--name", help="the sweep's, in MLflow")
+    parser.add_argument("--resume", metavar="SWEEP", help="go on with a sweep, by its id or name, or `latest`")
+    parser.add_argument("--output", type=Path, metavar="FILE", default=Path("best.yaml"), help="default: best.yaml")
+    parser.add_argument("--run.tracking_uri", dest="tracking_uri", help=argparse.SUPPRESS)
+    args, overrides = parser.parse_known_args(arguments)
+    for seed in args.seeds or ():
+        require_range("--seeds", seed, 0, 2**32 - 1)
+    space = read_settings(args.search) if args.search else {}
+
+    with quick_imports():
+        from lit_tennis.runs import comparison
+        from lit_tennis.runs.cli import FitCLI
+        from lit_tennis.runs.store import Store
+        from lit_tennis.runs.sweeper import Plan, Sweeper
+
+    if args.resume:
+        fixed = args.config or args.seeds or space or args.metric or args.name or overrides
+        require(not fixed, "--resume takes the sweep's own settings: only --trials, --jobs and --output can change")
+        sweeper = Sweeper.reopen(Store(args.tracking_uri), args.resume)
+    else:
+        run = FitCLI([*(f"--config={name}" for name in args.config), *overrides]).run
+        seeds = list(dict.fromkeys(args.seeds or range(1, 6)))
+        plan = Plan(run.config or {}, seeds, space, 20 if space else 1, args.metric or "eval/fresh_score")
+        require(space or not args.trials, "--trials needs --search")
+        sweeper = Sweeper.create(Store(args.tracking_uri or run.tracking_uri, create=True), args.name, plan)
+    plan = sweeper.plan
+    if plan.space and args.trials:
+        plan.trials = args.trials
+
+    print(f"Sweep {sweeper.name}. After a stop: lit-tennis sweep --resume {sweeper.id}", flush=True)
+    sweeper.run_all(args.jobs)
+    print("\n" + comparison.table(comparison.group(comparison.select(sweeper.store, [sweeper.id], None))))
+
+    cost, best = min((cost, trial) for trial, cost in sweeper.costs().items())
+    require(cost < math.inf or not plan.space, f"no trial has {plan.metric} on most of its seeds, so there is no best")
+    config = sweeper.config(sweeper.choices[best])
+    sweeper.write("best.yaml", config)
+    write_atomically(args.output, dump_yaml(config).encode())
+    print(f"Wrote {args.output}" + (f", from trial {best}: {sweeper.choices[best]}" if plan.space else "."))
+    return int(bool(sweeper.failed) and not plan.space)  # in a search, some settings are expected to fail
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
