@@ -53,7 +53,6 @@ class Learner(LightningModule):
         action_penalty: float = 1e-4,
         max_grad_norm: float | None = None,
         lr_half_life: int | None = None,
-        frame_differences: bool = False,
         wait_for_frames: bool = False,
         cuda_graphs: bool = False,
     ) -> None:
@@ -70,7 +69,6 @@ class Learner(LightningModule):
             action_penalty: The weight of the actor's squared output before the tanh, which keeps it from saturating.
             max_grad_norm: Each optimiser's gradient is clipped to this norm.
             lr_half_life: Learning rates fall as 1 / (1 + updates / this). By default, they stay constant.
-            frame_differences: Show the networks a stack's newest frame and the changes that led to it.
             wait_for_frames: While a stacked observation still holds an empty frame, do nothing and store nothing.
             cuda_graphs: Capture the update and replay it. It applies on one GPU, without `16-mixed`.
         """
@@ -94,8 +92,7 @@ class Learner(LightningModule):
         self.actor_lr, self.critic_lr, self.lr_half_life = actor_lr, critic_lr, lr_half_life
         self.tau, self.policy_delay = tau, policy_delay
         self.action_penalty, self.max_grad_norm = action_penalty, max_grad_norm
-        self.frame_differences, self.wait_for_frames = frame_differences, wait_for_frames
-        self.cuda_graphs = cuda_graphs
+        self.wait_for_frames, self.cuda_graphs = wait_for_frames, cuda_graphs
 
     # The update
 
@@ -120,13 +117,9 @@ class Learner(LightningModule):
         ranks.average(self._strategy, self._batch_norm_statistics)
 
     def update_critics(self, batch: Batch) -> Tensor:
-        """Returns each critic's loss on each row."""
-        target = self.critic_target(batch)
-        outputs = _side_by_side(self.critics, batch.observation, batch.action)
-        losses = self.algorithm.loss(outputs=outputs, target=target)
+        losses = self.critic_losses(batch)
         weighted = losses if batch.weight is None else batch.weight * losses
         self._descend(self._critic_optimiser, weighted.sum() / len(batch.reward))
-        self._latest.update(outputs=outputs.detach(), target=target, critic_losses=losses.detach())
         return losses.detach()
 
     def update_actor_and_targets(self, batch: Batch) -> Tensor:
@@ -135,6 +128,14 @@ class Learner(LightningModule):
         maths.soft_update(targets=self._target_weights, sources=self._online_weights, tau=self.tau)
         self._latest["actor_loss"] = loss.detach()
         return loss.detach()
+
+    def critic_losses(self, batch: Batch) -> Tensor:
+        """Each critic's loss on each row."""
+        target = self.critic_target(batch)
+        outputs = _side_by_side(self.critics, batch.observation, batch.action)
+        losses = self.algorithm.loss(outputs=outputs, target=target)
+        self._latest.update(outputs=outputs.detach(), target=target, critic_losses=losses.detach())
+        return losses
 
     @torch.no_grad()
     def critic_target(self, batch: Batch) -> Tensor:
@@ -210,7 +211,7 @@ class Learner(LightningModule):
         require(precision in PRECISIONS, f"trainer.precision must be one of {', '.join(PRECISIONS)}, not {precision}")
         self.experience: Experience = experience
         spaces = experience.spaces
-        options = {"wait_for_frames": self.wait_for_frames, "frame_differences": self.frame_differences}
+        options = {"wait_for_frames": self.wait_for_frames}
         self.description = describe_policy(spaces, self.network, experience.task, **options)
 
         self.policy = Policy(spaces, self.network, **options)

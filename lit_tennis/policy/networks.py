@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from lit_tennis.errors import UserError, require, require_range
+from lit_tennis.policy.linear import linear
 from lit_tennis.spaces import Spaces
 
 
@@ -116,14 +117,14 @@ class Dense(nn.Module):
 
     def __init__(self, widths: Sequence[int], norm: type[nn.Module] | None) -> None:
         super().__init__()
-        self.hidden = nn.ModuleList(nn.Linear(inputs, outputs) for inputs, outputs in itertools.pairwise(widths[:-1]))
+        self.hidden = nn.ModuleList(itertools.starmap(linear, itertools.pairwise(widths[:-1])))
         self.norms = nn.ModuleList(norm(width) if norm else nn.Identity() for width in widths[1:-1])
-        self.output = nn.Linear(widths[-2], widths[-1])
+        self.output = linear(widths[-2], widths[-1])
 
     def forward(self, x: Tensor) -> Tensor:
         # Calling a layer through `forward` skips torch's search for hooks, which costs as much as a small layer.
-        for linear, norm in zip(self.hidden, self.norms):  # noqa: B905 (TorchScript has no strict zip)
-            x = norm.forward(linear.forward(x)).relu_()
+        for layer, norm in zip(self.hidden, self.norms):  # noqa: B905 (TorchScript has no strict zip)
+            x = norm.forward(layer.forward(x)).relu_()
         return self.output.forward(x)
 
 

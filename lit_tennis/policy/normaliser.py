@@ -14,10 +14,7 @@ INHERITED_ROWS = 1_000_000
 
 
 class Normaliser(nn.Module):
-    """(features - mean) / scale, clipped. It starts as the identity.
-
-    The features are the observation itself, unless there is a `frame_size`: see `frame_differences`.
-    """
+    """(observation - mean) / scale, clipped. It starts as the identity."""
 
     mean: Tensor
     scale: Tensor
@@ -25,9 +22,8 @@ class Normaliser(nn.Module):
     count: Tensor
     variance: Tensor
 
-    def __init__(self, size: int, frame_size: int = 0) -> None:
+    def __init__(self, size: int) -> None:
         super().__init__()
-        self.frame_size = frame_size
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("scale", torch.ones(size))
         self.register_buffer("clip", torch.tensor(torch.finfo(torch.float32).max))
@@ -35,21 +31,7 @@ class Normaliser(nn.Module):
         self.register_buffer("variance", torch.zeros(size))
 
     def forward(self, observation: Tensor) -> Tensor:
-        return ((self.features(observation) - self.mean) / self.scale).clamp(-self.clip, self.clip)
-
-    def features(self, observation: Tensor) -> Tensor:
-        return frame_differences(observation, self.frame_size) if self.frame_size > 0 else observation
-
-
-def frame_differences(stack: Tensor, frame_size: int) -> Tensor:
-    """Keep the newest frame, and replace each older one by the change from it to the next, or by 0 if it is empty.
-
-    Speeds are otherwise small differences between large inputs, which a network is slow to find.
-    """
-    older = stack[..., :-frame_size].unflatten(-1, [-1, frame_size])
-    newer = stack[..., frame_size:].unflatten(-1, [-1, frame_size])
-    changes = (newer - older) * older.abs().sum(-1, keepdim=True).sign()
-    return torch.cat([changes.flatten(-2), stack[..., -frame_size:]], -1)
+        return ((observation - self.mean) / self.scale).clamp(-self.clip, self.clip)
 
 
 class Statistics(ABC):
@@ -113,7 +95,7 @@ class RunningStatistics(Statistics):
             normaliser.variance.copy_(normaliser.scale**2)
 
     def update(self, normaliser: Normaliser, observations: Tensor, sum_over_ranks: Callable[[Tensor], Tensor]) -> None:
-        offset = normaliser.features(observations) - normaliser.mean  # sums about the old mean lose little to rounding
+        offset = observations - normaliser.mean  # sums about the old mean lose little to rounding
         rows, total, squares = sum_over_ranks(torch.stack([torch.ones_like(offset), offset, offset**2]).sum(1))
         count = normaliser.count + rows
         shift = total / count

@@ -15,15 +15,12 @@ class Policy(nn.Module):
     action_centre: Tensor
     action_radius: Tensor
 
-    def __init__(
-        self, spaces: Spaces, network: Network, wait_for_frames: bool = False, frame_differences: bool = False
-    ) -> None:
+    def __init__(self, spaces: Spaces, network: Network, wait_for_frames: bool = False) -> None:
         super().__init__()
-        for key, chosen in (("wait_for_frames", wait_for_frames), ("frame_differences", frame_differences)):
-            require(spaces.frame_size or not chosen, f"model.{key} needs a task with stacked frames")
+        require(spaces.frame_size or not wait_for_frames, "model.wait_for_frames needs a task with stacked frames")
         self.observation_size, self.frame_size = spaces.observation_size, spaces.frame_size or 0
         self.wait_for_frames = wait_for_frames
-        self.normaliser = Normaliser(spaces.observation_size, self.frame_size if frame_differences else 0)
+        self.normaliser = Normaliser(spaces.observation_size)
         self.actor = network.actor(spaces)
         low, high = torch.tensor(spaces.action_low), torch.tensor(spaces.action_high)
         self.register_buffer("action_centre", (high + low) / 2)

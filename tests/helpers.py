@@ -1,0 +1,163 @@
+"""Short runs, in this process or in another."""
+
+import functools
+import importlib
+import multiprocessing
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import torch
+from pytorch_lightning import Trainer
+
+from lit_tennis.checkpoints import read_checkpoint
+from lit_tennis.envs import Tennis
+from lit_tennis.experience import Experience
+from lit_tennis.learning import Learner
+from lit_tennis.policy import MLP
+from lit_tennis.runs.store import Store
+
+ROOT = Path(__file__).parents[1]
+BRIEF = [
+    "--run.max_frames=1024",
+    "--run.eval_every=512",
+    "--run.eval_episodes=2",
+    "--run.final_episodes=2",
+    "--run.log_every=256",
+    "--data.random_frames=256",
+    "--data.batch_size=32",
+    "--trainer.accelerator=cpu",
+]
+
+
+class Commands:
+    """Runs `lit-tennis COMMAND` in this process."""
+
+    def __init__(self, capsys):
+        self.capsys = capsys
+
+    def __call__(self, command, *arguments, status=0):
+        returned = importlib.import_module(f"lit_tennis.{command}").main([str(argument) for argument in arguments])
+        printed = self.capsys.readouterr()
+        assert returned == status, printed.err
+        return printed
+
+    def fit(self, *arguments, config="d4pg", status=0):
+        reuse_empty_store()
+        return self("fit", "--config", config, *BRIEF, *arguments, status=status)
+
+    def error(self, command, *arguments):
+        printed = self(command, *arguments, status=1)
+        assert printed.err.count("error: ") == 1, printed.err
+        assert "Traceback" not in printed.err, printed.err
+        return printed.err
+
+
+def reuse_empty_store():
+    """MLflow takes seconds to create its tables."""
+    if not Path("mlruns").exists():
+        shutil.copytree(_empty_store().name, "mlruns")
+
+
+@functools.cache
+def _empty_store():
+    folder = tempfile.TemporaryDirectory()
+    Store(f"sqlite:///{folder.name}/mlflow.db", create=True)
+    return folder
+
+
+def start(command, *arguments):
+    """A command in a process of its own, which has its imports ready."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["tests.helpers", "lit_tennis.runs.cli", "mlflow.store.tracking.sqlalchemy_store"])
+    process = context.Process(target=_run, args=(command, [str(argument) for argument in arguments]))
+    process.start()
+    return process
+
+
+def _run(command, arguments):
+    os.setsid()
+    sys.exit(importlib.import_module(f"lit_tennis.{command}").main(arguments))
+
+
+def python(*arguments, **options):
+    """A new interpreter that can import the tests."""
+    return subprocess.Popen([sys.executable, *map(str, arguments)], env=os.environ | {"PYTHONPATH": ROOT}, **options)
+
+
+def trainer(**options):
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    return Trainer(**{"accelerator": "cpu", "devices": 1, "max_epochs": -1, "enable_model_summary": False} | quiet | options)
+
+
+def train(model=None, data=None, *, ckpt_path=None, **options):
+    """A few updates with a plain Trainer. Returns the learner."""
+    torch.manual_seed(0)
+    learner = Learner(**{"network": MLP((16, 16))} | (model or {}))
+    small = {"task": Tennis(4), "max_frames": 640, "random_frames": 128, "batch_size": 32, "buffer_size": 5000}
+    trainer(**options).fit(learner, Experience(**small | (data or {})), ckpt_path=ckpt_path)
+    return learner
+
+
+def artifact(name, run="latest"):
+    store = Store()
+    return store.require_file(store.find(run), name)
+
+
+def checkpoint(run="latest"):
+    return read_checkpoint(artifact("last.ckpt", run))
+
+
+def steps_of(key, run="latest"):
+    store = Store()
+    return [point.step for point in store.client.get_metric_history(store.find(run).info.run_id, key)]
+
+
+def training_state(saved):
+    """All of a checkpoint that two equal runs share: not their ids, clocks or Lightning's own counters."""
+    experience = saved["Experience"] | {"scoreboard": saved["Experience"]["scoreboard"] | {"seconds": 0}}
+    return {key: saved[key] for key in ("state_dict", "optimizer_states", "updates")} | {"experience": experience}
+
+
+def assert_identical(ours, theirs, where=""):
+    if isinstance(ours, dict):
+        assert ours.keys() == theirs.keys(), where
+        for key in ours:
+            assert_identical(ours[key], theirs[key], f"{where}.{key}")
+    elif isinstance(ours, list | tuple):
+        assert_identical(dict(enumerate(ours)), dict(enumerate(theirs)), where)
+    else:
+        assert torch.equal(ours, theirs) if isinstance(ours, torch.Tensor) else ours == theirs, where
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.01)
+    return result
+
+
+def alive(processes):
+    living = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            living += [process] * (process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
+    return living
+
+
+def listening_addresses(process):
+    sockets = [each for member in [process, *process.children(recursive=True)] for each in member.net_connections()]
+    return {each.laddr.ip.removeprefix("::ffff:") for each in sockets if each.status == psutil.CONN_LISTEN}
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]

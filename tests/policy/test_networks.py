@@ -1,0 +1,84 @@
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+from lit_tennis.config_files import find_config, read_settings
+from lit_tennis.envs.tennis import SPACES
+from lit_tennis.policy import FixedStatistics, FrameConvolution, RunningStatistics
+from lit_tennis.policy.linear import OneDNNLinear
+from lit_tennis.policy.normaliser import Normaliser
+from tests.helpers import train
+
+REPORT = read_settings(find_config("d4pg_report"))["model"]
+
+
+def layers_of(network, *inputs):
+    """Each layer with weights, in order: its kind, and the shapes of one row's input and output."""
+    seen = []
+    for layer in network.modules():
+        if list(layer.parameters(recurse=False)):
+
+            def noting(x, layer=layer, forward=layer.forward):
+                kind = nn.Linear if isinstance(layer, nn.Linear) else type(layer)
+                seen.append((kind, tuple(x.shape[1:]), tuple((y := forward(x)).shape[1:])))
+                return y
+
+            layer.forward = noting
+    network(*inputs)
+    return seen
+
+
+def test_the_reports_networks_layer_for_layer():
+    network, observation = FrameConvolution(**REPORT["network"]["init_args"]), torch.randn(5, 24)
+    first = [(nn.Conv1d, (3, 6), (8, 6)), (nn.BatchNorm1d, (8, 6), (8, 6))]
+    middle = [(nn.BatchNorm1d, (400,), (400,)), (nn.Linear, (400,), (300,)), (nn.BatchNorm1d, (300,), (300,))]
+    actor = [*first, (nn.Linear, (48,), (400,)), *middle, (nn.Linear, (300,), (2,))]
+    critic = [*first, (nn.Linear, (50,), (400,)), *middle, (nn.Linear, (300,), (51,))]
+    assert layers_of(network.actor(SPACES), observation) == actor
+    assert layers_of(network.critic(SPACES, 51), observation, torch.randn(5, 2)) == critic
+
+
+def test_the_reports_weights_start_orthogonal_with_a_small_last_layer():
+    layers = FrameConvolution().actor(SPACES)[1]
+    assert_close(layers.hidden[1].weight @ layers.hidden[1].weight.T, torch.eye(300))
+    assert_close(1e6 * layers.output.weight @ layers.output.weight.T, torch.eye(2))
+
+
+def test_the_reports_preprocessing():
+    normaliser, frames = Normaliser(24), torch.randn(3, 8)
+    FixedStatistics(**REPORT["normalise"]["init_args"]).initialise(normaliser)
+    expected = (frames[:, :6] + torch.tensor([6, 0, 0, 2, 0, -1.5])) / torch.tensor([6, 2, 30, 9, 12, 5])
+    assert_close(FrameConvolution().actor(SPACES)[0][0](normaliser(frames.view(1, 24)))[0], expected)
+
+
+def test_batch_norm_learns_from_updates_and_never_from_acting():
+    learner = train({"network": FrameConvolution(4, (8,)), "policy_delay": 1})
+    assert learner.policy.actor[0][2].num_batches_tracked == learner.updates
+    assert learner.target_actor[0][2].num_batches_tracked == learner.updates  # so it used the batch's statistics
+    acting = learner.experience._explorer.policy.actor[0][2]
+    assert not acting.training
+    assert acting.num_batches_tracked == learner.updates - 2  # its copy is from before the last round
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs a torch built with oneDNN")
+def test_the_onednn_layer_has_the_outputs_and_gradients_of_torchs_own():
+    ours, theirs, rows, results = OneDNNLinear(40, 30), nn.Linear(40, 30), torch.randn(9, 40), []
+    theirs.load_state_dict(ours.state_dict())
+    for layer in (ours, theirs):
+        inputs = rows.clone().requires_grad_()
+        layer(inputs).sin().sum().backward(inputs=[inputs])
+        assert layer.weight.grad is None
+        layer(inputs).square().sum().backward()
+        results.append([layer(rows), inputs.grad, layer.weight.grad, layer.bias.grad])
+    assert_close(*results)
+
+
+def test_running_statistics_are_those_of_all_rows_so_far():
+    rows, normaliser, statistics = torch.randn(1000, 3) * torch.tensor([5, 0.1, 0]) + 30, Normaliser(3), RunningStatistics(4)
+    statistics.initialise(normaliser)
+    for chunk in rows.split([1, 99, 600, 300]):
+        statistics.update(normaliser, chunk, lambda sums: sums)
+    assert_close(normaliser.mean, rows.mean(0))
+    assert_close(normaliser.scale, torch.tensor([*rows.std(0, correction=0)[:2], 1]), rtol=1e-3, atol=0)
+    assert normaliser(torch.full((3,), 1e6)).tolist() == [4, 4, 4]
