@@ -4,19 +4,20 @@ seed_everything: 0
 model:
   algorithm:
     class_path: lit_tennis.learning.D4PG
-    init_args: {v_min: -0.1, v_max: 0.3, atoms: 51}
+    init_args: {v_min: -0.1, v_max: 0.3, atoms: 32}
   network:
     class_path: lit_tennis.policy.MLP
-    init_args: {hidden: [64, 64]}
+    init_args: {hidden: [64, 64], layer_norm: true}
   normalise:  # one frame: racket x, y, vx, vy; ball x, y; racket vx, vy
     class_path: lit_tennis.policy.FixedStatistics
     init_args:
       mean: [-6, -1, 0, 0, 0, 1.5, 0, 0]
       scale: [4, 1, 20, 5, 6, 3, 20, 5]
-  actor_lr: 2e-3
-  critic_lr: 2e-3
+  wait_for_frames: true
+  actor_lr: 4e-3
+  critic_lr: 6e-3
+  lr_half_life: 3_000  # so that what is learnt stays learnt
   tau: 0.04
-  policy_delay: 2
 
 data:
   task:
@@ -24,11 +25,15 @@ data:
     init_args: {courts: 16}
   updates_per_frame: 0.0625  # one update for each step of the 16 courts
   batch_size: 256
+  buffer_size: 2e6
   gamma: 0.98
-  n_step: 8
+  n_step: 3
+  reward:
+    class_path: lit_tennis.experience.ScaledReward
+    init_args: {fault_factor: 8}
   noise:
     class_path: lit_tennis.experience.Gaussian
-    init_args: {scale: 0.3}
+    init_args: {scale: [0.18, 0.3]}  # move, jump
 
 run:
   max_frames: 200_000
