@@ -40,6 +40,6 @@ data:
     init_args: {fault_factor: 10}
 
 run:
-  max_frames: 150_000
+  max_frames: 100_000
   stop_when_solved: true
-  eval_every: 5_000
+  eval_every: 10_000

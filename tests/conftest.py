@@ -1,10 +1,12 @@
+import json
 import os
 import signal
+from pathlib import Path
 
 import pytest
 import torch
 
-from tests.helpers import Commands
+from tests.helpers import ROOT, Commands
 
 
 @pytest.fixture(autouse=True)
@@ -25,3 +27,17 @@ def empty_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def cli(capsys):
     return Commands(capsys)
+
+
+@pytest.fixture(scope="session")
+def unity_data():
+    """Other people's recordings and players, which this project may not redistribute."""
+    folder = Path(os.environ.get("LIT_TENNIS_DATA", ROOT.parent / "shared" / "tennis"))
+    if not folder.is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("set LIT_TENNIS_DATA to the folder of Unity recordings")
+    return folder
+
+
+@pytest.fixture
+def recording(unity_data):
+    return lambda name: json.loads((unity_data / "recordings" / f"{name}.json").read_text())

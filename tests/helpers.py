@@ -94,7 +94,9 @@ def python(*arguments, **options):
 
 def trainer(**options):
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-    return Trainer(**{"accelerator": "cpu", "devices": 1, "max_epochs": -1, "enable_model_summary": False} | quiet | options)
+    return Trainer(
+        **{"accelerator": "cpu", "devices": 1, "max_epochs": -1, "enable_model_summary": False} | quiet | options
+    )
 
 
 def train(model=None, data=None, *, ckpt_path=None, **options):
@@ -137,7 +139,7 @@ def assert_identical(ours, theirs, where=""):
         assert torch.equal(ours, theirs) if isinstance(ours, torch.Tensor) else ours == theirs, where
 
 
-def wait_until(condition, seconds=120):
+def wait_until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "waited in vain"

@@ -64,6 +64,7 @@ class BatchedEnv(EnvBase):
         self, courts: int, agents: int, spaces: Spaces, scoring: Scoring = "max", solved_score: float | None = None
     ) -> None:
         super().__init__(batch_size=torch.Size([courts]))
+        self.is_closed = False  # or collectors would never close it
         self.courts, self.agents, self.spaces = courts, agents, spaces
         self.scoring, self.solved_score = scoring, solved_score
         self.returns = np.zeros((courts, agents))

@@ -43,6 +43,7 @@ class Experience(LightningDataModule):
         steps_per_round: int = 8,
         random_frames: int = 2_000,
         updates_per_frame: float = 0.0625,
+        updates_per_episode: float = 0.0,
         batch_size: int = 256,
         buffer_size: int = 500_000,
         gamma: float = 0.99,
@@ -64,6 +65,7 @@ class Experience(LightningDataModule):
             steps_per_round: How many steps each court plays between two visits to the learner.
             random_frames: How many frames of uniformly random actions come before the first update.
             updates_per_frame: The ratio of updates to frames from then on.
+            updates_per_episode: Further updates for each finished episode: many while episodes are short.
             batch_size: Rows in each update.
             buffer_size: Rows in the replay buffer. Each agent adds one for each frame.
             gamma: The discount for each step.
@@ -82,6 +84,7 @@ class Experience(LightningDataModule):
         require_range("data.steps_per_round", steps_per_round, 1, 10_000)
         require_range("data.random_frames", random_frames, 0)
         require_positive("data.updates_per_frame", updates_per_frame)
+        require_range("data.updates_per_episode", updates_per_episode, 0, 100_000)
         require_range("data.buffer_size", buffer_size, 2)
         require_range("data.batch_size", batch_size, 2, buffer_size)
         require_range("data.gamma", gamma, 0, 1)
@@ -89,7 +92,8 @@ class Experience(LightningDataModule):
         require_range("data.actors", actors, 1, 1024)
         require_range("data.last_actor_noise", last_actor_noise, 0)
         self.task, self.max_frames, self.steps_per_round = task or Tennis(), max_frames, steps_per_round
-        self.random_frames, self.updates_per_frame = random_frames, updates_per_frame
+        self.random_frames = random_frames
+        self.updates_per_frame, self.updates_per_episode = updates_per_frame, updates_per_episode
         self.batch_size, self.buffer_size, self.priorities = batch_size, buffer_size, priorities
         self.gamma, self.n_step, self.reward, self.shaping = gamma, n_step, reward or ScaledReward(), shaping
         self.noise, self.guidance = noise or Gaussian(), guidance
@@ -104,6 +108,10 @@ class Experience(LightningDataModule):
     @property
     def _uses_workers(self) -> bool:
         return self.actors > 1 or self.asynchronous
+
+    @property
+    def _frames_per_round(self) -> int:
+        return self._courts * self.steps_per_round * (1 if self.asynchronous else self.actors)
 
     @property
     def _trainer(self) -> Trainer:
@@ -124,15 +132,18 @@ class Experience(LightningDataModule):
             env, actors=self.actors, n_step=self.n_step, gamma=self.gamma, reward=self.reward, shaping=self.shaping
         )
         self.replay = Replay(self.buffer_size, env.spaces, self.priorities, self._trainer.strategy.root_device)
+        updates = self._frames_per_round * self.updates_per_frame + self.updates_per_episode
+        self.replay.require_room("data.updates_per_frame, for one round's batches", 3 * int(updates) * self.batch_size)
+        # A trial of each, so that one that does not suit the task stops the run before it starts.
+        self.noise(*np.zeros((2, 1, env.agents, env.spaces.action_size), np.float32))
         if self.guidance:
-            self.guidance.guide(env.spaces)  # so that a wrong one stops the run before it starts
+            self.guidance.guide(env.spaces)
         if self._uses_workers:
             self._close()  # it was built only to show its spaces
 
     def train_dataloader(self) -> "_Rounds":
-        frames = self._courts * self.steps_per_round * (1 if self.asynchronous else self.actors)
-        rounds = math.ceil((self.max_frames - self.scoreboard.frames) / (frames * self._trainer.world_size))
-        return _Rounds(self, max(rounds, 1))
+        frames_left = (self.max_frames - self.scoreboard.frames) / self._trainer.world_size
+        return _Rounds(self, max(math.ceil(frames_left / self._frames_per_round), 1))
 
     def transfer_batch_to_device(self, batch: Round, device: torch.device, dataloader_idx: int) -> Round:
         return batch  # the replay already lives there
@@ -140,7 +151,7 @@ class Experience(LightningDataModule):
     def next_round(self) -> Round:
         round_ = Round()
         if self.scoreboard.frames < self.max_frames:
-            collected = self._collect()
+            collected, episodes = self._collect(), self.scoreboard.episodes
             self._record_scores(collected)
             policy = self._explorer.policy
             for batch in collected:
@@ -149,7 +160,9 @@ class Experience(LightningDataModule):
             new_frames = sum(batch.numel() for batch in collected)
             self._frames += new_frames
             observations = torch.cat([batch["observation"].flatten(0, -2) for batch in collected])
-            round_ = Round(observations, self._sample(new_frames))
+            new_episodes = (self.scoreboard.episodes - episodes) / self._trainer.world_size  # the same on every rank
+            earned = new_frames * self.updates_per_frame + new_episodes * self.updates_per_episode
+            round_ = Round(observations, self._sample(earned))
         if self.scoreboard.frames >= self.max_frames:
             self._trainer.should_stop = True
         return round_
@@ -197,13 +210,13 @@ class Experience(LightningDataModule):
             scores, guided = both[..., 0], both[..., 1].bool()
         self.scoreboard.record(scores.numpy(), guided.numpy(), solved_score=self.solved_score, updates=self.updates)
 
-    def _sample(self, new_frames: int) -> dict[str, Tensor] | None:
+    def _sample(self, earned: float) -> dict[str, Tensor] | None:
         if self._updates_owed is None:
             ready = self._frames >= self.random_frames and len(self.replay) >= self.batch_size
             if self._trainer.strategy.reduce_boolean_decision(ready):  # every rank must make every update
                 self._updates_owed = 0.0
             return None
-        self._updates_owed += new_frames * self.updates_per_frame
+        self._updates_owed += earned
         if not (due := int(self._updates_owed + 1e-9)):
             return None
         seed = one_seed(self.seed, Stream.REPLAY, self._trainer.global_rank)
@@ -213,12 +226,10 @@ class Experience(LightningDataModule):
         return batches
 
     def state_dict(self) -> dict[str, Any]:
-        episodes = self._saved_episodes if self._collector is None else self._collector.episode_state()
-        own = {
-            "replay": self.replay.state_dict(),
-            "transitions": self._transitions.state(),
-            "episodes": None if self.collecting else episodes,  # a round that broke off left them half played
-        }
+        episodes = self._saved_episodes
+        if self._collector is not None:  # a round that broke off left its episodes half played
+            episodes = None if self.collecting else self._collector.episode_state()
+        own = {"replay": self.replay.state_dict(), "transitions": self._transitions.state(), "episodes": episodes}
         ranks: list[Any] = [own] * self._trainer.world_size
         if len(ranks) > 1:
             dist.all_gather_object(ranks, own)

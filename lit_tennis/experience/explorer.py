@@ -38,6 +38,7 @@ class Explorer(TensorDictModuleBase):
         self.policy = copy.deepcopy(policy).eval().requires_grad_(False)
         self.spaces, self.noise, self.guidance = spaces, noise, guidance
         self.low, self.high = np.array(spaces.action_low, np.float32), np.array(spaces.action_high, np.float32)
+        self.copying: tuple[list[Tensor], list[Tensor]] | None = None
         self.register_buffer("warming_up", torch.tensor(False))
         self.register_buffer("guide_chance", torch.tensor(0.0))
 
@@ -51,8 +52,10 @@ class Explorer(TensorDictModuleBase):
 
     @torch.no_grad()
     def follow(self, policy: Policy, *, warming_up: bool, guide_chance: float) -> None:
-        """Take the learner's weights and statistics."""
-        torch._foreach_copy_(tensors_of(self.policy), tensors_of(policy))
+        """Take the weights and statistics of the learner's policy, which is always the same one."""
+        # Walking the modules again on every round would cost more than the copy.
+        self.copying = self.copying or (tensors_of(self.policy), tensors_of(policy))
+        torch._foreach_copy_(*self.copying)
         self.warming_up.fill_(warming_up)
         self.guide_chance.fill_(guide_chance)
 

@@ -17,8 +17,9 @@ from lit_tennis.spaces import Spaces
 
 class Replay:
     def __init__(self, capacity: int, spaces: Spaces, priorities: Priorities | None, device: torch.device) -> None:
-        _require_room(capacity, spaces, device)
         self.capacity, self.priorities, self.device = capacity, priorities, device
+        self.row_bytes = 4 * (2 * spaces.observation_size + spaces.action_size + 2) + 8
+        self.require_room("data.buffer_size", capacity)
         self.generator = torch.Generator(device)
         self.buffer = TensorDictReplayBuffer(
             storage=_Storage(capacity, device=device),
@@ -28,6 +29,11 @@ class Replay:
 
     def __len__(self) -> int:
         return len(self.buffer)
+
+    def require_room(self, setting: str, rows: int) -> None:
+        needed, on_gpu = rows * self.row_bytes / 1e9, self.device.type == "cuda"
+        memory = (torch.cuda.mem_get_info(self.device)[1] if on_gpu else psutil.virtual_memory().total) / 1e9
+        require(needed < memory, f"{setting}: {rows:,} rows need {needed:,.1f} GB, and the device has {memory:.1f} GB")
 
     def add(self, rows: Rows) -> None:
         if len(rows.reward):
@@ -83,12 +89,3 @@ class _Storage(LazyTensorStorage):
             return super().get(index)
         columns = {key: column.index_select(0, index) for key, column in self._storage.items()}
         return TensorDict._new_unsafe(columns, index.shape, device=self._storage.device)
-
-
-def _require_room(capacity: int, spaces: Spaces, device: torch.device) -> None:
-    needed = capacity * (4 * (2 * spaces.observation_size + spaces.action_size + 2) + 8)
-    memory = torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else psutil.virtual_memory().total
-    require(
-        needed < memory,
-        f"data.buffer_size: {capacity:,} rows need {needed / 1e9:,.1f} GB, and the {device.type} has {memory / 1e9:.1f} GB",
-    )

@@ -105,7 +105,7 @@ class FrameConvolution(Network):
         frames = spaces.observation_size // spaces.frame_size
         return nn.Sequential(
             _AsFrames(frames, self.frame_values),
-            nn.Conv1d(frames, self.channels, kernel_size=1),
+            _PointwiseConvolution(frames, self.channels, kernel_size=1),
             nn.BatchNorm1d(self.channels),
             nn.ReLU(inplace=True),
             nn.Flatten(),
@@ -135,6 +135,13 @@ class _AsFrames(nn.Module):
 
     def forward(self, observation: Tensor) -> Tensor:
         return observation.unflatten(-1, [self.frames, -1])[..., : self.values]
+
+
+class _PointwiseConvolution(nn.Conv1d):
+    """With a kernel of 1 it is a matrix product, which at this size costs a fraction of torch's convolution."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return nn.functional.linear(input.mT, self.weight[..., 0], self.bias).mT.contiguous()
 
 
 def _start_orthogonal(layer: nn.Module) -> None:

@@ -14,6 +14,7 @@ class Progress:
     def __init__(self, board: Scoreboard, max_frames: int, shown: bool) -> None:
         self.board = board
         self.bar = tqdm(
+            desc=self._describe(None),
             initial=board.frames,
             total=max(max_frames, board.frames),
             disable=not shown,
@@ -25,12 +26,15 @@ class Progress:
         )
 
     def update(self, evaluation: float | None) -> None:
-        mean, evaluated = ("-" if score is None else f"{score:.2f}" for score in (self.board.mean, evaluation))
-        self.bar.desc = f"{self.board.episodes:,} episodes, mean {mean}, eval {evaluated}"
+        self.bar.desc = self._describe(evaluation)
         self.bar.update(min(self.board.frames, self.bar.total) - self.bar.n)
 
     def close(self) -> None:
         self.bar.close()
+
+    def _describe(self, evaluation: float | None) -> str:
+        mean, evaluated = ("-" if score is None else f"{score:.2f}" for score in (self.board.mean, evaluation))
+        return f"{self.board.episodes:,} episodes, mean {mean}, eval {evaluated}"
 
 
 def summary(board: Scoreboard, solved_score: float | None, quality: str, tracker: Tracker) -> str:

@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 
 from lit_tennis.envs import BatchedEnv, Outcome, Spaces, Task
+from lit_tennis.experience import Reward, Shaping
 
 
 class Echo(BatchedEnv):
@@ -50,3 +51,13 @@ class Shaped(gymnasium.Env):
 
 
 gymnasium.register("Shaped-v0", Shaped, disable_env_checker=True)
+
+
+class One(Reward):
+    def __call__(self, *, reward, next_observation):
+        return np.ones_like(reward)
+
+
+class Effort(Shaping):
+    def __call__(self, *, observation, action, next_observation, discount):
+        return -np.abs(action).sum(-1)

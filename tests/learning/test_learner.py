@@ -77,10 +77,17 @@ def test_the_actor_is_delayed_and_the_counters_are_not(delay):
     assert len(steps.gradients["actor"]) == learner.updates // delay
 
 
+def test_finished_episodes_can_earn_updates():
+    data = {"task": EchoTask(), "steps_per_round": 5, "random_frames": 40, "updates_per_frame": 0.1}
+    assert train(data=data | {"updates_per_episode": 0.25}).updates == 600 * 0.1 + 600 / 5 * 0.25
+
+
 @pytest.mark.parametrize("delay", [1, 2])
 def test_targets_move_softly_and_only_with_the_actor(delay):
     steps = Steps()
-    learner = train({"tau": 0.25, "policy_delay": delay}, {"max_frames": 160, "updates_per_frame": 1 / 32}, callbacks=[steps])
+    learner = train(
+        {"tau": 0.25, "policy_delay": delay}, {"max_frames": 160, "updates_per_frame": 1 / 32}, callbacks=[steps]
+    )
     now, share = learner.state_dict(), 0.25 * (delay == 1)
     assert learner.updates == 1
     for online, target in (("policy.actor", "target_actor"), ("critics.0.layers", "target_critics.0.layers")):

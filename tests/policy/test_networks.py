@@ -20,7 +20,7 @@ def layers_of(network, *inputs):
         if list(layer.parameters(recurse=False)):
 
             def noting(x, layer=layer, forward=layer.forward):
-                kind = nn.Linear if isinstance(layer, nn.Linear) else type(layer)
+                kind = next(cls for cls in type(layer).__mro__ if cls.__module__.startswith("torch"))
                 seen.append((kind, tuple(x.shape[1:]), tuple((y := forward(x)).shape[1:])))
                 return y
 
@@ -43,6 +43,11 @@ def test_the_reports_weights_start_orthogonal_with_a_small_last_layer():
     layers = FrameConvolution().actor(SPACES)[1]
     assert_close(layers.hidden[1].weight @ layers.hidden[1].weight.T, torch.eye(300))
     assert_close(1e6 * layers.output.weight @ layers.output.weight.T, torch.eye(2))
+
+
+def test_the_convolution_equals_torchs():
+    layer, frames = FrameConvolution().actor(SPACES)[0][1], torch.randn(5, 3, 6)
+    assert_close(layer(frames), nn.Conv1d.forward(layer, frames))
 
 
 def test_the_reports_preprocessing():
@@ -75,7 +80,11 @@ def test_the_onednn_layer_has_the_outputs_and_gradients_of_torchs_own():
 
 
 def test_running_statistics_are_those_of_all_rows_so_far():
-    rows, normaliser, statistics = torch.randn(1000, 3) * torch.tensor([5, 0.1, 0]) + 30, Normaliser(3), RunningStatistics(4)
+    rows, normaliser, statistics = (
+        torch.randn(1000, 3) * torch.tensor([5, 0.1, 0]) + 30,
+        Normaliser(3),
+        RunningStatistics(4),
+    )
     statistics.initialise(normaliser)
     for chunk in rows.split([1, 99, 600, 300]):
         statistics.update(normaliser, chunk, lambda sums: sums)

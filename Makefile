@@ -1,0 +1,27 @@
+PYTHON ?= python3
+CONFIG ?= configs/d4pg.yaml
+BIN := .venv/bin
+
+.PHONY: install train test lint gpu
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+train: install
+	$(BIN)/python -m lit_tennis.fit --config $(CONFIG) $(ARGS)
+
+test: install
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+gpu: install
+	$(BIN)/pytest -m gpu
+	$(BIN)/python -m benchmarks.gpu

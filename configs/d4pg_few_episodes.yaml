@@ -1,0 +1,43 @@
+# D4PG on one court, in as few episodes as it can: for when play is dear and updates are cheap.
+seed_everything: 0
+
+model:
+  algorithm:
+    class_path: lit_tennis.learning.D4PG
+    init_args: {v_min: -0.1, v_max: 0.3, atoms: 32, target_noise: 0.1}
+  network:
+    class_path: lit_tennis.policy.MLP
+    init_args: {hidden: [64, 64], layer_norm: true}
+  normalise:  # one frame: racket x, y, vx, vy; ball x, y; racket vx, vy
+    class_path: lit_tennis.policy.FixedStatistics
+    init_args:
+      mean: [-6, -1, 0, 0, 0, 1.5, 0, 0]
+      scale: [4, 1, 20, 5, 6, 3, 20, 5]
+  wait_for_frames: true
+  actor_lr: 2e-3
+  critic_lr: 3e-3
+  lr_half_life: 20_000
+  tau: 0.02
+
+data:
+  task:
+    class_path: lit_tennis.envs.Tennis
+    init_args: {courts: 1}
+  random_frames: 300
+  updates_per_frame: 0.25
+  updates_per_episode: 120
+  batch_size: 256
+  buffer_size: 200_000
+  gamma: 0.98
+  n_step: 3
+  reward:
+    class_path: lit_tennis.experience.ScaledReward
+    init_args: {fault_factor: 8}
+  noise:
+    class_path: lit_tennis.experience.Gaussian
+    init_args: {scale: [0.1, 0.3]}  # move, jump
+
+run:
+  max_frames: 100_000
+  stop_when_solved: true
+  eval_every: null

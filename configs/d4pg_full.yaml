@@ -1,0 +1,46 @@
+# D4PG as its paper has it: n-step returns, prioritised replay, and several actors in their own processes.
+seed_everything: 0
+
+model:
+  algorithm:
+    class_path: lit_tennis.learning.D4PG
+    init_args: {v_min: -0.1, v_max: 0.3, atoms: 32}
+  network:
+    class_path: lit_tennis.policy.MLP
+    init_args: {hidden: [64, 64], layer_norm: true}
+  normalise:  # one frame: racket x, y, vx, vy; ball x, y; racket vx, vy
+    class_path: lit_tennis.policy.FixedStatistics
+    init_args:
+      mean: [-6, -1, 0, 0, 0, 1.5, 0, 0]
+      scale: [4, 1, 20, 5, 6, 3, 20, 5]
+  wait_for_frames: true
+  actor_lr: 4e-3
+  critic_lr: 6e-3
+  lr_half_life: 3_000  # so that what is learnt stays learnt
+  tau: 0.04
+
+data:
+  task:
+    class_path: lit_tennis.envs.Tennis
+    init_args: {courts: 8}  # for each actor
+  actors: 2
+  asynchronous: false
+  last_actor_noise: 0.7
+  steps_per_round: 16
+  updates_per_frame: 0.0625
+  batch_size: 256
+  buffer_size: 2e6
+  gamma: 0.98
+  n_step: 3
+  priorities:
+    class_path: lit_tennis.experience.Priorities
+    init_args: {alpha: 0.6, beta: 0.4, anneal_updates: 10_000}
+  reward:
+    class_path: lit_tennis.experience.ScaledReward
+    init_args: {fault_factor: 8}
+  noise:
+    class_path: lit_tennis.experience.Gaussian
+    init_args: {scale: [0.18, 0.3]}  # move, jump
+
+run:
+  max_frames: 200_000

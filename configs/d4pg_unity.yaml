@@ -1,0 +1,47 @@
+# D4PG on a Tennis build: add --unity PATH. The networks are those of d4pg.yaml, so --init can take one of its runs.
+# For another game, also give --model.normalise RunningStatistics, --model.wait_for_frames false, and a support
+# (v_min, v_max) and noise that suit it.
+seed_everything: 0
+
+model:
+  algorithm:
+    class_path: lit_tennis.learning.D4PG
+    init_args: {v_min: -0.1, v_max: 0.3, atoms: 32}
+  network:
+    class_path: lit_tennis.policy.MLP
+    init_args: {hidden: [64, 64], layer_norm: true}
+  normalise:  # one frame: racket x, y, vx, vy; ball x, y; racket vx, vy
+    class_path: lit_tennis.policy.FixedStatistics
+    init_args:
+      mean: [-6, -1, 0, 0, 0, 1.5, 0, 0]
+      scale: [4, 1, 20, 5, 6, 3, 20, 5]
+  wait_for_frames: true
+  actor_lr: 4e-3
+  critic_lr: 6e-3
+  lr_half_life: 6_000
+  tau: 0.04
+
+data:
+  task:
+    class_path: lit_tennis.envs.Unity
+  actors: 1  # players side by side, each in its own process
+  last_actor_noise: 1
+  steps_per_round: 32
+  updates_per_frame: 0.125  # a frame costs more here than on the simulator
+  batch_size: 256
+  buffer_size: 500_000
+  gamma: 0.98
+  n_step: 3
+  reward:
+    class_path: lit_tennis.experience.ScaledReward
+    init_args: {fault_factor: 8}
+  noise:
+    class_path: lit_tennis.experience.Gaussian
+    init_args: {scale: [0.18, 0.3]}  # move, jump
+
+run:
+  max_frames: 150_000
+  eval_every: 30_000  # each evaluation starts a further player
+  eval_episodes: 5
+  final_episodes: 10
+  checkpoint_every: 10_000

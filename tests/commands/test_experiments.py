@@ -1,0 +1,70 @@
+"""`compare` and `sweep`."""
+
+import os
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy import stats
+
+from lit_tennis.config_files import read_settings
+from lit_tennis.runs.statistics import Curve, band, interquartile_mean
+from lit_tennis.runs.store import Store
+from lit_tennis.runs.tracker import Tracker
+from tests.helpers import BRIEF, reuse_empty_store, start, wait_until
+
+
+def test_the_interquartile_mean_and_its_interval():
+    assert interquartile_mean(np.array([100, 1, 2, 3, 4, 5, 6, -50])) == 3.5
+    values = np.random.default_rng(0).normal(size=20)
+    ours = band([Curve(np.array([0, 1]), np.array([value, value])) for value in values])
+    theirs = stats.bootstrap([values], interquartile_mean, method="percentile", rng=1).confidence_interval
+    assert (ours.low[0], ours.high[0]) == pytest.approx(theirs, abs=0.05)
+
+
+def test_compare_groups_seeds_and_counts_failures(cli):
+    reuse_empty_store()
+    for seed, (tau, episodes) in enumerate([(0.1, 300), (0.1, 500), (0.1, None), (0.2, None)]):
+        tracker = Tracker(Store(), experiment="it's $x_1$", name=None, tags={}, resume=None)
+        tracker.log_config({"seed_everything": seed, "model": {"tau": tau, "actor_lr": 1}})
+        for step in (10, 20):
+            tracker.log({"train/score_100": step, "eval/score": seed}, step)
+        if episodes:
+            tracker.log({f"solved/{cost}": episodes for cost in ("episodes", "frames", "seconds")}, 20)
+        tracker.finish("FINISHED")
+
+    printed = cli("compare", "it's $x_1$", "--output=curves.png").out
+    first, second = (" ".join(line.split()) for line in printed.splitlines()[1:3])
+    assert first == "A 2/3 " + "500 (300 to never) " * 3 + "1.00 (0.00 to 2.00)"
+    assert second == "B 0/1 never never never 3.00"
+    assert "A: model.tau=0.1\nB: model.tau=0.2" in printed
+    assert Image.open("curves.png").width > 1000
+    assert "no run, sweep or experiment other" in cli.error("compare", "other")
+
+
+def test_parallel_seeds_share_a_new_store(cli):
+    assert "0/2" in cli("sweep", "--config=d4pg", *BRIEF, "--seeds", 7, 8, "--jobs=2", "--name=pair").out
+    *children, parent = Store().runs()
+    assert {run.data.params["seed_everything"] for run in children} == {"7", "8"}
+    assert {run.data.tags["mlflow.parentRunId"] for run in children} == {parent.info.run_id}
+    assert {run.info.status for run in [*children, parent]} == {"FINISHED"}
+
+
+def test_a_search_goes_on_after_a_stop_and_writes_its_best_config(cli):
+    reuse_empty_store()
+    Path("space.yaml").write_text("model.actor_lr: {low: 1e-4, high: 1e-2, log: true}\ndata.n_step: [1, 3]")
+    options = ["--search=space.yaml", "--trials=2", "--seeds=1", "--jobs=1", "--run.max_frames=4096"]
+    sweep = start("sweep", "--config=td3_pendulum", *BRIEF, *options, "--run.eval_every=null")
+    wait_until(lambda: list(Path().rglob("policy.pt")))
+    os.killpg(sweep.pid, signal.SIGINT)
+    sweep.join(20)
+    assert [run.info.status for run in Store().runs()] == ["KILLED"] * 2
+
+    cli("sweep", "--resume=latest")
+    *children, _ = Store().runs()
+    assert [run.info.status for run in children] == ["FINISHED"] * 2
+    best = max(children, key=lambda run: run.data.metrics["eval/fresh_score"])
+    assert str(read_settings(Path("best.yaml"))["model"]["actor_lr"]) == best.data.params["model.actor_lr"]
+    cli.fit(config="best.yaml")

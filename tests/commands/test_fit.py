@@ -1,0 +1,131 @@
+import json
+from pathlib import Path
+
+import mlflow.pyfunc
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from pytorch_lightning import Callback
+
+from lit_tennis.config_files import PRESETS, read_settings
+from lit_tennis.runs import Run
+from lit_tennis.runs.store import Store
+from tests.envs.toys import EchoTask
+from tests.helpers import (
+    BRIEF,
+    artifact,
+    assert_identical,
+    checkpoint,
+    python,
+    reuse_empty_store,
+    steps_of,
+    train,
+    training_state,
+)
+
+
+def test_a_run_in_an_empty_folder_leaves_everything_in_mlflow(cli, recwarn):
+    note = "long " * 1400
+    printed = cli("fit", "--config=d4pg", *BRIEF, "--run.name=first", "--run.tags", json.dumps({"note": note}))
+    assert [path.name for path in Path().iterdir()] == ["mlruns"]
+    assert all(word in printed.err for word in ("episodes", "mean", "eval", "frames/s"))
+    assert all(word in printed.out for word in ("Not solved", "scores", str(artifact("policy.pt")), "mlflow ui"))
+    assert not [warning for warning in recwarn if warning.category is UserWarning]
+
+    run = Store().find("first")
+    assert run.info.status == "FINISHED"
+    assert run.data.params["model.algorithm"] == "lit_tennis.learning.D4PG"
+    assert run.data.tags["version.torch"] == torch.__version__
+    expected = {"train/score", "train/score_100", "eval/score", "loss/critic", "q/mean", "speed/frames_per_second"}
+    assert expected <= set(run.data.metrics)
+    assert read_settings(artifact("config.yaml"))["run"]["tags"]["note"] == note
+    assert Image.open(artifact("learning_curve.png")).width > 500
+    assert Image.open(artifact("rally.gif")).n_frames > 50
+
+    rows = np.random.default_rng(0).normal(size=(3, 24)).astype(np.float32)
+    model = mlflow.pyfunc.load_model(str(artifact("model")))
+    assert model.metadata.signature.outputs.inputs[0].shape == (-1, 2)
+    np.testing.assert_allclose(model.predict(rows), torch.jit.load(artifact("policy.pt"))(torch.from_numpy(rows)))
+
+
+@pytest.mark.parametrize("preset", sorted({path.stem for path in PRESETS.glob("*.yaml")} - {"d4pg_unity"}))
+def test_every_preset_trains(preset, cli):
+    small = ["--data.task.courts=4", "--data.buffer_size=1e4", "--data.updates_per_frame=0.02", "--data.actors=1"]
+    cli.fit(*small, "--trainer.precision=32-true", "--run.eval_every=null", "--run.final_episodes=0", config=preset)
+    assert checkpoint()["updates"] > 10
+
+
+def test_a_seed_gives_one_run_however_it_is_watched(cli):
+    cli.fit("--run.name=a")
+    cli.fit("--run.name=b", "--run.eval_every=128", "--run.eval_episodes=5", "--run.checkpoint_every=256")
+    cli.fit("--run.name=c", "--seed_everything=1")
+    assert_identical(training_state(checkpoint("a")), training_state(checkpoint("b")))
+    assert not torch.equal(*(checkpoint(name)["policy"]["actor.output.bias"] for name in "ac"))
+
+
+@pytest.mark.parametrize("delay", [1, 2, 3])
+def test_schedules_follow_frames_whatever_the_delay(delay, cli):
+    cli.fit(f"--model.policy_delay={delay}")
+    assert steps_of("eval/score") == [512, 1024]
+    assert steps_of("train/updates") == [256, 512, 768, 1024]
+
+
+def test_it_can_stop_when_solved(cli):
+    printed = cli.fit("--data.task.solved_score=0.001", "--run.stop_when_solved=true", "--run.max_frames=1e6")
+    metrics = Store().find("latest").data.metrics
+    assert f"Solved after {metrics['solved/episodes']:.0f} episodes" in printed.out
+    assert 100 <= metrics["solved/episodes"] < 116
+    assert 0 <= checkpoint()["Experience"]["frames"] - metrics["solved/frames"] < 128
+    assert metrics["solved/seconds"] > 0
+
+
+def test_the_best_policy_is_kept_and_the_final_weights_compete(cli, monkeypatch):
+    def scoring(self, weights, seeds, episodes):
+        seen.append(weights)
+        return next(scores)
+
+    monkeypatch.setattr(Run, "_score", scoring)
+    for best, values in ((1, [1, 3, 2, 0]), (2, [1, 2, 3, 0])):
+        seen, scores = [], iter(values)
+        cli.fit("--run.max_frames=1280")
+        assert_identical(dict(torch.jit.load(artifact("policy.pt")).state_dict()), seen[best])
+
+
+def test_a_crowded_support_gets_one_warning_that_names_the_setting(cli, recwarn):
+    pendulum = ["--model.algorithm.v_min=-1", "--data.updates_per_frame=2", "--model.network.hidden=[8]"]
+    printed = cli.fit(*pendulum, "--run.eval_every=null", config="d4pg_pendulum")
+    assert printed.err.count("lower model.algorithm.v_min") == 1
+    assert "v_max" not in printed.err
+
+
+def test_users_rewards_and_shaping_are_named_by_class_path(cli):
+    own = ["--data.reward=tests.envs.toys.One", "--data.shaping=tests.envs.toys.Effort", "--data.n_step=1"]
+    cli.fit(*own)
+    rows = checkpoint()["Experience"]["ranks"][0]["replay"]["rows"]
+    torch.testing.assert_close(rows["reward"], 1 - rows["action"].abs().sum(1))
+
+
+def test_a_plain_trainer_takes_a_users_environment_and_callbacks():
+    class Own(Callback):
+        def on_train_batch_end(self, trainer, learner, *_):
+            learner.log("own/number", 7.0)
+
+    reuse_empty_store()
+    train(data={"task": EchoTask()}, callbacks=[Own(), Run(log_every=100)])
+    assert Store().find("latest").data.metrics["own/number"] == 7
+    assert 1 <= torch.jit.load(artifact("policy.pt"))(torch.zeros(1)) <= 5
+
+    train(data={"task": EchoTask(), "max_frames": 960}, callbacks=[Run()], ckpt_path=artifact("last.ckpt"))
+    assert len(Store().runs()) == 1
+    assert checkpoint()["Experience"]["frames"] == 960
+
+
+def test_help_and_the_simulator_need_no_torch_and_telemetry_is_off():
+    program = (
+        "import os, sys; os.environ.pop('MLFLOW_DISABLE_TELEMETRY'); sys.modules['torch'] = None;"
+        "import lit_tennis.compat, lit_tennis.interop, lit_tennis.__main__;"
+        "assert os.environ['MLFLOW_DISABLE_TELEMETRY'] == 'true';"
+        "lit_tennis.__main__.main()"
+    )
+    assert python("-c", program, "--help").wait() == 0

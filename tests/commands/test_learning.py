@@ -1,0 +1,9 @@
+import json
+
+from lit_tennis.runs.store import Store
+
+
+def test_the_default_preset_solves_tennis(cli):
+    assert "Solved after" in cli("fit", "--config=d4pg").out
+    assert Store().find("latest").data.metrics["eval/fresh_score"] >= 2.3
+    assert json.loads(cli("evaluate", "latest", "--seed=9", "--json").out)["score"] >= 2.3

@@ -1,0 +1,75 @@
+"""What the stand-in players play. A scene answers with its agents' reports, endings first."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lit_tennis.tennis import Courts
+
+
+class Info(NamedTuple):
+    id: int
+    observation: np.ndarray
+    reward: float = 0.0
+    done: bool = False
+    time_limit: bool = False
+
+
+class Tennis:
+    name, frame_size, frames, actions = "Tennis", 8, 3, 2
+
+    def __init__(self, seed, courts, explicit_resets):
+        self.courts, self.explicit_resets = Courts(range(seed, seed + courts)), explicit_resets
+        self.agents = range(2 * courts)
+
+    def team(self, id):
+        return id % 2
+
+    def reset(self):
+        return list(map(Info, self.agents, self.courts.reset().reshape(-1, 24)))
+
+    def step(self, actions):
+        step = self.courts.step(np.reshape([actions[id] for id in self.agents], (-1, 2, 2)))
+        done = step.terminated | step.truncated
+        seen = self.courts.reset(done) if self.explicit_resets else step.observation
+        endings, decisions = [], []
+        for id in self.agents:
+            court, side = divmod(id, 2)
+            reward = float(step.reward[court, side])
+            if done[court]:
+                endings.append(Info(id, step.final_observation[court, side], reward, True, bool(step.truncated[court])))
+            decisions.append(Info(id, seen[court, side], 0.0 if done[court] else reward))
+        return endings + decisions
+
+
+class Staggered:
+    """Agent i decides on every (i + 1)-th tick, and ends after three decisions: the odd ones at a time limit.
+
+    It sees its number and how often it has acted, and its reward is its last action. A new episode opens a tick late.
+    """
+
+    name, frame_size, frames, actions = "Walker", 2, 1, 1
+
+    def __init__(self, agents, respawn):
+        self.count, self.respawn = agents, respawn
+
+    def team(self, id):
+        return 0
+
+    def reset(self):
+        self.ids, self.ticks, self.last = list(range(self.count)), [0] * self.count, {}
+        return [Info(id, np.array([id, 0])) for id in self.ids]
+
+    def step(self, actions):
+        self.last |= actions
+        infos = []
+        for number, id in enumerate(self.ids):
+            self.ticks[number] += 1
+            acted, rest = divmod(self.ticks[number], number + 1)
+            if not rest:
+                reward = float(self.last[id][0]) if acted else 0.0
+                infos.append(Info(id, np.array([number, acted]), reward, acted == 3, acted == 3 and number % 2 == 1))
+            if acted == 3:
+                self.ticks[number] = -1
+                self.ids[number] += self.count * self.respawn
+        return infos

@@ -1,0 +1,168 @@
+"""A stand-in for a Unity player, speaking either wire protocol. `build` writes an executable that starts one."""
+
+import argparse
+import json
+import os
+import shlex
+import struct
+import sys
+import time
+import uuid
+from pathlib import Path
+
+import grpc
+import numpy as np
+
+from tests.envs.unity.scenes import Staggered, Tennis
+from tests.envs.unity.wire import decode, encode, first
+
+STEP, RESET, QUIT = range(3)
+ENGINE = uuid.UUID("e951342c-4f7e-11ea-b238-784f4387d1f7")
+PARAMETERS = uuid.UUID("534c891e-810f-11ea-a9d0-822485860400")
+
+
+def build(path, protocol, *options):
+    """The script stays the player's parent, as people's wrappers do."""
+    command = shlex.join([sys.executable, "-m", "tests.envs.unity.stand_in", protocol, *map(str, options)])
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f'#!/bin/sh\nPYTHONPATH={shlex.quote(str(Path(__file__).parents[3]))} {command} "$@"\n')
+    path.chmod(0o755)
+    return str(path)
+
+
+def floats(values):
+    return np.asarray(values, "<f4").tobytes()
+
+
+class Player:
+    def __init__(self, options):
+        self.options, self.waiting, self.steps = options, {}, 0
+        self.heard = {"arguments": sys.argv[1:], "parameters": {}}
+        self.scene = self.make_scene(0)
+        port = options.port if options.protocol == "legacy" else options.mlagents_port
+        channel = grpc.insecure_channel(f"localhost:{port}")
+        grpc.channel_ready_future(channel).result(60)
+        self.call = channel.unary_unary(f"/communicator_objects.{self.service}/Exchange")
+
+    def make_scene(self, seed):
+        if self.options.staggered:
+            return Staggered(self.options.staggered, self.options.respawn)
+        return Tennis(seed, self.options.courts, explicit_resets=self.options.protocol == "modern")
+
+    def play(self):
+        welcome = self.exchange({2: self.greeting()})
+        self.scene = self.make_scene(first(decode(welcome[2][0]), 1))
+        output = None
+        while True:
+            order = decode(self.exchange(output)[1][0])
+            self.read_settings(order)
+            if first(order, 4) == QUIT:
+                return
+            if first(order, 4) == RESET:
+                infos = self.scene.reset()
+                if self.options.report:
+                    self.options.report.write_text(json.dumps(self.heard))
+            else:
+                infos = self.scene.step(self.read_actions(order))
+                self.steps += 1
+            if self.steps == self.options.after:
+                infos = self.misbehave(infos)
+            output = self.output(infos)
+
+    def exchange(self, output):
+        reply = decode(self.call(encode({1: {1: 200}} | ({2: output} if output else {}))))
+        if first(decode(reply[1][0]), 1) != 200:
+            time.sleep(600 * (self.options.fault == "linger"))
+            sys.exit()
+        return decode(reply[3][0])
+
+    def read_actions(self, order):
+        actions = {}
+        for entry in map(decode, order[1]):
+            given = [np.frombuffer(decode(action)[self.action_field][0], "<f4") for action in decode(entry[2][0])[1]]
+            actions |= dict(zip(self.waiting.get(entry[1][0].decode(), []), given, strict=True))
+        return actions
+
+    def misbehave(self, infos):
+        if self.options.fault == "crash":
+            self.options.logFile.write_text("NullReferenceException in TennisAgent\n")
+            os._exit(3)
+        time.sleep(600 * (self.options.fault == "hang"))
+        return [info._replace(reward=float("nan")) for info in infos] if self.options.fault == "nan" else infos
+
+
+class Legacy(Player):
+    service, action_field = "UnityToExternal", 1
+
+    def greeting(self):
+        scene, fault = self.scene, self.options.fault
+        brain = {1: scene.frame_size, 2: scene.frames, 3: scene.actions, 5: [""] * scene.actions}
+        brain |= {4: [{1: 84, 2: 84}] * (fault == "camera"), 6: int(fault != "discrete"), 7: 1}
+        brain |= {8: f"{scene.name}Brain", 9: 3 if fault == "idle" else 2}
+        return {1: "Academy", 2: self.options.version or "API-4", 5: brain, 6: {1: {1: "gravity", 2: 9.81}}}
+
+    def read_settings(self, order):
+        if first(order, 4) == RESET:
+            self.heard["training"] = bool(first(order, 3))
+            for entry in map(decode, decode(first(order, 2, b""))[1]):
+                self.heard["parameters"][entry[1][0].decode()] = first(entry, 2)
+
+    def output(self, infos):
+        """A finished agent reports once, with its old episode's reward and its new episode's observation."""
+        endings, agents = {info.id: info for info in infos if info.done}, []
+        for info in (info for info in infos if not info.done):
+            end = endings.get(info.id, info)
+            agents.append({1: floats(info.observation), 7: end.reward, 8: end.done, 9: end.time_limit, 10: info.id})
+        self.waiting = {f"{self.scene.name}Brain": [agent[10] for agent in agents]}
+        return {1: {1: False, 2: {1: f"{self.scene.name}Brain", 2: {1: agents}}}}
+
+
+class Modern(Player):
+    service, action_field = "UnityToExternalProto", 6
+
+    def greeting(self):
+        self.announced = set()
+        return {1: "Academy", 2: self.options.version or "1.5.0", 7: "2.0.0", 8: dict.fromkeys(range(1, 8), True)}
+
+    def read_settings(self, order):
+        data = first(order, 5, b"")
+        while data:
+            channel, (length,) = uuid.UUID(bytes_le=data[:16]), struct.unpack_from("<i", data, 16)
+            payload, data = data[20 : 20 + length], data[20 + length :]
+            if channel == ENGINE and struct.unpack_from("<i", payload) == (2,):
+                self.heard["time_scale"] = struct.unpack_from("<f", payload, 4)[0]
+            elif channel == PARAMETERS:
+                self.heard["parameters"][payload[4:-8].decode()] = struct.unpack("<f", payload[-4:])[0]
+
+    def read_actions(self, order):
+        return super().read_actions(order) if self.options.fault != "idle" else dict.fromkeys(range(2), (0, 0))
+
+    def output(self, infos):
+        fault, teams, self.waiting = self.options.fault, {}, {}
+        for info in infos * (fault != "idle"):
+            team = f"{self.scene.name}?team={self.scene.team(info.id)}"
+            seen = [{1: [len(info.observation)], 4: {1: floats(info.observation)}}]
+            seen += [{1: [84, 84, 3], 2: 1, 3: b"not decoded"}] * (fault == "camera")
+            agent = {7: info.reward, 8: info.done, 9: info.time_limit, 10: info.id, 13: seen}
+            teams.setdefault(team, []).append(agent)
+            self.waiting.setdefault(team, []).extend([info.id] * (not info.done))
+        actions = {2: 1, 3: [3]} if fault == "discrete" else {1: self.scene.actions}
+        brains = [{7: team, 8: True, 9: actions} for team in teams if team not in self.announced]
+        self.announced |= set(teams)
+        output = {1: {2: [{1: team, 2: {1: agents}} for team, agents in teams.items()]}}
+        return output | ({2: {5: brains}} if brains else {})
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    parser.add_argument("protocol", choices=["legacy", "modern"])
+    for flag in ("--port", "--mlagents-port", "--staggered", "--after"):
+        parser.add_argument(flag, type=int)
+    parser.add_argument("--courts", type=int, default=1)
+    parser.add_argument("--respawn", action="store_true", help="an agent's next episode has a new id")
+    parser.add_argument("--fault", choices=["camera", "discrete", "idle", "crash", "hang", "nan", "linger"])
+    parser.add_argument("--version")
+    parser.add_argument("--report", type=Path, help="where to write the settings that arrived")
+    parser.add_argument("-logFile", type=Path)
+    options, _ = parser.parse_known_args()
+    (Legacy if options.protocol == "legacy" else Modern)(options).play()

@@ -1,0 +1,89 @@
+"""Both wire protocols, against stand-in players."""
+
+import json
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import torch
+from torchrl.envs import check_env_specs
+
+from lit_tennis.envs import TennisEnv, Unity
+from lit_tennis.envs.base import Status
+from lit_tennis.runs.evaluation import play_episodes
+from lit_tennis.runs.policies import find_policy
+from tests.helpers import listening_addresses, train
+
+
+def heard():
+    return json.loads(Path("heard.json").read_text())
+
+
+def test_a_policy_scores_over_the_wire_exactly_as_on_the_simulator(build, protocol):
+    act, simulator = find_policy("pretrained").act, TennisEnv([7])
+    simulator.begin()
+    simulator.play(np.zeros((1, 2, 2), np.float32))  # the roll call
+    with closing(Unity(build(protocol)).make([7])) as env:
+        assert (env.courts, env.agents, env.spaces, env.solved_score) == (1, 2, simulator.spaces, 0.5)
+        scores = play_episodes(act, env, 2)
+    assert scores == play_episodes(act, simulator, 2)
+    assert max(scores) > 2
+
+
+def test_areas_become_courts_with_the_layout_that_torchrl_expects(build, protocol):
+    with closing(Unity(build(protocol, "--courts", 3)).make([0])) as env:
+        observation = env.begin()
+        assert observation.shape == (3, 2, 24)
+        np.testing.assert_array_equal(observation[:, 0, 20], -observation[:, 1, 20])  # partners mirror one ball
+        assert len(set(observation[:, 0, 20])) == 3
+        check_env_specs(env, seed=None)
+        assert listening_addresses(psutil.Process()) == {"127.0.0.1"}
+
+
+@pytest.mark.parametrize(("protocol", "at_limit"), [("legacy", Status.CUT_OFF), ("modern", Status.TRUNCATED)])
+def test_a_time_limit_bootstraps_only_from_a_true_last_observation(build, protocol, at_limit):
+    act = find_policy("pretrained").act
+    with closing(Unity(build(protocol)).make([7])) as env:
+        observation = env.begin()
+        while not (played := env.play(act(observation))).outcome.truncated.any():
+            observation = env.carry_on(played)
+        assert (played.status == at_limit).all()
+        assert played.outcome.observation[..., :8].any()
+        assert not env.carry_on(played)[..., :16].any()  # the next episode's stack
+
+
+@pytest.mark.parametrize("respawn", [[], ["--respawn"]])
+def test_agents_that_decide_and_end_at_different_times_give_only_true_transitions(build, respawn):
+    task = Unity(build("modern", "--staggered", 3, *respawn))
+    learner = train(data={"task": task, "n_step": 1, "gamma": 0.5})
+    rows = learner.experience.replay.state_dict()["rows"]
+    agent, acted = rows["observation"].T
+    assert set(agent.tolist()) == {0, 1, 2}
+    assert set(acted.tolist()) == {0, 1, 2}
+    assert torch.equal(rows["next_observation"], torch.stack([agent, acted + 1], 1))
+    assert torch.equal(rows["reward"], rows["action"][:, 0])
+    assert torch.equal(rows["discount"], torch.where((acted == 2) & (agent != 1), 0, 0.5))
+    assert learner.experience.solved_score is None
+    assert learner.experience.scoreboard.episodes > 50
+
+
+@pytest.mark.parametrize(("scoring", "score"), [("max", 1.5), ("mean", 0.375), ("min", -0.75), ("sum", 0.75)])
+def test_how_returns_make_a_score_is_a_setting(build, scoring, score):
+    with closing(Unity(build("modern", "--staggered", 2), agents=2, scoring=scoring).make([0])) as env:
+        assert play_episodes(lambda _: np.float32([[[0.5], [-0.25]]]), env, 3) == [score] * 3
+
+
+def test_settings_reach_the_player(build, protocol):
+    Unity(build(protocol), parameters={"gravity": 2.5}, time_scale=7, arguments=("--level", "2")).make([0]).close()
+    assert heard()["parameters"] == {"gravity": 2.5}
+    assert heard()["training"] if protocol == "legacy" else heard()["time_scale"] == 7
+    assert {"--port", "--mlagents-port", "-nographics", "-batchmode", "--level"} <= set(heard()["arguments"])
+
+
+def test_realtime_shows_the_game_at_its_own_speed(build, protocol, cli):
+    printed = cli("evaluate", "scripted", "--unity", build(protocol), "--realtime", "--episodes", 1, "--json")
+    assert json.loads(printed.out)["episodes"] == 1
+    assert not heard()["training"] if protocol == "legacy" else heard()["time_scale"] == 1
+    assert "-nographics" not in heard()["arguments"]

@@ -1,0 +1,133 @@
+"""Noise, guidance and shaping, and that none of them bends a score."""
+
+import numpy as np
+import pytest
+import torch
+from tensordict import TensorDict
+from torch.testing import assert_close
+
+from lit_tennis.envs import Tennis, TennisEnv
+from lit_tennis.envs.tennis import SPACES
+from lit_tennis.errors import UserError
+from lit_tennis.experience import (
+    BallTracking,
+    Gaussian,
+    OrnsteinUhlenbeck,
+    PolicyGuidance,
+    ScaledReward,
+    ScriptedGuidance,
+)
+from lit_tennis.experience.explorer import Actor, Explorer
+from lit_tennis.experience.scoreboard import Scoreboard
+from lit_tennis.policy import MLP, Policy
+from lit_tennis.runs.policies import PRETRAINED, find_policy
+from lit_tennis.tennis.scripted import scripted_player
+from tests.envs.toys import EchoTask
+from tests.helpers import train
+
+COURTS = 4000
+
+
+def silent_explorer(noise, guidance=None):
+    explorer = Explorer(Policy(SPACES, MLP((4,))), SPACES, noise, guidance)
+    for weight in explorer.parameters():
+        weight.zero_()
+    explorer.start(COURTS, 2, Actor(0, [], 0, 1.0))
+    return explorer
+
+
+def act(explorer, starting):
+    starting = torch.as_tensor(starting).expand(COURTS)[:, None]
+    return explorer(TensorDict({"observation": torch.ones(COURTS, 2, 24), "is_init": starting}, COURTS))
+
+
+def test_gaussian_noise_has_its_scale_for_each_action():
+    noise = act(silent_explorer(Gaussian([0.1, 0.2])), True)["action"]
+    assert_close(noise.std((0, 1)), torch.tensor([0.1, 0.2]), rtol=0.03, atol=0)
+
+
+def test_ornstein_uhlenbeck_noise_restarts_only_on_courts_that_do():
+    explorer, restarting = silent_explorer(OrnsteinUhlenbeck(scale=0.1, pull=0.2)), torch.arange(COURTS) % 2 == 0
+    for _ in range(30):
+        act(explorer, False)
+    noise = act(explorer, restarting)["action"]
+    assert noise[restarting].std() == pytest.approx(0.1, rel=0.03)
+    assert noise[~restarting].std() == pytest.approx(0.1 / np.sqrt(1 - 0.8**2), rel=0.03)  # the stationary spread
+
+
+def test_a_guide_hands_over_at_once_or_gradually():
+    assert [ScriptedGuidance(10).probability(n) for n in (0, 9, 10, 20)] == [1, 1, 0, 0]
+    assert [ScriptedGuidance(10, fade=True).probability(n) for n in (0, 5, 10, 20)] == [1, 0.5, 0, 0]
+
+
+def test_guidance_is_decided_for_a_whole_episode():
+    explorer = silent_explorer(Gaussian(0), ScriptedGuidance(1))
+    explorer.guide_chance.fill_(0.3)
+    guided = act(explorer, True)["guided"]
+    assert guided.float().mean() == pytest.approx(0.3, abs=0.03)
+    explorer.guide_chance.fill_(0)
+    assert torch.equal(act(explorer, False)["action"].any(-1).all(-1), guided)
+    assert not act(explorer, True)["guided"].any()
+
+
+@pytest.mark.parametrize("exported", [False, True])
+def test_a_guide_plays_the_early_episodes(exported):
+    guidance = PolicyGuidance(str(PRETRAINED), 1000) if exported else ScriptedGuidance(1000)
+    experience = train(data={"guidance": guidance}).experience
+    rows, guide = experience.replay.state_dict()["rows"], find_policy("pretrained").act if exported else scripted_player
+    np.testing.assert_allclose(rows["action"], guide(rows["observation"].numpy()), atol=1e-4)
+    assert not experience.scoreboard.window
+
+
+def test_a_guide_for_another_task_is_refused():
+    for guidance in (ScriptedGuidance(1), PolicyGuidance(str(PRETRAINED), 1)):
+        with pytest.raises(UserError, match=r"data\.guidance"):
+            train(data={"task": EchoTask(), "guidance": guidance})
+
+
+def test_only_faults_get_the_fault_factor():
+    reward = ScaledReward(scale=2, fault_factor=10)(reward=np.array([0.1, 0, -0.01]), next_observation=None)
+    np.testing.assert_allclose(reward, [0.2, 0, -0.2])
+
+
+@pytest.mark.parametrize("gamma", [0.5, 0.97, 1.0])
+def test_shaping_telescopes_over_the_episodes_that_replay_holds(gamma):
+    def stored(shaping):
+        data = {"task": Tennis(1), "n_step": 1, "gamma": gamma, "shaping": shaping, "random_frames": 10_000}
+        return {k: v[::2].numpy() for k, v in train(data=data).experience.replay.state_dict()["rows"].items()}
+
+    shaping = BallTracking(reach=9)
+    plain, shaped = stored(None), stored(shaping)
+    ends, start = np.flatnonzero(plain["discount"] == 0) + 1, 0
+    assert len(ends) > 20
+    assert shaping.potential(plain["observation"]).max() > 0.4
+    for end in ends:
+        total = (shaped["reward"] - plain["reward"])[start:end] @ gamma ** np.arange(end - start)
+        assert total == pytest.approx(-shaping.potential(plain["observation"][start]), abs=1e-5)
+        start = end
+
+
+def test_scores_come_from_raw_rewards():
+    shaped = {"reward": ScaledReward(100, 10), "shaping": BallTracking()}
+    plain, changed = (train(data={"random_frames": 10_000} | data).experience.scoreboard for data in ({}, shaped))
+    assert plain.window == changed.window
+    assert max(plain.window) > 0
+
+
+def test_nothing_is_stored_or_done_while_the_stack_fills():
+    learner = train({"wait_for_frames": True})
+    assert learner.experience.replay.state_dict()["rows"]["observation"][:, :8].any(1).all()
+    assert not learner.policy(torch.from_numpy(TennisEnv([0]).begin())).any()
+
+
+def test_solving_needs_a_hundred_unguided_episodes_and_counts_them_all():
+    board, scores = Scoreboard(), np.full((2, 400), np.nan)
+    scores[0, :30] = 2.6  # guided
+    scores[1, 100:300] = [0.0] * 120 + [1.0] * 80
+    board.record(scores, np.array([[True], [False]]).repeat(400, 1), solved_score=0.5, updates=7)
+    assert (board.solved["episodes"], board.solved["frames"], board.solved["updates"]) == (30 + 170, 2 * 270, 7)
+    assert (board.episodes, board.frames, board.mean) == (230, 800, 0.8)
+
+    board = Scoreboard()
+    board.record(np.full((1, 99), 2.6), np.zeros((1, 99), bool), solved_score=0.5, updates=0)
+    assert board.solved is None

@@ -1,0 +1,43 @@
+import pytest
+import torch
+from torch.testing import assert_close
+
+from lit_tennis.experience import Priorities
+from lit_tennis.learning import D4PG, TD3, Learner
+from tests.helpers import checkpoint, train
+
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
+
+
+@pytest.mark.parametrize("algorithm", [TD3, D4PG])
+def test_a_captured_update_equals_an_eager_one(algorithm):
+    eager, captured = (
+        train({"algorithm": algorithm(), "cuda_graphs": graphs, "lr_half_life": 10}, accelerator="cuda")
+        for graphs in (False, True)
+    )
+    assert_close(captured.state_dict(), eager.state_dict(), atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed", "16-mixed"])
+def test_replay_and_priorities_stay_on_the_device(precision):
+    learner = train({"cuda_graphs": True}, {"priorities": Priorities()}, accelerator="cuda", precision=precision)
+    assert all(column.is_cuda for column in learner.experience.replay.sample(1, 4, seed=0, updates=0).values())
+    assert all(weight.isfinite().all() for weight in learner.parameters())
+
+
+def test_updates_never_wait_for_the_device(monkeypatch):
+    def strictly(self, batch, update=Learner.update_critics):
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            return update(self, batch)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    monkeypatch.setattr(Learner, "update_critics", strictly)
+    assert train(accelerator="cuda").updates == 32
+
+
+def test_a_gpu_run_resumes_on_the_cpu(cli):
+    cli.fit("--trainer.accelerator=cuda", "--model.cuda_graphs=true")
+    cli("fit", "--resume=latest", "--trainer.accelerator=cpu", "--run.max_frames=2048")
+    assert checkpoint()["Experience"]["frames"] == 2048

@@ -1,0 +1,63 @@
+import signal
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+from torch.nn.utils import parameters_to_vector
+from torch.testing import assert_close
+
+from lit_tennis.learning import TD3
+from lit_tennis.learning.learner import Batch
+from lit_tennis.runs.store import Store
+from tests import helpers
+from tests.helpers import alive, assert_identical, checkpoint, python, train, wait_until
+
+
+@pytest.mark.parametrize("case", ["td3", "d4pg with batch norm"])
+def test_two_ranks_are_one_learner_on_the_joined_batch(case):
+    assert python(Path(__file__).with_name("two_ranks.py"), case).wait(200) == 0
+    ranks = first, second = [torch.load(f"rank{rank}.pt") for rank in range(2)]
+    assert len(first["batches"]) == 56
+    assert not torch.equal(first["batches"][0][0], second["batches"][0][0])
+    assert_identical(first["weights"], second["weights"])
+    assert first["board"] == second["board"]
+    assert first["board"]["frames"] == 2048
+    everything = torch.cat(first["observations"] + second["observations"])
+    assert_close(first["weights"]["policy.normaliser.mean"], everything.mean(0), atol=1e-4, rtol=0)
+
+    if case == "td3":  # batch norm sees each rank's own rows
+        alone = train({"algorithm": TD3()})
+        joined = [
+            Batch(*(torch.cat(pair) for pair in zip(*(rank["batches"][n][:-1] for rank in ranks), strict=True)))
+            for n in range(2)
+        ]
+        for step, network, loss in (
+            (0, alone.critics, lambda: alone.critic_losses(joined[0]).sum(0).mean()),
+            (2, alone.policy.actor, lambda: alone.actor_loss(joined[1].observation)),
+        ):
+            weights, gradient = first["gradients"][step]
+            alone.load_state_dict(weights)
+            assert_close(gradient, parameters_to_vector(torch.autograd.grad(loss(), list(network.parameters()))))
+
+
+@pytest.mark.parametrize("preset", ["d4pg", "td3"])
+def test_two_devices_make_one_run_on_loopback_that_stops_and_resumes(preset, cli):
+    helpers.reuse_empty_store()
+    options = ["--trainer.devices=2", "--trainer.strategy=ddp", "--run.max_frames=1e9", "--run.checkpoint_every=2048"]
+    fit = python("-m", "lit_tennis.fit", "--config", preset, *helpers.BRIEF, *options)
+    try:
+        wait_until(lambda: list(Path().rglob("last.ckpt")))
+        children = psutil.Process(fit.pid).children(recursive=True)
+        assert helpers.listening_addresses(psutil.Process(fit.pid)) == {"127.0.0.1"}
+    finally:
+        fit.send_signal(signal.SIGTERM)
+    assert fit.wait(20) == 143
+    wait_until(lambda: not alive(children), 10)
+    assert [run.info.status for run in Store().runs()] == ["KILLED"]
+
+    saved = checkpoint()["Experience"]
+    frames, rows = saved["scoreboard"]["frames"], sum(len(rank["replay"]["rows"]["reward"]) for rank in saved["ranks"])
+    assert frames == 2 * saved["frames"]
+    cli("fit", "--resume=latest", "--trainer.devices=1", "--trainer.strategy=auto", f"--run.max_frames={frames + 1}")
+    assert len(checkpoint()["Experience"]["ranks"][0]["replay"]["rows"]["reward"]) > rows

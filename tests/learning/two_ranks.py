@@ -1,0 +1,42 @@
+"""A script for `test_ranks`: each rank trains, and saves what it saw."""
+
+import sys
+
+import torch
+from pytorch_lightning import Callback
+
+from lit_tennis.learning import D4PG, TD3, Learner
+from lit_tennis.policy import FrameConvolution, RunningStatistics
+from lit_tennis.runs import LoopbackDDP
+from tests.helpers import train
+
+
+class Witness(Callback):
+    def __init__(self):
+        self.seen = {"batches": [], "gradients": [], "observations": []}
+
+    def on_fit_start(self, trainer, learner):
+        def update_critics(batch):
+            self.seen["batches"].append(tuple(batch))
+            return Learner.update_critics(learner, batch)
+
+        learner.update_critics = update_critics
+
+    def on_train_batch_start(self, trainer, learner, round_, index):
+        self.seen["observations"].append(round_.observations)
+
+    def on_before_optimizer_step(self, trainer, learner, optimiser):
+        weights = {key: value.clone() for key, value in learner.state_dict().items()}
+        self.seen["gradients"].append((weights, optimiser.gradient.clone()))
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    model = (
+        {"algorithm": TD3()} if sys.argv[1] == "td3" else {"algorithm": D4PG(), "network": FrameConvolution(4, (8,))}
+    )
+    witness, model = Witness(), model | {"normalise": RunningStatistics()}
+    learner = train(model, {"max_frames": 2048}, devices=2, strategy=LoopbackDDP(), callbacks=[witness])
+    end = {"weights": learner.state_dict(), "board": learner.experience.scoreboard.state_dict() | {"seconds": 0}}
+    torch.save(witness.seen | end, f"rank{learner.global_rank}.pt")
+    learner.trainer.strategy.barrier()
