@@ -4,17 +4,18 @@ import sys
 
 from benchmarks.common import SEEDS, UntilSolved, costs, train_untracked
 
+GUIDE = '{"class_path": "ScriptedGuidance", "init_args": {"until_episode": 32, "noise": 1}}'
 REWARD_SCALES = {"d4pg": 1, "td3": 10}
 
 if __name__ == "__main__":
     for preset in sys.argv[1:] or REWARD_SCALES:
         changes = {
-            "with guidance": ['--data.guidance={"class_path": "ScriptedGuidance", "init_args": {"until_episode": 32, "noise": 1}}'],
+            "with guidance": [f"--data.guidance={GUIDE}"],
             "with shaping": ["--data.shaping=BallTracking", f"--data.shaping.weight={0.03 * REWARD_SCALES[preset]}"],
             "without normalisation": ["--model.normalise=null"],
             "with 1-step returns": ["--data.n_step=1"],
             "with priorities": ["--data.priorities=Priorities"],
-        }  # fmt: skip
+        }
         for name, options in changes.items():
             boards = [
                 train_untracked(UntilSolved(), f"--config={preset}", f"--seed_everything={s}", *options) for s in SEEDS

@@ -19,6 +19,4 @@ if __name__ == "__main__":
             updates_per_second(*options, "--trainer.accelerator=cuda", f"--model.cuda_graphs={graphs}", updates=3000)
             for graphs in ("false", "true")
         )
-        print(
-            f"{config}, batch {batch}, {precision}: eager {eager:.0f}, captured {captured:.0f} ({captured / eager:.1f}x)"
-        )
+        print(f"{config}, {batch}, {precision}: eager {eager:.0f}, captured {captured:.0f} ({captured / eager:.1f}x)")

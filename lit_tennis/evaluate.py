@@ -49,9 +49,8 @@ def main(arguments: Sequence[str]) -> None:
             json.dumps({"score": score, "episodes": len(scores), "std": spread, "min": min(scores), "max": max(scores)})
         )
     else:
-        print(
-            f"Score {score:.3f} over {len(scores):,} episodes (standard deviation {spread:.2f}, from {min(scores):.2f} to {max(scores):.2f})."
-        )
+        detail = f"standard deviation {spread:.2f}, from {min(scores):.2f} to {max(scores):.2f}"
+        print(f"Score {score:.3f} over {len(scores):,} episodes ({detail}).")
 
 
 if __name__ == "__main__":

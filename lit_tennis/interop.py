@@ -48,7 +48,7 @@ class TennisParallelEnv(ParallelEnv):
         self._observation = self._court.reset()[0]
         return _by_side(self._observation.copy()), _by_side([{}, {}])
 
-    def step(self, actions: dict[str, Any]) -> tuple[dict[str, Any], ...]:  # type: ignore[override]
+    def step(self, actions: dict[str, Any]) -> tuple[dict[str, Any], ...]:
         if not (self._court and self.agents):
             raise RuntimeError("call reset() before the first step, and after an episode ends")
         step = self._court.step([[actions[side] for side in SIDES]])
@@ -56,8 +56,8 @@ class TennisParallelEnv(ParallelEnv):
         terminated, truncated = bool(step.terminated[0]), bool(step.truncated[0])
         if terminated or truncated:
             self.agents = []
-        columns = (self._observation.copy(), step.reward[0].tolist(), [terminated] * 2, [truncated] * 2, [{}, {}])
-        return tuple(map(_by_side, columns))
+        columns = (self._observation.copy(), step.reward[0].tolist(), [terminated] * 2, [truncated] * 2)
+        return *map(_by_side, columns), _by_side([{}, {}])
 
     def render(self) -> np.ndarray | None:
         return np.array(draw_court(self._observation, self._returns)) if self.render_mode else None

@@ -7,12 +7,14 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from multiprocessing.connection import wait
 from multiprocessing.queues import SimpleQueue
 from typing import Any
 
 import torch
 from tensordict import TensorDictBase
 from torchrl.collectors import Collector, MultiAsyncCollector, MultiSyncCollector
+from torchrl.weight_update import SharedMemWeightSyncScheme
 
 from lit_tennis.envs import BatchedEnv, Task
 from lit_tennis.errors import UserError
@@ -71,6 +73,7 @@ class Workers:
                 explorer,
                 frames_per_batch=frames if asynchronous else frames * len(actors),
                 collector_class=partial(_WorkerCollector, actors=actors, errors=self.errors),
+                weight_sync_schemes={"policy": _WatchfulSync()},
                 num_threads=torch.get_num_threads(),
                 trust_policy=True,
                 use_buffers=True,
@@ -96,6 +99,16 @@ class Workers:
             yield
         except (RuntimeError, OSError, EOFError) as error:
             raise UserError(f"an actor died: {error if self.errors.empty() else self.errors.get()}") from error
+
+
+class _WatchfulSync(SharedMemWeightSyncScheme):
+    """TorchRL's default, which by itself would wait for ever for a dead worker to acknowledge new weights."""
+
+    def _wait_for_ack(self, worker_ids: Any = None, timeout: float | None = None) -> None:
+        for number, queue in self._ack_queues.items():
+            if queue._reader not in wait([queue._reader, self.context.procs[number].sentinel]):
+                raise RuntimeError(f"worker {number} has gone")
+        super()._wait_for_ack(worker_ids, timeout)
 
 
 class _WorkerCollector(Collector):

@@ -65,7 +65,7 @@ class D4PG(Algorithm):
         if self.v_min == 0:  # returns of exactly 0 are common, and belong there
             del edges["v_min"]
         return [
-            f"Over {CROWDED_EDGE:.0%} of the critic's target lies on the edge of its support, where returns are clipped: "
+            f"Over {CROWDED_EDGE:.0%} of the critic's target is on the edge of its support, so returns are clipped: "
             f"{cure} model.algorithm.{edge}, which is {getattr(self, edge):g}."
             for edge, cure in edges.items()
             if metrics[f"q/mass_at_{edge}"] > CROWDED_EDGE

@@ -220,7 +220,7 @@ class Learner(LightningModule):
         self.critics = nn.ModuleList(
             self.network.critic(spaces, self.algorithm.outputs) for _ in range(self.algorithm.critics)
         )
-        # The targets stay in training mode: like the online networks, they apply batch norm with the batch's statistics.
+        # The targets stay in training mode: like the online networks, their batch norm uses the batch's statistics.
         self.target_actor = copy.deepcopy(self.policy.actor).requires_grad_(False)
         self.target_critics = copy.deepcopy(self.critics).requires_grad_(False)
         self.updates = 0

@@ -148,7 +148,7 @@ def _spaces(description: Description) -> Spaces:
     return Spaces(description["observation_size"], low, high, description["frame_size"])
 
 
-def _subclasses(cls: type) -> Iterator[type]:
+def _subclasses(cls: type[Any]) -> Iterator[type]:
     for subclass in cls.__subclasses__():
         yield subclass
         yield from _subclasses(subclass)

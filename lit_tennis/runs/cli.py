@@ -1,6 +1,7 @@
 """The LightningCLI behind `fit`."""
 
 import argparse
+import json
 import logging
 import re
 import signal
@@ -104,7 +105,7 @@ class FitCLI(LightningCLI):
             source = store.find(config.init)
             config.init, self.run.initial_weights = source.info.run_id, store.require_file(source, CHECKPOINT)
 
-        self.run.config = load_yaml(self.parser.dump(config, format="yaml"))
+        self.run.config = json.loads(self.parser.dump(config, format="json"))
         for key in ("resume", "unity"):
             self.run.config.pop(key, None)
         self.run.config["run"].pop("tracking_uri", None)  # the store may move, and its address may hold a password

@@ -43,7 +43,8 @@ def summary(board: Scoreboard, solved_score: float | None, quality: str, tracker
             f"Solved after {solved['episodes']:,} episodes, {solved['frames']:,} frames and {solved['seconds']:.0f} s."
         )
     else:
-        outcome = f"{'Trained for' if solved_score is None else 'Not solved after'} {board.episodes:,} episodes and {board.frames:,} frames."
+        outcome = "Trained for" if solved_score is None else "Not solved after"
+        outcome += f" {board.episodes:,} episodes and {board.frames:,} frames."
     store = tracker.store
     page = (
         "open your tracking server"

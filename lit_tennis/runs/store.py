@@ -147,7 +147,7 @@ class Store:
         return FileLock(self.root / ".lock")
 
     def _follow_move(self, database: Path) -> None:
-        """MLflow stores absolute artifact paths, and has no call to change them. Point them at the folder's new place."""
+        """MLflow stores absolute artifact paths, and has no call to change them. Point them at the new place."""
         with closing(sqlite3.connect(database, timeout=30)) as connection, connection:
             moved = connection.execute(
                 "SELECT experiment_id, artifact_location FROM experiments JOIN experiment_tags USING (experiment_id)"

@@ -130,7 +130,7 @@ class Sweeper:
         if begun and self.store.fetch(begun, CONFIG):
             source = f"--resume={begun.info.run_id}"
         else:
-            config = self.config(self.choices[trial]) | {"seed_everything": seed}
+            config: dict[str, Any] = self.config(self.choices[trial]) | {"seed_everything": seed}
             tags = config["run"].get("tags") or {}
             config["run"] |= {"name": name, "tags": tags | {MLFLOW_PARENT_RUN_ID: self.id, JOB_TAG: json.dumps(job)}}
             write_atomically(path := self.folder / "jobs" / f"{trial}-{seed}.yaml", dump_yaml(config).encode())

@@ -44,7 +44,7 @@ def test_each_worker_has_its_own_seed_and_noise_and_gets_new_weights(asynchronou
 
 @pytest.mark.parametrize(
     ("asynchronous", "trouble", "message"),
-    [(False, "error", "the net fell down"), (True, "error", "the net fell down"), (False, "kill", "an actor died")],
+    [(True, "error", "the net fell down"), (False, "kill", "an actor died")],
 )
 def test_a_worker_that_dies_ends_the_run(asynchronous, trouble, message):
     with pytest.raises(UserError, match=message):

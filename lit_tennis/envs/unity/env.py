@@ -59,7 +59,7 @@ class UnityEnv(BatchedEnv):
         reports = self.scene.step({agent: self.action[seat] for agent, seat in self.deciding.items()})
         next_observation, reward, status = self._take(self._until_a_decision(reports))
 
-        done = self.finished_count.all(1)
+        done = self.finished_count.min(1) > 0
         score = getattr(self.finished_returns / np.maximum(self.finished_count, 1), self.scoring)(axis=1)
         self.finished_returns[done] = self.finished_count[done] = 0
         terminated = done & (status == Status.TERMINATED.value).any(1)

@@ -71,7 +71,7 @@ class ModernScene(Scene):
         return self._reports()
 
     def _reports(self) -> list[Report]:
-        reports = []
+        reports: list[Report] = []
         for team in self.teams:
             deciding, ended = self._client.get_steps(team)
             endings = [Status.TRUNCATED if cut else Status.TERMINATED for cut in ended.interrupted]

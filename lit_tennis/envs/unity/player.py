@@ -29,7 +29,8 @@ class Player:
     """With no executable, it waits for the Editor."""
 
     def __init__(self, executable: Path | None, port: int, arguments: Sequence[str], timeout: float) -> None:
-        self.timeout, self.process = timeout, None
+        self.timeout = timeout
+        self.process: subprocess.Popen[bytes] | None = None
         self.server = Server(port)
         self._folder = Path(tempfile.mkdtemp(prefix="lit-tennis-player-"))
         self._started = time.time()
