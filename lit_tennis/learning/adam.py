@@ -13,8 +13,8 @@ class FlatAdam(torch.optim.Optimizer):
     It has torch's default betas and epsilon. Call `gather_gradients` between the backward pass and `step`.
     """
 
-    def __init__(self, parameters: Iterable[nn.Parameter], lr: float) -> None:
-        self.parameters = list(parameters)
+    def __init__(self, parameters: Iterable[nn.Parameter], lr: float, weight_decay: float = 0.0) -> None:
+        self.parameters, self.weight_decay = list(parameters), weight_decay
         self.weights = flatten_(self.parameters)
         self.gradient = self.weights.grad = torch.zeros_like(self.weights)
         self.lr = torch.tensor(lr, device=self.weights.device)  # a CUDA graph would freeze a plain number
@@ -32,7 +32,7 @@ class FlatAdam(torch.optim.Optimizer):
         if closure:
             closure()
         state = self.state[self.weights]
-        torch._fused_adam_(
+        torch._fused_adamw_(
             [self.weights],
             [self.gradient],
             [state["exp_avg"]],
@@ -42,7 +42,7 @@ class FlatAdam(torch.optim.Optimizer):
             lr=self.lr,
             beta1=0.9,
             beta2=0.999,
-            weight_decay=0.0,
+            weight_decay=self.weight_decay,
             eps=1e-8,
             amsgrad=False,
             maximize=False,

@@ -53,6 +53,7 @@ class Learner(LightningModule):
         action_penalty: float = 1e-4,
         max_grad_norm: float | None = None,
         lr_half_life: int | None = None,
+        weight_decay: float = 0.0,
         wait_for_frames: bool = False,
         cuda_graphs: bool = False,
     ) -> None:
@@ -69,6 +70,7 @@ class Learner(LightningModule):
             action_penalty: The weight of the actor's squared output before the tanh, which keeps it from saturating.
             max_grad_norm: Each optimiser's gradient is clipped to this norm.
             lr_half_life: Learning rates fall as 1 / (1 + updates / this). By default, they stay constant.
+            weight_decay: As in AdamW. It keeps networks from overfitting when there are many updates for each row.
             wait_for_frames: While a stacked observation still holds an empty frame, do nothing and store nothing.
             cuda_graphs: Capture the update and replay it. It applies on one GPU, without `16-mixed`.
         """
@@ -79,6 +81,7 @@ class Learner(LightningModule):
         require_range("model.tau", tau, 0, 1)
         require_range("model.policy_delay", policy_delay, 1)
         require_range("model.action_penalty", action_penalty, 0)
+        require_range("model.weight_decay", weight_decay, 0)
         for key, value in (("max_grad_norm", max_grad_norm), ("lr_half_life", lr_half_life)):
             if value is not None:
                 require_positive(f"model.{key}", value)
@@ -91,7 +94,7 @@ class Learner(LightningModule):
         self.algorithm, self.network, self.normalise = algorithm or D4PG(), network or MLP(), normalise
         self.actor_lr, self.critic_lr, self.lr_half_life = actor_lr, critic_lr, lr_half_life
         self.tau, self.policy_delay = tau, policy_delay
-        self.action_penalty, self.max_grad_norm = action_penalty, max_grad_norm
+        self.action_penalty, self.max_grad_norm, self.weight_decay = action_penalty, max_grad_norm, weight_decay
         self.wait_for_frames, self.cuda_graphs = wait_for_frames, cuda_graphs
 
     # The update
@@ -228,8 +231,8 @@ class Learner(LightningModule):
 
     def configure_optimizers(self) -> list[FlatAdam]:
         self._adams = [
-            FlatAdam(self.policy.actor.parameters(), self.actor_lr),
-            FlatAdam(self.critics.parameters(), self.critic_lr),
+            FlatAdam(self.policy.actor.parameters(), self.actor_lr, self.weight_decay),
+            FlatAdam(self.critics.parameters(), self.critic_lr, self.weight_decay),
         ]
         self._online_weights = [adam.weights for adam in self._adams]
         self._target_weights = [flatten_(self.target_actor.parameters()), flatten_(self.target_critics.parameters())]

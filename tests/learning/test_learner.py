@@ -185,5 +185,5 @@ def test_no_update_reads_a_value_back_from_its_device(algorithm):
 
     seen, model = set(), {"algorithm": algorithm(), "max_grad_norm": 1, "normalise": RunningStatistics()}
     train(model, {"priorities": Priorities()}, callbacks=[Operations()])
-    assert "_fused_adam_" in seen
+    assert "_fused_adamw_" in seen
     assert not seen & {"_local_scalar_dense", "nonzero", "masked_select", "equal", "_unique2"}

@@ -78,10 +78,12 @@ def test_tau_weighs_the_online_network():
     assert_close(targets[0], tensor([2.0, 2.0]))
 
 
-def test_flat_adam_equals_torchs():
+@pytest.mark.parametrize("decay", [0, 0.5])
+def test_flat_adam_equals_torchs(decay):
     ours, theirs = torch.nn.Linear(3, 2), torch.nn.Linear(3, 2)
     theirs.load_state_dict(ours.state_dict())
-    flat, plain = FlatAdam(ours.parameters(), 0.01), torch.optim.Adam(theirs.parameters(), 0.01)
+    flat = FlatAdam(ours.parameters(), 0.01, decay)
+    plain = torch.optim.AdamW(theirs.parameters(), 0.01, weight_decay=decay)
     for rows in torch.randn(30, 8, 3):
         plain.zero_grad()
         for network in (ours, theirs):
