@@ -4,7 +4,7 @@ seed_everything: 0
 model:
   algorithm:
     class_path: lit_tennis.learning.D4PG
-    init_args: {v_min: -0.1, v_max: 0.3, atoms: 32, target_noise: 0.1}
+    init_args: {v_min: -0.1, v_max: 0.3, atoms: 32, target_noise: 0.2}
   network:
     class_path: lit_tennis.policy.MLP
     init_args: {hidden: [64, 64], layer_norm: true}
@@ -17,7 +17,8 @@ model:
   actor_lr: 2e-3
   critic_lr: 3e-3
   lr_half_life: 20_000
-  tau: 0.02
+  tau: 0.05
+  weight_decay: 0.4  # without it, so many updates overfit the few rows
 
 data:
   task:
@@ -25,17 +26,20 @@ data:
     init_args: {courts: 1}
   random_frames: 300
   updates_per_frame: 0.25
-  updates_per_episode: 120
+  updates_per_episode: 60
   batch_size: 256
   buffer_size: 200_000
   gamma: 0.98
-  n_step: 3
+  n_step: 4
+  priorities:
+    class_path: lit_tennis.experience.Priorities
   reward:
     class_path: lit_tennis.experience.ScaledReward
     init_args: {fault_factor: 8}
   noise:
     class_path: lit_tennis.experience.Gaussian
-    init_args: {scale: [0.1, 0.3]}  # move, jump
+    init_args: {scale: [0.28, 0.42]}  # move, jump
+  noise_half_life: 4_000  # frames come quickly once rallies do, and then noise only costs points
 
 run:
   max_frames: 100_000

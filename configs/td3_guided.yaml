@@ -7,12 +7,15 @@ model:
     init_args: {target_noise: 0.1, target_noise_clip: 0.3}
   network:
     class_path: lit_tennis.policy.MLP
-    init_args: {hidden: [128, 128], actor_hidden: [64, 64]}
+    init_args: {hidden: [64, 64], layer_norm: true}
   normalise:
     class_path: lit_tennis.policy.RunningStatistics
-  actor_lr: 1e-3
-  critic_lr: 1e-3
-  tau: 0.02
+  wait_for_frames: true
+  actor_lr: 2e-3
+  critic_lr: 2e-3
+  lr_half_life: 20_000
+  weight_decay: 0.1
+  tau: 0.04
   policy_delay: 2
   action_penalty: 1e-3
 
@@ -28,10 +31,11 @@ data:
   n_step: 1
   noise:
     class_path: lit_tennis.experience.Gaussian
-    init_args: {scale: 0.15}
+    init_args: {scale: [0.13, 0.35]}  # move, jump
+  noise_half_life: 10_000
   guidance:  # with noise, so that the critics also see what a worse action costs
     class_path: lit_tennis.experience.ScriptedGuidance
-    init_args: {until_episode: 40, noise: 1.5}
+    init_args: {until_episode: 32, noise: 1.5}
   reward:  # T
     class_path: lit_tennis.experience.ScaledReward
     init_args: {scale: 10, fault_factor: 5}

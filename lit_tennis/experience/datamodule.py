@@ -49,6 +49,7 @@ class Experience(LightningDataModule):
         gamma: float = 0.99,
         n_step: int = 5,
         noise: Noise | None = None,
+        noise_half_life: int | None = None,
         guidance: Guidance | None = None,
         reward: Reward | None = None,
         shaping: Shaping | None = None,
@@ -71,6 +72,7 @@ class Experience(LightningDataModule):
             gamma: The discount for each step.
             n_step: How many rewards a target sums before it bootstraps.
             noise: The exploration process. By default, Gaussian.
+            noise_half_life: The noise falls as 1 / (1 + frames / this). By default, it stays constant.
             guidance: A guide for the early episodes.
             reward: T, the reward on reaching a state. By default, the environment's own.
             shaping: F, a term added to it.
@@ -89,6 +91,8 @@ class Experience(LightningDataModule):
         require_range("data.batch_size", batch_size, 2, buffer_size)
         require_range("data.gamma", gamma, 0, 1)
         require_range("data.n_step", n_step, 1, 1000)
+        if noise_half_life is not None:
+            require_positive("data.noise_half_life", noise_half_life)
         require_range("data.actors", actors, 1, 1024)
         require_range("data.last_actor_noise", last_actor_noise, 0)
         self.task, self.max_frames, self.steps_per_round = task or Tennis(), max_frames, steps_per_round
@@ -96,7 +100,7 @@ class Experience(LightningDataModule):
         self.updates_per_frame, self.updates_per_episode = updates_per_frame, updates_per_episode
         self.batch_size, self.buffer_size, self.priorities = batch_size, buffer_size, priorities
         self.gamma, self.n_step, self.reward, self.shaping = gamma, n_step, reward or ScaledReward(), shaping
-        self.noise, self.guidance = noise or Gaussian(), guidance
+        self.noise, self.noise_half_life, self.guidance = noise or Gaussian(), noise_half_life, guidance
         self.actors, self.asynchronous, self.last_actor_noise = actors, asynchronous, last_actor_noise
         require(not (self.task.exclusive and self._uses_workers), "data.actors: this task has room for one player only")
 
@@ -175,6 +179,7 @@ class Experience(LightningDataModule):
             policy,
             warming_up=self.starts_at_random and self._frames < self.random_frames,
             guide_chance=self.guidance.probability(self.scoreboard.episodes) if self.guidance else 0.0,
+            noise_level=1 / (1 + self._frames / (self.noise_half_life or math.inf)),
         )
         collected = collector.collect()
         self.collecting = False

@@ -30,6 +30,7 @@ class Explorer(TensorDictModuleBase):
     # Buffers, so that they travel to worker processes with the weights.
     warming_up: Tensor
     guide_chance: Tensor
+    noise_level: Tensor
 
     def __init__(self, policy: Policy, spaces: Spaces, noise: Noise, guidance: Guidance | None) -> None:
         super().__init__()
@@ -41,6 +42,7 @@ class Explorer(TensorDictModuleBase):
         self.copying: tuple[list[Tensor], list[Tensor]] | None = None
         self.register_buffer("warming_up", torch.tensor(False))
         self.register_buffer("guide_chance", torch.tensor(0.0))
+        self.register_buffer("noise_level", torch.tensor(1.0))
 
     def start(self, courts: int, agents: int, actor: Actor) -> None:
         """Become one particular actor, in the process that will run it."""
@@ -51,19 +53,20 @@ class Explorer(TensorDictModuleBase):
         self.guide: Act | None = self.guidance.guide(self.spaces) if self.guidance else None
 
     @torch.no_grad()
-    def follow(self, policy: Policy, *, warming_up: bool, guide_chance: float) -> None:
+    def follow(self, policy: Policy, *, warming_up: bool, guide_chance: float, noise_level: float) -> None:
         """Take the weights and statistics of the learner's policy, which is always the same one."""
         # Walking the modules again on every round would cost more than the copy.
         self.copying = self.copying or (tensors_of(self.policy), tensors_of(policy))
         torch._foreach_copy_(*self.copying)
         self.warming_up.fill_(warming_up)
         self.guide_chance.fill_(guide_chance)
+        self.noise_level.fill_(noise_level)
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         observation, starting = tensordict.get("observation"), tensordict.get("is_init").numpy()[:, 0]
         self.last_noise[starting] = 0
         self.last_noise[:] = self.noise(self.last_noise, self.rng.standard_normal(self.last_noise.shape, np.float32))
-        noise = self.last_noise * (self.noise_factor / 2 * (self.high - self.low))
+        noise = self.last_noise * (self.noise_level.item() * self.noise_factor / 2 * (self.high - self.low))
 
         if self.warming_up:
             action = self.rng.uniform(self.low, self.high, noise.shape).astype(np.float32)

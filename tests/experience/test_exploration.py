@@ -55,6 +55,17 @@ def test_ornstein_uhlenbeck_noise_restarts_only_on_courts_that_do():
     assert noise[~restarting].std() == pytest.approx(0.1 / np.sqrt(1 - 0.8**2), rel=0.03)  # the stationary spread
 
 
+def test_the_noise_halves_over_its_half_life():
+    def noise_by_round(half_life):
+        data = {"task": Tennis(100), "steps_per_round": 1, "n_step": 1, "random_frames": 0, "max_frames": 400}
+        data |= {"noise": Gaussian(0.1), "noise_half_life": half_life, "updates_per_frame": 1e-6}
+        learner = train(data=data)
+        rows = learner.experience.replay.state_dict()["rows"]
+        return (rows["action"] - learner.policy(rows["observation"])).view(4, -1).std(1)
+
+    assert_close(noise_by_round(100) / noise_by_round(None), 1 / torch.arange(1.0, 5), rtol=1e-3, atol=0)
+
+
 def test_a_guide_hands_over_at_once_or_gradually():
     assert [ScriptedGuidance(10).probability(n) for n in (0, 9, 10, 20)] == [1, 1, 0, 0]
     assert [ScriptedGuidance(10, fade=True).probability(n) for n in (0, 5, 10, 20)] == [1, 0.5, 0, 0]
