@@ -1,6 +1,7 @@
 """Where a run's time goes, and how time and memory follow ten times the frames, buffer or courts."""
 
 import contextlib
+import functools
 import io
 import multiprocessing
 import os
@@ -13,6 +14,7 @@ from pytorch_lightning import Callback
 
 from benchmarks.common import QUIET
 from lit_tennis.runs.cli import FitCLI
+from lit_tennis.runs.run import Run
 
 FEW_UPDATES = ["--run.max_frames=4e4", "--data.updates_per_frame=0.0078125", "--data.buffer_size=1e6"]
 CASES = {
@@ -25,39 +27,44 @@ CASES = {
 
 
 class Split(Callback):
-    """It comes before `Run`, so from a round's start to its end is learning alone. Sampling is added to that."""
+    """Adds up the seconds spent in learning, sampling included, and in logging."""
 
-    learning = 0.0
+    def __init__(self, run: Run) -> None:
+        self.run, self.seconds = run, {"learning": 0.0, "logging": 0.0}
 
     def on_train_start(self, trainer: Any, learner: Any) -> None:
-        def timed_sample(*arguments: Any, sample: Any = learner.experience.replay.sample, **options: Any) -> Any:
-            self.on_train_batch_start()
-            batches = sample(*arguments, **options)
-            self.on_train_batch_end()
-            return batches
-
-        learner.experience.replay.sample, self.begun = timed_sample, 0.0
-
-    def on_train_batch_start(self, *_: Any) -> None:
+        self._time(learner, "training_step", "learning")
+        self._time(learner.experience.replay, "sample", "learning")
+        self._time(self.run, "_log_scores", "logging")
+        self._time(self.run, "_log_learning", "logging")
         self.start = time.perf_counter()
-        self.begun = self.begun or self.start
 
     def on_train_batch_end(self, *_: Any) -> None:
-        self.learning += time.perf_counter() - self.start
+        self.total = time.perf_counter() - self.start
 
-    def on_train_end(self, *_: Any) -> None:
-        self.total = time.perf_counter() - self.begun
+    def _time(self, owner: object, name: str, part: str) -> None:
+        method = getattr(owner, name)
+
+        @functools.wraps(method)
+        def timed(*arguments: Any, **options: Any) -> Any:
+            start = time.perf_counter()
+            result = method(*arguments, **options)
+            self.seconds[part] += time.perf_counter() - start
+            return result
+
+        setattr(owner, name, timed)
 
 
 def measure(name: str) -> None:
     cli = FitCLI(["--config=d4pg", "--seed_everything=101", *QUIET, *CASES[name]])
-    cli.trainer.callbacks.insert(0, split := Split())  # type: ignore[attr-defined]
+    cli.trainer.callbacks.append(split := Split(cli.run))  # type: ignore[attr-defined]
     with contextlib.redirect_stdout(io.StringIO()):
         cli.train()
     per_frame, peak = 1e6 * split.total / cli.datamodule.max_frames, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    learning, logging = (seconds / split.total for seconds in split.seconds.values())
     print(
-        f"{name}: {split.total:.1f} s, {per_frame:.0f} us a frame, {1 - split.learning / split.total:.0%} outside "
-        f"learning, {len(cli.datamodule.replay):,} rows, peak {peak / 1e6:.2f} GB"
+        f"{name}: {split.total:.1f} s, {per_frame:.0f} us a frame, {1 - learning:.0%} outside learning, "
+        f"{logging:.1%} logging, {len(cli.datamodule.replay):,} rows, peak {peak / 1e6:.2f} GB"
     )
 
 

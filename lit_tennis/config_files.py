@@ -11,6 +11,7 @@ from lit_tennis.errors import UserError, require
 
 _PACKAGE = Path(__file__).parent
 PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"  # wheel, or clone
+SECTIONS = ("trainer", "model", "data", "run")
 
 
 class _Loader(yaml.SafeLoader):
@@ -59,11 +60,14 @@ def read_settings(path: Path) -> dict[str, Any]:
         settings = load_yaml(path.read_bytes())
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise UserError(f"{path} is not valid YAML at line {line}: {error.problem}") from error
+        pasted = error.problem_mark and "\N{NO-BREAK SPACE}" in (error.problem_mark.buffer or "")
+        hint = ". It has non-breaking spaces, as text from a web page may: retype them" if pasted else ""
+        raise UserError(f"{path} is not valid YAML at line {line}: {error.problem}{hint}") from error
     except yaml.reader.ReaderError as error:
         raise UserError(f"{path} is not UTF-8 text ({error.reason}): save it as UTF-8") from error
     require(isinstance(settings, dict) and settings, f"{path} holds no settings: it should be lines of `key: value`")
-    return settings
+    # A section whose lines are all commented out reads as null.
+    return {key: value for key, value in settings.items() if value is not None or key not in SECTIONS}
 
 
 def find_config(name: str) -> Path:

@@ -38,6 +38,11 @@ def test_a_config_as_editors_save_it(encoding, newline):
     assert settings("--config", str(path)) == settings("--config=d4pg")
 
 
+def test_an_emptied_section_changes_nothing():
+    Path("own.yaml").write_text("model:\n  # tau: 0.1\nrun:\n  # max_frames: 10\n")
+    assert settings("--config=d4pg", "--config=own.yaml") == settings("--config=d4pg")
+
+
 @pytest.mark.parametrize(
     ("argument", "named"),
     [
@@ -76,6 +81,7 @@ def test_a_wrong_setting_is_named_before_a_run_starts(argument, named, cli):
         (b"modle:\n  tau: 0.1", "modle"),
         (b"model:\n  tau: [0.1\n", "own.yaml is not valid YAML at line"),
         (b"model:\n\ttau: 0.1", "line 2"),
+        ("seed_everything:\xa00\nmodel:\n  tau: 0.1".encode(), "non-breaking spaces"),
         (b"run: {name: a}\nrun: {name: b}", "run appears twice"),
         (b"run: {name: \xe9t\xe9}", "UTF-8"),
         (b"# nothing yet", "holds no settings"),

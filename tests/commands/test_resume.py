@@ -102,7 +102,8 @@ def test_a_signal_saves_and_marks_the_run_as_killed(number, cli):
 
 def test_twenty_kills_each_leave_a_run_that_resumes(cli):
     reuse_empty_store()
-    rng, arguments, frames, during_a_save = random.Random(0), [*ENDLESS, "--run.checkpoint_every=256"], [0], 0
+    rng, frames, during_a_save = random.Random(0), [0], 0
+    arguments = [*ENDLESS, "--run.checkpoint_every=256", "--data.priorities=Priorities"]
     for kill in range(20):
         last = saved_at()
         fit = start("fit", *arguments)
