@@ -12,7 +12,7 @@ from pytorch_lightning import Callback, Trainer
 from lit_tennis.experience.scoreboard import Scoreboard
 from lit_tennis.runs.cli import FitCLI
 
-SEEDS = (101, 102, 103, 104, 105)  # tuning uses none of them
+SEEDS = (201, 202, 203, 204, 205)  # tuning uses none of them
 QUIET = ("--trainer.enable_progress_bar=false", "--run.experiment=benchmarks")
 
 

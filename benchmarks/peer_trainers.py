@@ -25,12 +25,13 @@ from lit_tennis.seeds import Stream, derive_seeds
 
 
 class Sides(VecEnv):
-    """Each side of each court as one environment, with the preset's normalisation, rewards and waiting."""
+    """Each side of each court as one environment, with the preset's inputs, rewards and waiting."""
 
     def __init__(self, preset: FitCLI, seed: int) -> None:
         self.board, self.data, self.waits = Scoreboard(), preset.datamodule, preset.model.wait_for_frames
         self.env = TennisEnv(derive_seeds(seed, Stream.TRAINING, 0, 0, count=self.data.task.courts))
         self.mean, self.scale = np.tile(np.float32([preset.model.normalise.mean, preset.model.normalise.scale]), 3)
+        self.features = preset.model.network.features(self.env.spaces)
         super().__init__(2 * self.env.courts, Box(-np.inf, np.inf, (24,)), Box(-1, 1, (2,)))
 
     def reset(self) -> np.ndarray:
@@ -53,7 +54,7 @@ class Sides(VecEnv):
         return self._seen(self.raw), reward, done, infos
 
     def _seen(self, observation: np.ndarray) -> np.ndarray:
-        return (observation.reshape(-1, 24) - self.mean) / self.scale
+        return self.features(torch.from_numpy((observation.reshape(-1, 24) - self.mean) / self.scale)).numpy()
 
     def get_attr(self, *_: Any) -> list[None]:
         return [None] * self.num_envs

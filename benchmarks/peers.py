@@ -50,6 +50,7 @@ def products_per_second(width: int) -> float:
 def compare_updates(width: int, repeats: int) -> None:
     options = ["--config=td3", f"--model.network.hidden=[{width},{width}]", "--model.network.layer_norm=false"]
     options += ["--data.n_step=1", f"--data.batch_size={BATCH}", "--data.buffer_size=1e5"]
+    options += ["--model.network.change_gains=null"]
     preset, rates = FitCLI(options), defaultdict(list)
     for _ in range(repeats):
         for threads in THREADS:

@@ -4,10 +4,10 @@ seed_everything: 0
 model:
   algorithm:
     class_path: lit_tennis.learning.D4PG
-    init_args: {v_min: -0.1, v_max: 0.3, atoms: 32, target_noise: 0.2}
+    init_args: {v_min: -0.1, v_max: 0.3, atoms: 32, critics: 2, target_noise: 0.1}
   network:
     class_path: lit_tennis.policy.MLP
-    init_args: {hidden: [64, 64], layer_norm: true}
+    init_args: {hidden: [64, 64], layer_norm: true, change_gains: [1, 1, 0, 0, 6, 4, 0, 0]}
   normalise:  # one frame: racket x, y, vx, vy; ball x, y; racket vx, vy
     class_path: lit_tennis.policy.FixedStatistics
     init_args:
@@ -38,7 +38,7 @@ data:
     init_args: {fault_factor: 8}
   noise:
     class_path: lit_tennis.experience.Gaussian
-    init_args: {scale: [0.28, 0.42]}  # move, jump
+    init_args: {scale: [0.14, 0.3]}  # move, jump
   noise_half_life: 4_000  # frames come quickly once rallies do, and then noise only costs points
 
 run:

@@ -1,6 +1,6 @@
 # D4PG on a Tennis build: add --unity PATH. The networks are those of d4pg.yaml, so --init can take one of its runs.
-# For another game, also give --model.normalise RunningStatistics, --model.wait_for_frames false, and a support
-# (v_min, v_max) and noise that suit it.
+# For another game, also give --model.normalise RunningStatistics, --model.wait_for_frames false,
+# --model.network.change_gains null, and a support (v_min, v_max) and noise that suit it.
 seed_everything: 0
 
 model:
@@ -9,7 +9,7 @@ model:
     init_args: {v_min: -0.1, v_max: 0.3, atoms: 32}
   network:
     class_path: lit_tennis.policy.MLP
-    init_args: {hidden: [64, 64], layer_norm: true}
+    init_args: {hidden: [64, 64], layer_norm: true, change_gains: [1, 1, 0, 0, 6, 4, 0, 0]}
   normalise:  # one frame: racket x, y, vx, vy; ball x, y; racket vx, vy
     class_path: lit_tennis.policy.FixedStatistics
     init_args:

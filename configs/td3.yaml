@@ -7,7 +7,7 @@ model:
     init_args: {target_noise: 0.1, target_noise_clip: 0.3}
   network:
     class_path: lit_tennis.policy.MLP
-    init_args: {hidden: [64, 64], layer_norm: true}
+    init_args: {hidden: [64, 64], layer_norm: true, change_gains: [1, 1, 0, 0, 6, 4, 0, 0]}
   normalise:  # one frame: racket x, y, vx, vy; ball x, y; racket vx, vy
     class_path: lit_tennis.policy.FixedStatistics
     init_args:

@@ -44,24 +44,38 @@ class MLP(Network):
         hidden: The widths of the hidden layers.
         actor_hidden: The actor's widths, if they differ from the critic's.
         layer_norm: Whether to put layer norm before each ReLU.
+        change_gains: For stacked frames, a factor for each value of a frame. The layers then see the newest frame and,
+            in place of the older ones, the changes from frame to frame times these factors.
     """
 
     hidden: tuple[int, ...] = (128, 128)
     actor_hidden: tuple[int, ...] | None = None
     layer_norm: bool = False
+    change_gains: tuple[float, ...] | None = None
 
     def __post_init__(self) -> None:
         for key, widths in (("hidden", self.hidden), ("actor_hidden", self.actor_hidden or ())):
             for width in widths:
                 require_range(f"model.network.{key}", width, 1, 16_384)
+        for gain in self.change_gains or ():
+            require_range("model.network.change_gains", gain, 0)
 
     def actor(self, spaces: Spaces) -> nn.Module:
-        return self._layers([spaces.observation_size, *(self.actor_hidden or self.hidden), spaces.action_size])
+        layers = self._layers([spaces.observation_size, *(self.actor_hidden or self.hidden), spaces.action_size])
+        return nn.Sequential(self.features(spaces), layers) if self.change_gains else layers
 
     def critic(self, spaces: Spaces, outputs: int) -> nn.Module:
-        return Critic(
-            nn.Identity(), self._layers([spaces.observation_size + spaces.action_size, *self.hidden, outputs])
+        layers = self._layers([spaces.observation_size + spaces.action_size, *self.hidden, outputs])
+        return Critic(self.features(spaces), layers)
+
+    def features(self, spaces: Spaces) -> nn.Module:
+        if not self.change_gains:
+            return nn.Identity()
+        require(
+            len(self.change_gains) == spaces.frame_size,
+            "model.network.change_gains needs a task with stacked frames, and one factor for each value of a frame",
         )
+        return _FrameChanges(self.change_gains, spaces.observation_size // len(self.change_gains))
 
     def _layers(self, widths: Sequence[int]) -> nn.Module:
         return Dense(widths, nn.LayerNorm if self.layer_norm else None)
@@ -126,6 +140,21 @@ class Dense(nn.Module):
         for layer, norm in zip(self.hidden, self.norms):  # noqa: B905 (TorchScript has no strict zip)
             x = norm.forward(layer.forward(x)).relu_()
         return self.output.forward(x)
+
+
+class _FrameChanges(nn.Module):
+    """A velocity is a small difference between large, nearly equal inputs, which a first layer is slow to find."""
+
+    gains: Tensor
+
+    def __init__(self, gains: Sequence[float], frames: int) -> None:
+        super().__init__()
+        self.size = len(gains)
+        self.register_buffer("gains", torch.tensor(list(gains) * (frames - 1), dtype=torch.float32), persistent=False)
+
+    def forward(self, stack: Tensor) -> Tensor:
+        changes = stack[:, self.size :] - stack[:, : -self.size]
+        return torch.cat([stack[:, -self.size :], self.gains * changes], 1)
 
 
 class _AsFrames(nn.Module):

@@ -5,9 +5,11 @@ from torch.testing import assert_close
 
 from lit_tennis.config_files import find_config, read_settings
 from lit_tennis.envs.tennis import SPACES
-from lit_tennis.policy import FixedStatistics, FrameConvolution, RunningStatistics
+from lit_tennis.errors import UserError
+from lit_tennis.policy import MLP, FixedStatistics, FrameConvolution, RunningStatistics
 from lit_tennis.policy.linear import OneDNNLinear
 from lit_tennis.policy.normaliser import Normaliser
+from lit_tennis.spaces import Spaces
 from tests.helpers import train
 
 REPORT = read_settings(find_config("d4pg_report"))["model"]
@@ -55,6 +57,14 @@ def test_the_reports_preprocessing():
     FixedStatistics(**REPORT["normalise"]["init_args"]).initialise(normaliser)
     expected = (frames[:, :6] + torch.tensor([6, 0, 0, 2, 0, -1.5])) / torch.tensor([6, 2, 30, 9, 12, 5])
     assert_close(FrameConvolution().actor(SPACES)[0][0](normaliser(frames.view(1, 24)))[0], expected)
+
+
+def test_frame_changes_replace_the_older_frames():
+    network, three_frames_of_two = MLP(change_gains=(10, 0.5)), Spaces(6, (-1.0,), (1.0,), frame_size=2)
+    seen = network.features(three_frames_of_two)(torch.tensor([[1.0, 2, 4, 8, 3, 16]]))
+    assert seen.tolist() == [[3, 16, 30, 3, -10, 4]]
+    with pytest.raises(UserError, match="change_gains"):
+        network.actor(SPACES)
 
 
 def test_batch_norm_learns_from_updates_and_never_from_acting():
