@@ -61,7 +61,13 @@ def test_a_seed_gives_one_run_however_it_is_watched(cli):
     cli.fit("--run.name=b", "--run.eval_every=128", "--run.eval_episodes=5", "--run.checkpoint_every=256")
     cli.fit("--run.name=c", "--seed_everything=1")
     assert_identical(training_state(checkpoint("a")), training_state(checkpoint("b")))
-    assert not torch.equal(*(checkpoint(name)["policy"]["actor.output.bias"] for name in "ac"))
+    assert not torch.equal(*(checkpoint(name)["policy"]["actor.1.output.bias"] for name in "ac"))
+
+
+def test_runs_of_one_seed_get_names_that_tell_them_apart(cli):
+    for _ in range(2):
+        cli.fit("--run.max_frames=128", "--run.eval_every=null", "--run.final_episodes=0")
+    assert len({run.info.run_name for run in Store().runs()}) == 2
 
 
 @pytest.mark.parametrize("delay", [1, 2, 3])
