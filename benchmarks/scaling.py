@@ -56,7 +56,7 @@ class Split(Callback):
 
 
 def measure(name: str) -> None:
-    cli = FitCLI(["--config=d4pg", "--seed_everything=101", *QUIET, *CASES[name]])
+    cli = FitCLI(["--config=d4pg", "--seed_everything=201", *QUIET, *CASES[name]])
     cli.trainer.callbacks.append(split := Split(cli.run))  # type: ignore[attr-defined]
     with contextlib.redirect_stdout(io.StringIO()):
         cli.train()

@@ -18,6 +18,7 @@ model:
   critic_lr: 3e-3
   lr_half_life: 20_000
   tau: 0.05
+  policy_delay: 3
   weight_decay: 0.4  # without it, so many updates overfit the few rows
 
 data:
@@ -26,8 +27,8 @@ data:
     init_args: {courts: 1}
   random_frames: 300
   updates_per_frame: 0.25
-  updates_per_episode: 60
-  batch_size: 256
+  updates_per_episode: 120
+  batch_size: 192
   buffer_size: 200_000
   gamma: 0.98
   n_step: 4

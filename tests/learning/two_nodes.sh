@@ -23,7 +23,7 @@ node() {
         -m lit_tennis.fit --trainer.num_nodes 2 --trainer.strategy ddp "$@" >"node$rank.log" 2>&1
 }
 
-options=(--config d4pg --seed_everything 101 --run.checkpoint_every 10000 --run.max_frames 4e5 --run.stop_when_solved true)
+options=(--config d4pg --seed_everything 201 --run.checkpoint_every 10000 --run.max_frames 4e5 --run.stop_when_solved true)
 node 1 "${options[@]}" &
 node 0 "${options[@]}" &
 first=$!
