@@ -20,26 +20,26 @@ from torchrl.objectives import SoftUpdate, TD3Loss
 
 from lit_tennis.envs import TennisEnv
 from lit_tennis.experience.scoreboard import Scoreboard
+from lit_tennis.policy.policy import filled
 from lit_tennis.runs.cli import FitCLI
 from lit_tennis.seeds import Stream, derive_seeds
 
 
 class Sides(VecEnv):
-    """Each side of each court as one environment, with the preset's inputs, rewards and waiting."""
+    """Each side of each court as one environment, with the preset's inputs and rewards."""
 
     def __init__(self, preset: FitCLI, seed: int) -> None:
-        self.board, self.data, self.waits = Scoreboard(), preset.datamodule, preset.model.wait_for_frames
+        self.board, self.data = Scoreboard(), preset.datamodule
         self.env = TennisEnv(derive_seeds(seed, Stream.TRAINING, 0, 0, count=self.data.task.courts))
-        self.mean, self.scale = np.tile(np.float32([preset.model.normalise.mean, preset.model.normalise.scale]), 3)
+        self.mean, self.scale = torch.tensor([preset.model.normalise.mean, preset.model.normalise.scale]).tile(3)
         self.features = preset.model.network.features(self.env.spaces)
         super().__init__(2 * self.env.courts, Box(-np.inf, np.inf, (24,)), Box(-1, 1, (2,)))
 
     def reset(self) -> np.ndarray:
-        self.raw = self.env.begin()
-        return self._seen(self.raw)
+        return self._seen(self.env.begin())
 
     def step_async(self, actions: np.ndarray) -> None:
-        self.actions = actions.reshape(-1, 2, 2) * (self.raw[..., :8].any(-1, keepdims=True) | (not self.waits))
+        self.actions = actions.reshape(-1, 2, 2)
 
     def step_wait(self) -> tuple[Any, ...]:
         played = self.env.play(self.actions)
@@ -49,12 +49,12 @@ class Sides(VecEnv):
         infos, last = [{} for _ in done], self._seen(outcome.observation)
         for side in np.flatnonzero(done):
             infos[side] = {"terminal_observation": last[side], "TimeLimit.truncated": outcome.truncated[side // 2]}
-        self.raw = self.env.carry_on(played)
         reward = self.data.reward(reward=outcome.reward.ravel(), next_observation=outcome.observation)
-        return self._seen(self.raw), reward, done, infos
+        return self._seen(self.env.carry_on(played)), reward, done, infos
 
     def _seen(self, observation: np.ndarray) -> np.ndarray:
-        return self.features(torch.from_numpy((observation.reshape(-1, 24) - self.mean) / self.scale)).numpy()
+        stacks = filled(torch.from_numpy(observation.reshape(-1, 24)), frame_size=8)
+        return self.features((stacks - self.mean) / self.scale).numpy()
 
     def get_attr(self, *_: Any) -> list[None]:
         return [None] * self.num_envs
@@ -85,6 +85,7 @@ def _add_layer_norm(layers: nn.Sequential) -> None:
 def sb3(preset: FitCLI, seed: int) -> tuple[TD3, Sides]:
     model, data, env = preset.model, preset.datamodule, Sides(preset, seed)
     widths = {"pi": list(model.network.actor_hidden or model.network.hidden), "qf": list(model.network.hidden)}
+    decay = {"optimizer_class": torch.optim.AdamW, "optimizer_kwargs": {"weight_decay": model.weight_decay}}
     agent = TD3(
         LayerNormPolicy if model.network.layer_norm else TD3Policy,
         env,
@@ -101,7 +102,7 @@ def sb3(preset: FitCLI, seed: int) -> tuple[TD3, Sides]:
         policy_delay=model.policy_delay,
         target_policy_noise=model.algorithm.target_noise,
         target_noise_clip=model.algorithm.target_noise_clip,
-        policy_kwargs={"net_arch": widths},
+        policy_kwargs={"net_arch": widths, **decay},
         seed=seed,
         device="cpu",
         _init_setup_model=False,

@@ -17,7 +17,7 @@ model:
     init_args:
       mean: [-6, -1, 0, 0, 0, 1.5, 0, 0]
       scale: [4, 1, 20, 5, 6, 3, 20, 5]
-  wait_for_frames: true
+  fill_frames: true
   actor_lr: 1e-3
   critic_lr: 2e-3
   lr_half_life: 10_000

@@ -1,5 +1,5 @@
 # D4PG on a Tennis build: add --unity PATH. The networks are those of d4pg.yaml, so --init can take one of its runs.
-# For another game, also give --model.normalise RunningStatistics, --model.wait_for_frames false,
+# For another game, also give --model.normalise RunningStatistics, --model.fill_frames false,
 # --model.network.change_gains null, and a support (v_min, v_max) and noise that suit it.
 seed_everything: 0
 
@@ -15,7 +15,7 @@ model:
     init_args:
       mean: [-6, -1, 0, 0, 0, 1.5, 0, 0]
       scale: [4, 1, 20, 5, 6, 3, 20, 5]
-  wait_for_frames: true
+  fill_frames: true
   actor_lr: 4e-3
   critic_lr: 6e-3
   lr_half_life: 6_000

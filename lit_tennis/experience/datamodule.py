@@ -159,7 +159,8 @@ class Experience(LightningDataModule):
             self._record_scores(collected)
             policy = self._explorer.policy
             for batch in collected:
-                skip = policy.is_waiting(batch["observation"]) if policy.wait_for_frames else None
+                only_full_stacks = policy.wait_for_frames or policy.fill_frames
+                skip = policy.has_empty_frame(batch["observation"]) if only_full_stacks else None
                 self.replay.add(self._transitions(batch, skip))
             new_frames = sum(batch.numel() for batch in collected)
             self._frames += new_frames

@@ -80,7 +80,7 @@ class Explorer(TensorDictModuleBase):
                     self.guide(observation.numpy()[self.guided]) + self.guidance.noise * noise[self.guided]
                 )
         if self.policy.wait_for_frames:
-            action[self.policy.is_waiting(observation).numpy()] = (self.high + self.low) / 2
+            action[self.policy.has_empty_frame(observation).numpy()] = (self.high + self.low) / 2
 
         action = np.minimum(np.maximum(action, self.low), self.high)
         tensordict.set("action", torch.from_numpy(action)).set("guided", torch.from_numpy(self.guided))

@@ -55,6 +55,7 @@ class Learner(LightningModule):
         lr_half_life: int | None = None,
         weight_decay: float = 0.0,
         wait_for_frames: bool = False,
+        fill_frames: bool = False,
         cuda_graphs: bool = False,
     ) -> None:
         """An actor, its critics and their targets.
@@ -72,6 +73,7 @@ class Learner(LightningModule):
             lr_half_life: Learning rates fall as 1 / (1 + updates / this). By default, they stay constant.
             weight_decay: As in AdamW. It keeps networks from overfitting when there are many updates for each row.
             wait_for_frames: While a stacked observation still holds an empty frame, do nothing and store nothing.
+            fill_frames: Or else act as if the empty frames were copies of the first real one, and store nothing.
             cuda_graphs: Capture the update and replay it. It applies on one GPU, without `16-mixed`.
         """
         super().__init__()
@@ -95,7 +97,7 @@ class Learner(LightningModule):
         self.actor_lr, self.critic_lr, self.lr_half_life = actor_lr, critic_lr, lr_half_life
         self.tau, self.policy_delay = tau, policy_delay
         self.action_penalty, self.max_grad_norm, self.weight_decay = action_penalty, max_grad_norm, weight_decay
-        self.wait_for_frames, self.cuda_graphs = wait_for_frames, cuda_graphs
+        self.wait_for_frames, self.fill_frames, self.cuda_graphs = wait_for_frames, fill_frames, cuda_graphs
 
     # The update
 
@@ -214,7 +216,7 @@ class Learner(LightningModule):
         require(precision in PRECISIONS, f"trainer.precision must be one of {', '.join(PRECISIONS)}, not {precision}")
         self.experience: Experience = experience
         spaces = experience.spaces
-        options = {"wait_for_frames": self.wait_for_frames}
+        options = {"wait_for_frames": self.wait_for_frames, "fill_frames": self.fill_frames}
         self.description = describe_policy(spaces, self.network, experience.task, **options)
 
         self.policy = Policy(spaces, self.network, **options)

@@ -15,11 +15,15 @@ class Policy(nn.Module):
     action_centre: Tensor
     action_radius: Tensor
 
-    def __init__(self, spaces: Spaces, network: Network, wait_for_frames: bool = False) -> None:
+    def __init__(
+        self, spaces: Spaces, network: Network, wait_for_frames: bool = False, fill_frames: bool = False
+    ) -> None:
         super().__init__()
         require(spaces.frame_size or not wait_for_frames, "model.wait_for_frames needs a task with stacked frames")
+        require(spaces.frame_size or not fill_frames, "model.fill_frames needs a task with stacked frames")
+        require(not (wait_for_frames and fill_frames), "model.wait_for_frames needs model.fill_frames to be false")
         self.observation_size, self.frame_size = spaces.observation_size, spaces.frame_size or 0
-        self.wait_for_frames = wait_for_frames
+        self.wait_for_frames, self.fill_frames = wait_for_frames, fill_frames
         self.normaliser = Normaliser(spaces.observation_size)
         self.actor = network.actor(spaces)
         low, high = torch.tensor(spaces.action_low), torch.tensor(spaces.action_high)
@@ -31,15 +35,25 @@ class Policy(nn.Module):
         if observation.shape[-1] != self.observation_size:
             raise ValueError(f"this policy takes {self.observation_size} values, not {observation.shape[-1]}")
         rows = observation.reshape(-1, self.observation_size)
+        if self.fill_frames:
+            rows = filled(rows, self.frame_size)
         unit_action = self.actor(self.normaliser(rows)).tanh()
         if self.wait_for_frames:
-            unit_action = torch.where(self.is_waiting(rows).unsqueeze(-1), 0.0, unit_action)
+            unit_action = torch.where(self.has_empty_frame(rows).unsqueeze(-1), 0.0, unit_action)
         action = self.action_centre + self.action_radius * unit_action
         return action.reshape(list(observation.shape[:-1]) + [action.shape[-1]])  # noqa: RUF005 (TorchScript)
 
-    def is_waiting(self, observation: Tensor) -> Tensor:
-        """Whether the oldest frame of the stack is still empty."""
+    def has_empty_frame(self, observation: Tensor) -> Tensor:
+        """A stack starts each episode empty, and its oldest frame is the last to fill."""
         return (observation[..., : self.frame_size] == 0).all(-1)
+
+
+def filled(stack: Tensor, frame_size: int) -> Tensor:
+    """Each empty frame becomes a copy of the next, as if all had stood still until the episode began."""
+    frames = list(stack.split(frame_size, -1))
+    for older in range(len(frames) - 2, -1, -1):
+        frames[older] = torch.where(frames[older].any(-1, keepdim=True), frames[older], frames[older + 1])
+    return torch.cat(frames, -1)
 
 
 def tensors_of(module: nn.Module) -> list[Tensor]:

@@ -131,6 +131,18 @@ def test_nothing_is_stored_or_done_while_the_stack_fills():
     assert not learner.policy(torch.from_numpy(TennisEnv([0]).begin())).any()
 
 
+def test_a_filling_policy_acts_as_if_all_had_stood_still_and_stores_nothing():
+    learner = train({"fill_frames": True})
+    assert learner.experience.replay.state_dict()["rows"]["observation"][:, :8].any(1).all()
+    empty, first, second = torch.zeros(8), torch.arange(8.0), -torch.arange(8.0)
+    for stack, meant in (
+        ([empty, empty, first], [first, first, first]),
+        ([empty, first, second], [first, first, second]),
+    ):
+        assert torch.equal(learner.policy(torch.cat(stack)), learner.policy(torch.cat(meant)))
+    assert not torch.equal(*(learner.policy(torch.cat([oldest, first, second])) for oldest in (first, second)))
+
+
 def test_solving_needs_a_hundred_unguided_episodes_and_counts_them_all():
     board, scores = Scoreboard(), np.full((2, 400), np.nan)
     scores[0, :30] = 2.6  # guided

@@ -12,7 +12,7 @@ from tests.helpers import python, train
 
 CASES = {
     "batch norm": ({"network": FrameConvolution(4, (8,)), "wait_for_frames": True}, {}),
-    "frame changes": ({"network": MLP((8,), change_gains=(1, 1, 0, 0, 6, 4, 0, 0))}, {}),
+    "frame changes": ({"network": MLP((8,), change_gains=(1, 1, 0, 0, 6, 4, 0, 0)), "fill_frames": True}, {}),
     "other bounds": ({"network": MLP((128, 128), layer_norm=True)}, {"task": Gymnasium("Pendulum-v1")}),
 }
 
