@@ -13,7 +13,7 @@ model:
     init_args:
       mean: [-6, -1, 0, 0, 0, 1.5, 0, 0]
       scale: [4, 1, 20, 5, 6, 3, 20, 5]
-  fill_frames: true
+  wait_for_frames: true  # a racket starts nearly under the serve, and a novice would only move away
   actor_lr: 2e-3
   critic_lr: 3e-3
   lr_half_life: 20_000
