@@ -150,7 +150,7 @@ class _FrameChanges(nn.Module):
     def __init__(self, gains: Sequence[float], frames: int) -> None:
         super().__init__()
         self.size = len(gains)
-        self.register_buffer("gains", torch.tensor(list(gains) * (frames - 1), dtype=torch.float32), persistent=False)
+        self.register_buffer("gains", torch.tensor(list(gains) * (frames - 1), dtype=torch.float32))
 
     def forward(self, stack: Tensor) -> Tensor:
         changes = stack[:, self.size :] - stack[:, : -self.size]

@@ -7,7 +7,7 @@ import torch
 from lit_tennis.envs import Gymnasium
 from lit_tennis.errors import UserError
 from lit_tennis.policy import MLP, FrameConvolution, RunningStatistics
-from lit_tennis.policy.saving import load_exported, serialise
+from lit_tennis.policy.saving import load_exported, rebuild, serialise
 from tests.helpers import python, train
 
 CASES = {
@@ -28,6 +28,8 @@ def test_every_format_matches_the_trained_actor_at_any_batch_size(case):
         Path(format).write_bytes(serialise(learner.description, learner.policy_weights(), format))
         loaded = load_exported(Path(format))
         assert loaded.description == learner.description
+        if format != "onnx":  # the others can be exported again
+            torch.testing.assert_close(rebuild(loaded.description, loaded.weights)(rows), torch.from_numpy(expected))
         for shape in [(64,), (1,), (), (8, 2), (64,)]:
             count = int(np.prod(shape))
             actions = loaded.act(rows[:count].view(*shape, -1).numpy())
