@@ -44,3 +44,4 @@ data:
 
 run:
   max_frames: 200_000
+  eval_every: 40_000

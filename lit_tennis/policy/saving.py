@@ -53,7 +53,7 @@ def describe_policy(spaces: Spaces, network: Network, task: object, **options: b
 
 
 def as_function(module: Callable[[Tensor], Tensor]) -> Act:
-    @torch.no_grad()
+    @torch.inference_mode()
     def act(observation: np.ndarray) -> np.ndarray:
         return module(torch.from_numpy(observation)).numpy()
 
@@ -74,7 +74,9 @@ def rebuild(description: Description, weights: dict[str, Tensor]) -> Policy:
 
 
 def from_weights(description: Description, weights: dict[str, Tensor]) -> SavedPolicy:
-    return SavedPolicy(as_function(rebuild(description, weights)), description, weights)
+    with _quiet():
+        scripted = torch.jit.script(rebuild(description, weights))  # as it is exported, and nearly twice as fast
+    return SavedPolicy(as_function(scripted), description, weights)
 
 
 def serialise(description: Description, weights: dict[str, Tensor], format: Format) -> bytes:

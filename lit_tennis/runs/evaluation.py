@@ -15,8 +15,12 @@ MAX_EPISODE_STEPS = 100_000
 
 
 def selection_seeds(seed: int, frames: int, episodes: int) -> list[int]:
-    """For an evaluation during a run. Two episodes a court are quick, and show how a second one opens."""
-    return derive_seeds(seed, Stream.SELECTION, frames, count=math.ceil(episodes / 2))
+    """For an evaluation during a run. Each court plays eight episodes.
+
+    Noise-free rallies settle into one rhythm, so every court's second episode opens at much the same point of it.
+    Only a long sequence shows the openings that a policy misses.
+    """
+    return derive_seeds(seed, Stream.SELECTION, frames, count=math.ceil(episodes / 8))
 
 
 def fresh_seeds(seed: int, episodes: int, courts: int | None = None) -> list[int]:
