@@ -52,6 +52,7 @@ def test_a_run_in_an_empty_folder_leaves_everything_in_mlflow(cli, recwarn):
 @pytest.mark.parametrize("preset", sorted({path.stem for path in PRESETS.glob("*.yaml")} - {"d4pg_unity"}))
 def test_every_preset_trains(preset, cli):
     small = ["--data.task.courts=4", "--data.buffer_size=1e4", "--data.updates_per_frame=0.02", "--data.actors=1"]
+    small += ["--data.updates_per_episode=0"]
     cli.fit(*small, "--trainer.precision=32-true", "--run.eval_every=null", "--run.final_episodes=0", config=preset)
     assert checkpoint()["updates"] > 10
 

@@ -103,7 +103,8 @@ def test_a_signal_saves_and_marks_the_run_as_killed(number, cli):
 def test_twenty_kills_each_leave_a_run_that_resumes(cli):
     reuse_empty_store()
     rng, frames, during_a_save = random.Random(0), [0], 0
-    arguments = [*ENDLESS, "--run.checkpoint_every=256", "--data.priorities=Priorities"]
+    settings = [*ENDLESS, "--data.priorities=Priorities"]
+    arguments = [*settings, "--run.checkpoint_every=256"]
     for kill in range(20):
         last = saved_at()
         fit = start("fit", *arguments)
@@ -125,7 +126,7 @@ def test_twenty_kills_each_leave_a_run_that_resumes(cli):
     cli("fit", "--resume=latest", end, "--run.checkpoint_every=1e9")
     assert steps_of("train/updates") == list(range(256, frames[-1] + 257, 256))
     battered = checkpoint()
-    cli("fit", *ENDLESS, end)
+    cli("fit", *settings, end)
     assert_identical(training_state(battered), training_state(checkpoint()))
 
 

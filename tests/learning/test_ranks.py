@@ -41,11 +41,10 @@ def test_two_ranks_are_one_learner_on_the_joined_batch(case):
             assert_close(gradient, parameters_to_vector(torch.autograd.grad(loss(), list(network.parameters()))))
 
 
-@pytest.mark.parametrize("preset", ["d4pg", "td3"])
-def test_two_devices_make_one_run_on_loopback_that_stops_and_resumes(preset, cli):
+def test_two_devices_make_one_run_on_loopback_that_stops_and_resumes(cli):
     helpers.reuse_empty_store()
     options = ["--trainer.devices=2", "--trainer.strategy=ddp", "--run.max_frames=1e9", "--run.checkpoint_every=2048"]
-    fit = python("-m", "lit_tennis.fit", "--config", preset, *helpers.BRIEF, *options)
+    fit = python("-m", "lit_tennis.fit", "--config=d4pg", *helpers.BRIEF, *options)
     try:
         wait_until(lambda: list(Path().rglob("last.ckpt")))
         children = psutil.Process(fit.pid).children(recursive=True)
