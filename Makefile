@@ -2,6 +2,9 @@ PYTHON ?= python3
 CONFIG ?= configs/d4pg.yaml
 BIN := .venv/bin
 
+# Modules are compiled on first use, which is far quicker than compiling them all, as long as the result is kept.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: install train test lint gpu
 
 install: .venv/installed
