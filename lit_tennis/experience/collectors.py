@@ -73,7 +73,7 @@ class Workers:
                 explorer,
                 frames_per_batch=frames if asynchronous else frames * len(actors),
                 collector_class=partial(_WorkerCollector, actors=actors, errors=self.errors),
-                weight_sync_schemes={"policy": _WatchfulSync()},
+                weight_sync_schemes={"policy": _WatchfulSync(atomic=False)},
                 num_threads=torch.get_num_threads(),
                 trust_policy=True,
                 use_buffers=True,
