@@ -70,7 +70,12 @@ class FitCLI(LightningCLI):
 
     def train(self) -> int:
         """Returns the exit status."""
-        self.trainer.fit(self.model, self.datamodule, ckpt_path=self.checkpoint, weights_only=True)
+        try:
+            self.trainer.fit(self.model, self.datamodule, ckpt_path=self.checkpoint, weights_only=True)
+        except RuntimeError as error:
+            if "gloo/transport" not in str(error):  # gloo has no error class of its own
+                raise
+            raise UserError(f"another rank is lost. Start them all again with --resume. {error}") from error
         return 128 + (self.run.interruption.signal or signal.SIGTERM) if self.run.killed else 0
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
@@ -190,6 +195,7 @@ def _quieten() -> None:
         logging.getLogger(name).setLevel(logging.WARNING)
     warnings.filterwarnings("ignore", "LightningCLI's args parameter")
     warnings.filterwarnings("ignore", ".*LeafSpec")  # Lightning's use of a deprecated name in torch
+    warnings.filterwarnings("ignore", ".*functional.all_gather is deprecated")  # and another
 
     def show(message: Warning | str, *_: Any, **__: Any) -> None:
         print(f"\nwarning: {message}", file=sys.stderr)
