@@ -5,6 +5,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from textwrap import shorten
 
 from mlflow.entities import Run
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
@@ -84,7 +85,7 @@ def table(groups: Sequence[Group]) -> str:
 
 
 def picture(store: Store, groups: Sequence[Group], format: str) -> bytes:
-    labels = [f"{each.letter}, n = {len(each.runs)}  {each.settings}"[:LEGEND_LENGTH] for each in groups]
+    labels = [shorten(f"{each.letter}, n = {len(each.runs)}: {each.settings}", LEGEND_LENGTH) for each in groups]
     panels: dict[str, dict[str, plots.Band]] = {title: {} for title in PANELS.values()}
     for key, title in PANELS.items():
         for label, each in zip(labels, groups, strict=True):
