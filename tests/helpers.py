@@ -5,6 +5,7 @@ import importlib
 import multiprocessing
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -84,6 +85,7 @@ def start(command, *arguments):
 
 def _run(command, arguments):
     os.setsid()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs with it ignored
     sys.exit(importlib.import_module(f"lit_tennis.{command}").main(arguments))
 
 

@@ -44,6 +44,7 @@ def test_compare_groups_seeds_and_counts_failures(cli):
     assert "no run, sweep or experiment other" in cli.error("compare", "other")
 
 
+@pytest.mark.slow
 def test_parallel_seeds_share_a_new_store(cli):
     assert "0/2" in cli("sweep", "--config=d4pg", *BRIEF, "--seeds", 7, 8, "--jobs=2", "--name=pair").out
     *children, parent = Store().runs()

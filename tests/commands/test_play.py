@@ -27,7 +27,7 @@ def test_the_scripted_player_scores_two(cli):
 
 def test_the_pretrained_policy_almost_never_misses(cli):
     assert PRETRAINED.stat().st_size < 1_000_000
-    assert score(cli, "pretrained", "--episodes=1e3")["score"] > 2.61
+    assert score(cli, "pretrained", "--episodes=1e3", "--courts=25")["score"] > 2.61
 
 
 def test_every_way_to_name_a_policy_gives_the_same_score(cli):

@@ -115,6 +115,7 @@ def test_a_crash_costs_no_checkpoint(build, cli):
     assert checkpoint()["Experience"]["frames"] == 1024
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_none_of_several_players(build):
     reuse_empty_store()
     endless = ["--run.max_frames=1e9", "--run.checkpoint_every=512", "--run.eval_every=null", "--data.actors=2"]
