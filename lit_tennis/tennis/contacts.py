@@ -16,6 +16,9 @@ INVERSE_MASS = (1 / 4, 1 / 4, 1 / 0.75, 0.0)  # by body
 LEFT_WALL, RIGHT_WALL, NET, LEFT_FLOOR, RIGHT_FLOOR = range(2, 7)
 BOXES = (geometry.LEFT_WALL, geometry.RIGHT_WALL, geometry.NET, geometry.LEFT_FLOOR, geometry.RIGHT_FLOOR)
 COLLIDERS = 2 + len(BOXES)
+# Between the walls and above the net, which is nearly always, the ball can touch none of the boxes.
+OPEN_AIR_X = geometry.WALL_X - 2 * geometry.BALL_RADIUS
+OPEN_AIR_Y = geometry.NET.y + geometry.NET.half_height + 2 * geometry.BALL_RADIUS
 
 
 @njit(inline="always")
@@ -26,6 +29,8 @@ def find_contacts(court: Court, contacts: Contacts) -> tuple[int, int]:
     for collider in range(COLLIDERS):
         if collider < LEFT_WALL:
             gap, nx, ny = geometry.ball_to_racket(ball, court.bodies[collider], collider)
+        elif abs(ball.x) < OPEN_AIR_X and ball.y > OPEN_AIR_Y:
+            break
         else:
             gap, nx, ny = geometry.ball_to_box(ball.x, ball.y, BOXES[collider - LEFT_WALL])
         if gap < CONTACT_GAP:

@@ -43,9 +43,14 @@ def mirror(side: int) -> float:
 
 @njit
 def ball_to_box(x: float, y: float, box: Box) -> tuple[float, float, float]:
-    """The signed gap between a ball at (x, y) and a box, and the normal from the box to the ball."""
-    sign_x, sign_y = math.copysign(1.0, x - box.x), math.copysign(1.0, y - box.y)
+    """The signed gap between a ball at (x, y) and a box, and the normal from the box to the ball.
+
+    Most boxes are far away most of the time, and their gap is given as infinite.
+    """
     out_x, out_y = abs(x - box.x) - box.half_width, abs(y - box.y) - box.half_height
+    if max(out_x, out_y) > 2 * BALL_RADIUS:
+        return math.inf, 0.0, 0.0
+    sign_x, sign_y = math.copysign(1.0, x - box.x), math.copysign(1.0, y - box.y)
     if out_x > 0 and out_y > 0:
         to_corner = math.sqrt(out_x * out_x + out_y * out_y)
         return to_corner - BALL_RADIUS, sign_x * out_x / to_corner, sign_y * out_y / to_corner

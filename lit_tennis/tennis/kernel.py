@@ -11,7 +11,7 @@ from lit_tennis.tennis import rules
 from lit_tennis.tennis.contacts import TICK, find_contacts, push_apart
 from lit_tennis.tennis.geometry import mirror
 from lit_tennis.tennis.observation import push_frame, restart_stacks
-from lit_tennis.tennis.state import BALL, CONTACT, LEFT, MAX_CONTACTS, RIGHT, Body, Contacts, Court
+from lit_tennis.tennis.state import BALL, CONTACT, LEFT, MAX_CONTACTS, OBSERVATION_SIZE, RIGHT, Body, Contacts, Court
 
 TICKS_PER_STEP = 5
 GRAVITY = 9.81
@@ -30,7 +30,7 @@ def _drive(racket: Body, side: int, move: float, jump: float) -> None:
         racket.x = -mirror(side) * NET_CLEARANCE
 
 
-@njit
+@njit(error_model="numpy", _nrt=False)  # no checks for zero, and no counting of references to the arrays
 def _tick(court: Court, actions: np.ndarray, contacts: Contacts) -> None:
     for side in (RIGHT, LEFT):
         _drive(court.bodies[side], side, actions[side, 0], actions[side, 1])
@@ -81,8 +81,9 @@ def _compile(source_digest: str) -> tuple[Callable[..., None], Callable[..., Non
                 _tick(court, actions[index], contacts)
             court.steps += 1
             push_frame(court)
-            for place in np.ndindex(court.stacks.shape):
-                final_observation[index, place[0], place[1]] = court.stacks[place]
+            for side in range(2):
+                for place in range(OBSERVATION_SIZE):
+                    final_observation[index, side, place] = court.stacks[side, place]
             truncated[index] = court.steps >= rules.STEP_LIMIT and not court.fault
             if court.fault or truncated[index]:
                 _restart(court)
