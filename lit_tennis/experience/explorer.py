@@ -12,6 +12,7 @@ from torch import Tensor
 
 from lit_tennis.experience.guidance import Guidance
 from lit_tennis.experience.noise import Noise
+from lit_tennis.policy.acting import acting
 from lit_tennis.policy.policy import Policy, tensors_of
 from lit_tennis.policy.saving import Act
 from lit_tennis.spaces import Spaces
@@ -50,6 +51,7 @@ class Explorer(TensorDictModuleBase):
         self.numbers = torch.full((courts,), actor.number)
         self.last_noise = np.zeros((courts, agents, self.spaces.action_size), np.float32)
         self.guided = np.zeros(courts, bool)
+        self.act: Act | None = None
         self.guide: Act | None = self.guidance.guide(self.spaces) if self.guidance else None
 
     @torch.no_grad()
@@ -71,7 +73,8 @@ class Explorer(TensorDictModuleBase):
         if self.warming_up:
             action = self.rng.uniform(self.low, self.high, noise.shape).astype(np.float32)
         else:
-            action = self.policy(observation.to(self.policy.action_centre.device)).cpu().numpy() + noise
+            self.act = self.act or acting(self.policy)  # only now does a worker hold the weights that it will share
+            action = self.act(observation.numpy()) + noise
 
         if self.guidance and self.guide:
             self.guided = np.where(starting, self.rng.random(len(starting)) < self.guide_chance.item(), self.guided)

@@ -75,7 +75,7 @@ class MLP(Network):
             len(self.change_gains) == spaces.frame_size,
             "model.network.change_gains needs a task with stacked frames, and one factor for each value of a frame",
         )
-        return _FrameChanges(self.change_gains, spaces.observation_size // len(self.change_gains))
+        return FrameChanges(self.change_gains, spaces.observation_size // len(self.change_gains))
 
     def _layers(self, widths: Sequence[int]) -> nn.Module:
         return Dense(widths, nn.LayerNorm if self.layer_norm else None)
@@ -142,7 +142,7 @@ class Dense(nn.Module):
         return self.output.forward(x)
 
 
-class _FrameChanges(nn.Module):
+class FrameChanges(nn.Module):
     """A velocity is a small difference between large, nearly equal inputs, which a first layer is slow to find."""
 
     gains: Tensor

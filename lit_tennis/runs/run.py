@@ -18,7 +18,8 @@ from lit_tennis.describe import describe
 from lit_tennis.envs.tennis import SPACES
 from lit_tennis.errors import UserError, require, require_range
 from lit_tennis.learning import Learner
-from lit_tennis.policy.saving import from_weights, serialise
+from lit_tennis.policy.acting import acting
+from lit_tennis.policy.saving import SavedPolicy, from_weights, rebuild, serialise
 from lit_tennis.runs import artifacts
 from lit_tennis.runs.evaluation import evaluate, fresh_seeds, selection_seeds
 from lit_tennis.runs.interruption import Interruption
@@ -202,7 +203,8 @@ class Run(Callback):
             return
         weights = self.learner.policy_weights()
         seeds = selection_seeds(self.experience.seed, self.board.frames, self.eval_episodes)
-        if (score := self._score(weights, seeds, self.eval_episodes)) is None:
+        policy = SavedPolicy(acting(rebuild(self.learner.description, weights)), self.learner.description)
+        if (score := self._score(policy, seeds, self.eval_episodes)) is None:
             return
         self._evaluation, self._evaluated_at = score, self.board.frames
         self._log({"eval/score": score})
@@ -210,8 +212,7 @@ class Run(Callback):
             self.best_score, self.best_weights = score, weights
             self._write_policy()
 
-    def _score(self, weights: dict[str, Tensor], seeds: list[int], episodes: int) -> float | None:
-        policy = from_weights(self.learner.description, weights)
+    def _score(self, policy: SavedPolicy, seeds: list[int], episodes: int) -> float | None:
         scores = evaluate(policy, self.experience.task, seeds, episodes, give_up=self.interruption.__bool__)
         return statistics.fmean(scores) if len(scores) == episodes else None
 
@@ -236,16 +237,15 @@ class Run(Callback):
             print(f"Stopped and saved. To go on: lit-tennis fit --resume {tracker.id}", file=sys.stderr)
             return
 
-        task, weights = self.experience.task, self.best_weights or self.learner.policy_weights()
+        policy = from_weights(self.learner.description, self.best_weights or self.learner.policy_weights())
         quality = "The policy was not evaluated afresh."
-        episodes = 0 if task.exclusive else self.final_episodes
+        episodes = 0 if self.experience.task.exclusive else self.final_episodes
         if (
             episodes
-            and (score := self._score(weights, fresh_seeds(self.experience.seed, episodes), episodes)) is not None
+            and (score := self._score(policy, fresh_seeds(self.experience.seed, episodes), episodes)) is not None
         ):
             self._log({"eval/fresh_score": score})
             quality = f"The best policy scores {score:.2f} in a fresh evaluation of {episodes} episodes."
-        policy = from_weights(self.learner.description, weights)
         artifacts.log_learning_curve(tracker, self.experience.solved_score)
         artifacts.log_model(tracker, policy)
         if policy.spaces == SPACES:

@@ -30,7 +30,8 @@ def _drive(racket: Body, side: int, move: float, jump: float) -> None:
         racket.x = -mirror(side) * NET_CLEARANCE
 
 
-@njit(error_model="numpy", _nrt=False)  # no checks for zero, and no counting of references to the arrays
+# No checks for zero, and no counting of references to the arrays.
+@njit(error_model="numpy", _nrt=False)  # type: ignore[call-overload]
 def _tick(court: Court, actions: np.ndarray, contacts: Contacts) -> None:
     for side in (RIGHT, LEFT):
         _drive(court.bodies[side], side, actions[side, 0], actions[side, 1])
