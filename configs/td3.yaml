@@ -18,7 +18,7 @@ model:
   critic_lr: 4e-3
   lr_half_life: 4_000  # so that what is learnt stays learnt
   tau: 0.04
-  action_penalty: 1e-3
+  action_penalty: 1e-2
   weight_decay: 0.1
 
 data:
@@ -31,8 +31,8 @@ data:
   gamma: 0.98
   n_step: 5
   reward:
-    class_path: lit_tennis.experience.ScaledReward
-    init_args: {scale: 10, fault_factor: 20}  # faults become rare, and must still count
+    class_path: lit_tennis.experience.GroundedReward
+    init_args: {scale: 10, fault_factor: 20, air_cost: 0.001}  # faults become rare, and must still count
   noise:
     class_path: lit_tennis.experience.Gaussian
     init_args: {scale: [0.18, 0.3]}  # move, jump

@@ -4,12 +4,13 @@ from lit_tennis.experience.datamodule import Experience
 from lit_tennis.experience.guidance import Guidance, PolicyGuidance, ScriptedGuidance
 from lit_tennis.experience.noise import Gaussian, Noise, OrnsteinUhlenbeck
 from lit_tennis.experience.priorities import Priorities
-from lit_tennis.experience.shaping import BallTracking, Potential, Reward, ScaledReward, Shaping
+from lit_tennis.experience.shaping import BallTracking, GroundedReward, Potential, Reward, ScaledReward, Shaping
 
 __all__ = [
     "BallTracking",
     "Experience",
     "Gaussian",
+    "GroundedReward",
     "Guidance",
     "Noise",
     "OrnsteinUhlenbeck",

@@ -8,9 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lit_tennis.envs.tennis import SPACES
 from lit_tennis.errors import require, require_positive, require_range
-from lit_tennis.tennis.observation import BALL_X, NEWEST, RACKET_X
+from lit_tennis.spaces import Spaces
+from lit_tennis.tennis.observation import BALL_X, NEWEST, RACKET_X, RACKET_Y
 from lit_tennis.tennis.state import OBSERVATION_SIZE
+
+AIRBORNE_Y = -1.5  # a racket rests at -1.85
 
 
 class Reward(ABC):
@@ -18,6 +22,10 @@ class Reward(ABC):
 
     @abstractmethod
     def __call__(self, *, reward: np.ndarray, next_observation: np.ndarray) -> np.ndarray: ...
+
+    def for_task(self, spaces: Spaces) -> "Reward":
+        """The reward to use on a task with these spaces."""
+        return self
 
 
 @dataclass
@@ -38,6 +46,32 @@ class ScaledReward(Reward):
 
     def __call__(self, *, reward: np.ndarray, next_observation: np.ndarray) -> np.ndarray:
         return self.scale * np.where(reward < 0, self.fault_factor * reward, reward)
+
+
+@dataclass
+class GroundedReward(ScaledReward):
+    """The scaled reward, less a cost for each step that a Tennis racket ends in the air. Other tasks pay nothing.
+
+    Jumping is free in the game, so a policy may learn to bounce all the time and to rely on that rhythm. It then misses
+    when an episode opens in mid-rally, with the racket put back at its start.
+
+    Args:
+        air_cost: In the game's units, where a ball over the net pays 0.1.
+    """
+
+    air_cost: float = 0.001
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_range("data.reward.air_cost", self.air_cost, 0)
+
+    def __call__(self, *, reward: np.ndarray, next_observation: np.ndarray) -> np.ndarray:
+        in_the_air = next_observation[..., NEWEST + RACKET_Y] > AIRBORNE_Y
+        scaled = super().__call__(reward=reward, next_observation=next_observation)
+        return np.where(in_the_air, scaled - self.scale * self.air_cost, scaled)
+
+    def for_task(self, spaces: Spaces) -> Reward:
+        return self if spaces == SPACES else ScaledReward(self.scale, self.fault_factor)
 
 
 class Shaping(ABC):

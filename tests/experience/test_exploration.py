@@ -12,6 +12,7 @@ from lit_tennis.errors import UserError
 from lit_tennis.experience import (
     BallTracking,
     Gaussian,
+    GroundedReward,
     OrnsteinUhlenbeck,
     PolicyGuidance,
     ScaledReward,
@@ -99,6 +100,25 @@ def test_a_guide_for_another_task_is_refused():
 def test_only_faults_get_the_fault_factor():
     reward = ScaledReward(scale=2, fault_factor=10)(reward=np.array([0.1, 0, -0.01]), next_observation=None)
     np.testing.assert_allclose(reward, [0.2, 0, -0.2])
+
+
+def test_only_a_racket_in_the_air_pays_the_air_cost():
+    env, reward = TennisEnv([0]), GroundedReward(scale=2, air_cost=0.25)
+    env.begin()
+    for _ in range(4):  # rackets are dropped from a height
+        outcome = env.advance(np.zeros((1, 2, 2)))
+    assert not reward(reward=np.zeros((1, 2)), next_observation=outcome.observation).any()
+    outcome = env.advance(np.array([[[0, 1], [0, 0]]]))
+    np.testing.assert_allclose(reward(reward=np.full((1, 2), 0.1), next_observation=outcome.observation), [[-0.3, 0.2]])
+
+
+@pytest.mark.parametrize(("task", "pays"), [(Tennis(), True), (EchoTask(), False)])
+def test_only_tennis_pays_the_air_cost(task, pays):
+    def total(reward):
+        learner = train(data={"task": task, "reward": reward, "random_frames": 10_000})
+        return float(learner.experience.replay.state_dict()["rows"]["reward"].sum())
+
+    assert (total(GroundedReward(2, 3)) != total(ScaledReward(2, 3))) == pays
 
 
 @pytest.mark.parametrize("gamma", [0.5, 0.97, 1.0])
