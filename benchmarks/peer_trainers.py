@@ -49,7 +49,7 @@ class Sides(VecEnv):
         infos, last = [{} for _ in done], self._seen(outcome.observation)
         for side in np.flatnonzero(done):
             infos[side] = {"terminal_observation": last[side], "TimeLimit.truncated": outcome.truncated[side // 2]}
-        reward = self.data.reward(reward=outcome.reward.ravel(), next_observation=outcome.observation)
+        reward = self.data.reward(reward=outcome.reward, next_observation=outcome.observation).ravel()
         return self._seen(self.env.carry_on(played)), reward, done, infos
 
     def _seen(self, observation: np.ndarray) -> np.ndarray:
