@@ -4,6 +4,8 @@ On a few rows, torch spends far longer starting each of a policy's operations th
 CPU, these compiled loops give the same actions, to within rounding, in a small part of the time.
 """
 
+from typing import cast
+
 import numpy as np
 import torch
 from numba import njit
@@ -25,31 +27,29 @@ def acting(policy: Policy) -> Act:
     def in_torch(observation: np.ndarray) -> np.ndarray:
         return policy(torch.from_numpy(observation).to(device)).cpu().numpy()
 
-    match list(policy.actor) if type(policy.actor) is nn.Sequential else [policy.actor]:
-        case [Dense() as dense]:
-            gains = None
-        case [FrameChanges(gains=gains), Dense() as dense]:
-            pass
-        case _:
-            return in_torch
-    if device.type != "cpu" or policy.wait_for_frames or {*map(type, dense.norms)} - {nn.LayerNorm, nn.Identity}:
+    if device.type != "cpu" or not policy.is_plain_mlp:
         return in_torch
 
+    parts = {type(module): module for module in policy.actor.modules()}
+    dense, changes = cast(Dense, parts[Dense]), cast(FrameChanges | None, parts.get(FrameChanges))
     normaliser, most_rows = policy.normaliser, MOST_PRODUCTS // sum(weights.numel() for weights in dense.parameters())
     mean, scale, clip = normaliser.mean.numpy(), normaliser.scale.numpy(), normaliser.clip.numpy().reshape(1)
     centre, radius = policy.action_centre.numpy(), policy.action_radius.numpy()
-    change_gains = NOTHING if gains is None else gains.numpy()
+    change_gains = NOTHING if changes is None else changes.gains.numpy()
     hidden = [(_arrays(layer), _arrays(norm)) for layer, norm in zip(dense.hidden, dense.norms, strict=True)]
     output, fill = _arrays(dense.output), policy.frame_size * policy.fill_frames
 
     def compiled(observation: np.ndarray) -> np.ndarray:
         rows = observation.reshape(-1, observation.shape[-1])
-        if len(rows) > most_rows or rows.shape[1] != len(mean):  # the policy itself refuses a wrong size
-            return in_torch(observation)
+        if len(rows) > most_rows or rows.shape[1] != len(mean) or rows.dtype != np.float32:
+            return in_torch(observation)  # which refuses a wrong size or type, as the exported policy would
         x = _inputs(rows, fill, mean, scale, clip, change_gains)
         for layer, norm in hidden:
             x = _norm_relu_(_linear(x, *layer), *norm)
-        return (centre + radius * np.tanh(_linear(x, *output))).reshape(*observation.shape[:-1], -1)
+        unit_action = np.tanh(_linear(x, *output))
+        if policy.wait_for_frames:
+            unit_action[~rows[:, : policy.frame_size].any(1)] = 0
+        return (centre + radius * unit_action).reshape(*observation.shape[:-1], -1)
 
     return compiled
 

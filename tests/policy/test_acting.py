@@ -13,6 +13,13 @@ GAINS = (1, 1, 0, 0, 6, 4, 0, 2)
 OFF_CENTRE = Spaces(24, (-3.0, 0.0, 1.0), (1.0, 0.5, 9.0), 8)
 
 
+class Squashed(MLP):
+    def actor(self, spaces):
+        actor = super().actor(spaces)
+        actor.output = torch.nn.Sequential(torch.nn.Tanh(), actor.output)
+        return actor
+
+
 def stacks(*shape):
     """Some with one or two empty frames, as at the start of an episode."""
     observation = np.random.default_rng(0).normal(0, 2, (*shape, 24)).astype(np.float32)
@@ -36,7 +43,8 @@ def scramble(policy):
         (SPACES, MLP(()), {}, True),
         (SPACES, MLP((32, 32), layer_norm=True, change_gains=GAINS), {"fill_frames": True}, True),
         (SPACES, MLP((1024, 1024)), {}, False),
-        (SPACES, MLP((8,)), {"wait_for_frames": True}, False),
+        (SPACES, MLP((8,)), {"wait_for_frames": True}, True),
+        (SPACES, Squashed((8,)), {}, False),
         (SPACES, FrameConvolution(hidden=(8,)), {}, False),
     ],
 )
@@ -52,6 +60,8 @@ def test_it_acts_as_the_policy_does_and_follows_its_weights(spaces, network, opt
     assert bool(calls) != compiled
 
 
-def test_a_wrong_size_is_refused():
+def test_a_wrong_size_or_type_is_refused():
+    with pytest.raises(RuntimeError, match="same dtype"):
+        acting(Policy(SPACES, MLP((8,))))(stacks(4).astype(float))
     with pytest.raises(ValueError, match="takes 24 values, not 23"):
         acting(Policy(SPACES, MLP((8,))))(stacks(4)[:, 1:])
