@@ -18,6 +18,7 @@ model:
   critic_lr: 6e-3
   lr_half_life: 3_000  # so that what is learnt stays learnt
   tau: 0.04
+  action_penalty: 1e-3
 
 data:
   task:
@@ -36,8 +37,8 @@ data:
     class_path: lit_tennis.experience.Priorities
     init_args: {alpha: 0.6, beta: 0.4, anneal_updates: 10_000}
   reward:
-    class_path: lit_tennis.experience.ScaledReward
-    init_args: {fault_factor: 8}
+    class_path: lit_tennis.experience.GroundedReward
+    init_args: {fault_factor: 8, air_cost: 0.001}
   noise:
     class_path: lit_tennis.experience.Gaussian
     init_args: {scale: [0.18, 0.3]}  # move, jump

@@ -20,6 +20,7 @@ model:
   critic_lr: 6e-3
   lr_half_life: 6_000
   tau: 0.04
+  action_penalty: 1e-3
 
 data:
   task:
@@ -33,8 +34,8 @@ data:
   gamma: 0.98
   n_step: 3
   reward:
-    class_path: lit_tennis.experience.ScaledReward
-    init_args: {fault_factor: 8}
+    class_path: lit_tennis.experience.GroundedReward
+    init_args: {fault_factor: 8, air_cost: 0.001}
   noise:
     class_path: lit_tennis.experience.Gaussian
     init_args: {scale: [0.18, 0.3]}  # move, jump

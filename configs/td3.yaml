@@ -32,7 +32,10 @@ data:
   n_step: 5
   reward:
     class_path: lit_tennis.experience.GroundedReward
-    init_args: {scale: 10, fault_factor: 20, air_cost: 0.001}  # faults become rare, and must still count
+    init_args:
+      scale: 10
+      fault_factor: 20  # faults become rare, and must still count
+      air_cost: 0.001
   noise:
     class_path: lit_tennis.experience.Gaussian
     init_args: {scale: [0.18, 0.3]}  # move, jump

@@ -3,6 +3,7 @@
 Arrays have any leading axes, with observations and actions raw, as the environment has them.
 """
 
+import copy
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
@@ -12,9 +13,8 @@ from lit_tennis.envs.tennis import SPACES
 from lit_tennis.errors import require, require_positive, require_range
 from lit_tennis.spaces import Spaces
 from lit_tennis.tennis.observation import BALL_X, NEWEST, RACKET_X, RACKET_Y
+from lit_tennis.tennis.rules import RACKET_START_Y
 from lit_tennis.tennis.state import OBSERVATION_SIZE
-
-AIRBORNE_Y = -1.5  # a racket rests at -1.85
 
 
 class Reward(ABC):
@@ -22,10 +22,6 @@ class Reward(ABC):
 
     @abstractmethod
     def __call__(self, *, reward: np.ndarray, next_observation: np.ndarray) -> np.ndarray: ...
-
-    def for_task(self, spaces: Spaces) -> "Reward":
-        """The reward to use on a task with these spaces."""
-        return self
 
 
 @dataclass
@@ -52,9 +48,6 @@ class ScaledReward(Reward):
 class GroundedReward(ScaledReward):
     """The scaled reward, less a cost for each step that a Tennis racket ends in the air. Other tasks pay nothing.
 
-    Jumping is free in the game, so a policy may learn to bounce all the time and to rely on that rhythm. It then misses
-    when an episode opens in mid-rally, with the racket put back at its start.
-
     Args:
         air_cost: In the game's units, where a ball over the net pays 0.1.
     """
@@ -66,12 +59,19 @@ class GroundedReward(ScaledReward):
         require_range("data.reward.air_cost", self.air_cost, 0)
 
     def __call__(self, *, reward: np.ndarray, next_observation: np.ndarray) -> np.ndarray:
-        in_the_air = next_observation[..., NEWEST + RACKET_Y] > AIRBORNE_Y
         scaled = super().__call__(reward=reward, next_observation=next_observation)
+        if not self.air_cost:
+            return scaled
+        in_the_air = next_observation[..., NEWEST + RACKET_Y] > RACKET_START_Y  # too high to jump from
         return np.where(in_the_air, scaled - self.scale * self.air_cost, scaled)
 
-    def for_task(self, spaces: Spaces) -> Reward:
-        return self if spaces == SPACES else ScaledReward(self.scale, self.fault_factor)
+
+def for_task(reward: Reward, spaces: Spaces) -> Reward:
+    """Only Tennis has rackets to charge for."""
+    if isinstance(reward, GroundedReward) and spaces != SPACES:
+        reward = copy.copy(reward)
+        reward.air_cost = 0
+    return reward
 
 
 class Shaping(ABC):

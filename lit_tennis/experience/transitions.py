@@ -10,14 +10,14 @@ from torch import Tensor
 
 from lit_tennis.envs.base import BatchedEnv, Status
 from lit_tennis.experience.nstep import NStep, Rows, Steps
-from lit_tennis.experience.shaping import Reward, Shaping
+from lit_tennis.experience.shaping import Reward, Shaping, for_task
 
 
 class Transitions:
     def __init__(
         self, env: BatchedEnv, *, actors: int, n_step: int, gamma: float, reward: Reward, shaping: Shaping | None
     ) -> None:
-        self.gamma, self.reward, self.shaping = gamma, reward.for_task(env.spaces), shaping
+        self.gamma, self.reward, self.shaping = gamma, for_task(reward, env.spaces), shaping
         self.low, self.high = np.array([env.spaces.action_low, env.spaces.action_high], np.float32)
         self.pending = [NStep(env.courts * env.agents, env.spaces, n_step, gamma) for _ in range(actors)]
 

@@ -30,7 +30,7 @@ def _drive(racket: Body, side: int, move: float, jump: float) -> None:
         racket.x = -mirror(side) * NET_CLEARANCE
 
 
-# No checks for zero, and no counting of references to the arrays.
+# No checks for zero, and no counting of references to the arrays (an option that numba does not document).
 @njit(error_model="numpy", _nrt=False)  # type: ignore[call-overload]
 def _tick(court: Court, actions: np.ndarray, contacts: Contacts) -> None:
     for side in (RIGHT, LEFT):
