@@ -10,6 +10,7 @@ REWARD_SCALES = {"d4pg": 1, "td3": 10}
 if __name__ == "__main__":
     for preset in sys.argv[1:] or REWARD_SCALES:
         changes = {
+            "unchanged": [],
             "with guidance": [f"--data.guidance={GUIDE}"],
             "with shaping": ["--data.shaping=BallTracking", f"--data.shaping.weight={0.03 * REWARD_SCALES[preset]}"],
             "without normalisation": ["--model.normalise=null"],
