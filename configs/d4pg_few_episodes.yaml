@@ -19,6 +19,7 @@ model:
   lr_half_life: 20_000
   tau: 0.05
   policy_delay: 3
+  action_penalty: 1e-3
   weight_decay: 0.4  # without it, so many updates overfit the few rows
 
 data:
@@ -35,8 +36,11 @@ data:
   priorities:
     class_path: lit_tennis.experience.Priorities
   reward:
-    class_path: lit_tennis.experience.ScaledReward
-    init_args: {fault_factor: 8}
+    class_path: lit_tennis.experience.GroundedReward
+    init_args: {fault_factor: 8, air_cost: 0.001}
+  shaping:  # without it, some seeds learn to serve and are slow to find the return
+    class_path: lit_tennis.experience.BallTracking
+    init_args: {weight: 0.03}
   noise:
     class_path: lit_tennis.experience.Gaussian
     init_args: {scale: [0.14, 0.3]}  # move, jump
