@@ -26,7 +26,6 @@ PROPAGATE = ["--model.tau=0.01", "--data.n_step=5"]
 CHANGES = {
     "none": ([], nullcontext()),
     "no-terminal-states": ([], patch.object(TennisEnv, "advance", advance_past_faults)),
-    "explore": (EXPLORE, nullcontext()),
     "propagate": (PROPAGATE, nullcontext()),
     "both": ([*EXPLORE, *PROPAGATE], nullcontext()),
 }
