@@ -27,7 +27,7 @@ CHANGES = {
     "none": ([], nullcontext()),
     "no-terminal-states": ([], patch.object(TennisEnv, "advance", advance_past_faults)),
     "propagate": (PROPAGATE, nullcontext()),
-    "both": ([*EXPLORE, *PROPAGATE], nullcontext()),
+    "propagate-and-explore": ([*EXPLORE, *PROPAGATE], nullcontext()),
 }
 
 

@@ -1,4 +1,5 @@
 # The D4PG of the Tennis report (github.com/tyranitar/tennis), with its networks, preprocessing and settings.
+# It often fails to solve. Adding --model.tau 0.01 --data.n_step 5 solved every seed tried.
 seed_everything: 0
 
 model:
