@@ -88,8 +88,8 @@ def test_it_can_stop_when_solved(cli):
 
 
 def test_the_best_policy_is_kept_and_the_final_weights_compete(cli, monkeypatch):
-    def scoring(self, weights, seeds, episodes):
-        seen.append(weights)
+    def scoring(self, policy, seeds, episodes):
+        seen.append(self.learner.policy_weights())
         return next(scores)
 
     monkeypatch.setattr(Run, "_score", scoring)
