@@ -71,7 +71,8 @@ def measure(name: str) -> None:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{folder}/mlflow.db"
-        for case in [*CASES, *list(CASES)[1:] * 2]:  # short runs are noisy, so thrice and in turn
+        whole_run, *short_runs = CASES
+        for case in [whole_run, *short_runs * 3]:  # short runs are noisy, so thrice and in turn
             process = multiprocessing.get_context("spawn").Process(target=measure, args=(case,))
             process.start()
             process.join()

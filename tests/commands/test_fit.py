@@ -90,13 +90,18 @@ def test_it_can_stop_when_solved(cli):
 def test_the_best_policy_is_kept_and_the_final_weights_compete(cli, monkeypatch):
     def scoring(self, policy, seeds, episodes):
         seen.append(self.learner.policy_weights())
+        played.append(policy.act(probe.numpy()))
         return next(scores)
 
+    probe = torch.randn(16, 24, generator=torch.Generator().manual_seed(0))
     monkeypatch.setattr(Run, "_score", scoring)
     for best, values in ((1, [1, 3, 2, 0]), (2, [1, 2, 3, 0])):
-        seen, scores = [], iter(values)
+        seen, played, scores = [], [], iter(values)
         cli.fit("--run.max_frames=1280")
-        assert_identical(dict(torch.jit.load(artifact("policy.pt")).state_dict()), seen[best])
+        exported = torch.jit.load(artifact("policy.pt"))
+        assert_identical(dict(exported.state_dict()), seen[best])
+        matches = [np.allclose(actions, exported(probe).detach(), atol=1e-5) for actions in played]
+        assert matches == [best == 0, best == 1, best == 2, True]  # the last is the fresh evaluation
 
 
 def test_a_crowded_support_gets_one_warning_that_names_the_setting(cli, recwarn):
