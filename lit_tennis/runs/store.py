@@ -2,6 +2,7 @@
 
 import logging
 import os
+import random
 import re
 import sqlite3
 from collections.abc import Iterator
@@ -71,6 +72,15 @@ class Store:
             if not self.database:
                 return self.client.create_experiment(name)
             return self.client.create_experiment(name, self._artifact_root, {BESIDE_DATABASE_TAG: "true"})
+
+    def create_run(self, experiment: str, name: str | None, tags: dict[str, str]) -> Run:
+        seeded = random.getstate()
+        random.seed()  # MLflow draws a name from this generator, and one seed would always get the same
+        try:
+            with self.reporting_errors():
+                return self.client.create_run(self.experiment_id(experiment), tags=tags, run_name=name)
+        finally:
+            random.setstate(seeded)
 
     def runs(self, experiment: str | None = None) -> list[Run]:
         """Newest first. Names are matched here, so that no user's text enters a query."""

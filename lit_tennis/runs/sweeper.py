@@ -47,9 +47,7 @@ class Sweeper:
     @classmethod
     def create(cls, store: Store, name: str | None, plan: Plan) -> "Sweeper":
         Search(plan.space)  # so that a wrong one leaves no run behind
-        experiment = store.experiment_id(plan.config["run"]["experiment"])
-        with store.reporting_errors():
-            return cls(store, store.client.create_run(experiment, tags={SWEEP_TAG: "true"}, run_name=name), plan)
+        return cls(store, store.create_run(plan.config["run"]["experiment"], name, {SWEEP_TAG: "true"}), plan)
 
     @classmethod
     def reopen(cls, store: Store, name: str) -> "Sweeper":

@@ -1,7 +1,6 @@
 """Writing one run to MLflow, in batches: each call to the store costs as much as several updates."""
 
 import platform
-import random
 import re
 import time
 from collections.abc import Iterator
@@ -10,7 +9,6 @@ from importlib.metadata import version
 from typing import Any
 
 from mlflow.entities import Metric, Param, RunTag
-from pytorch_lightning.utilities.seed import isolate_rng
 
 from lit_tennis import __version__
 from lit_tennis.config_files import dump_yaml
@@ -32,12 +30,7 @@ class Tracker:
         versions = {f"version.{package}": version(package) for package in PACKAGES}
         tags = tags | versions | {VERSION_TAG: __version__, "version.python": platform.python_version()}
         with store.reporting_errors():
-            if resume:
-                self.run = store.find(resume)
-            else:
-                with isolate_rng(include_cuda=False):
-                    random.seed()  # MLflow draws a name from this generator, and one seed would always get the same
-                    self.run = self.client.create_run(store.experiment_id(experiment), tags=tags, run_name=name)
+            self.run = store.find(resume) if resume else store.create_run(experiment, name, tags)
             self._claim = ExitStack()
             self._claim.enter_context(store.claim(self.run))
             self.client.update_run(self.run.info.run_id, status="RUNNING")

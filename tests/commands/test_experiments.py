@@ -1,6 +1,7 @@
 """`compare` and `sweep`."""
 
 import os
+import random
 import signal
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from scipy import stats
 from lit_tennis.config_files import read_settings
 from lit_tennis.runs.statistics import Curve, band, interquartile_mean
 from lit_tennis.runs.store import Store
+from lit_tennis.runs.sweeper import Plan, Sweeper
 from lit_tennis.runs.tracker import Tracker
 from tests.helpers import BRIEF, reuse_empty_store, start, wait_until
 
@@ -51,6 +53,15 @@ def test_parallel_seeds_share_a_new_store(cli):
     assert {run.data.params["seed_everything"] for run in children} == {"7", "8"}
     assert {run.data.tags["mlflow.parentRunId"] for run in children} == {parent.info.run_id}
     assert {run.info.status for run in [*children, parent]} == {"FINISHED"}
+
+
+def test_sweeps_of_one_config_get_different_names(cli):
+    reuse_empty_store()
+    plan, names = Plan({"run": {"experiment": "tennis"}}, [1], {}, 1, "eval/fresh_score"), set()
+    for _ in range(2):
+        random.seed(0)  # as reading a config does
+        names.add(Sweeper.create(Store(), None, plan).name)
+    assert len(names) == 2
 
 
 def test_a_search_goes_on_after_a_stop_and_writes_its_best_config(cli):
