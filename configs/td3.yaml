@@ -4,7 +4,7 @@ seed_everything: 0
 model:
   algorithm:
     class_path: lit_tennis.learning.TD3
-    init_args: {target_noise: 0.2, target_noise_clip: 0.5}
+    init_args: {target_noise: 0.1, target_noise_clip: 0.5}
   network:
     class_path: lit_tennis.policy.MLP
     init_args: {hidden: [64, 64], layer_norm: true, change_gains: [1, 1, 0, 0, 6, 4, 0, 0]}
@@ -14,12 +14,11 @@ model:
       mean: [-6, -1, 0, 0, 0, 1.5, 0, 0]
       scale: [4, 1, 20, 5, 6, 3, 20, 5]
   fill_frames: true
-  actor_lr: 1.5e-3
-  critic_lr: 4e-3
+  actor_lr: 3e-3
+  critic_lr: 5e-3
   lr_half_life: 4_000  # so that what is learnt stays learnt
   tau: 0.04
   action_penalty: 1e-2
-  weight_decay: 0.1
 
 data:
   task:
@@ -29,12 +28,12 @@ data:
   batch_size: 256
   buffer_size: 2e6
   gamma: 0.98
-  n_step: 5
+  n_step: 3
   reward:
     class_path: lit_tennis.experience.GroundedReward
     init_args:
       scale: 10
-      fault_factor: 20  # faults become rare, and must still count
+      fault_factor: 8  # faults become rare, and must still count
       air_cost: 0.001
   noise:
     class_path: lit_tennis.experience.Gaussian
