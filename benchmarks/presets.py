@@ -1,4 +1,4 @@
-"""What a preset takes to solve, and its fresh score, on seeds that tuning never saw. Further options go to `fit`."""
+"""What a preset takes to solve, and its fresh score, on seeds that tuning did not use. Further options go to `fit`."""
 
 import argparse
 
