@@ -5,7 +5,7 @@ BIN := .venv/bin
 # Modules are compiled on first use, which is far quicker than compiling them all, as long as the result is kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install train test lint gpu
+.PHONY: install train test lint gpu bounds
 
 install: .venv/installed
 
@@ -28,3 +28,8 @@ lint: install
 gpu: install
 	$(BIN)/pytest -m gpu
 	$(BIN)/python -m benchmarks.gpu
+
+# Each end downloads its own torch, so this is not part of CI.
+bounds: install
+	$(BIN)/pip install --quiet --disable-pip-version-check uv
+	PATH="$(CURDIR)/$(BIN):$$PATH" tests/bounds.sh lowest-direct highest
