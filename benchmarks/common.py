@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from pytorch_lightning import Callback, Trainer
 
+from lit_tennis.cli.parser import FitCLI
 from lit_tennis.experience.scoreboard import Scoreboard
-from lit_tennis.runs.cli import FitCLI
 
 SEEDS = (201, 202, 203, 204, 205)  # tuning uses none of them
 QUIET = ("--trainer.enable_progress_bar=false", "--run.experiment=benchmarks")
@@ -34,7 +34,7 @@ class Stopwatch(Callback):
 
 class UntilSolved(Callback):
     def on_train_batch_end(self, trainer: Trainer, learner: Any, *_: Any) -> None:
-        trainer.should_stop |= learner.experience.scoreboard.solved is not None
+        trainer.should_stop |= learner.trainer.datamodule.scoreboard.solved is not None
 
 
 def train_untracked(callback: Callback, *arguments: str) -> Scoreboard:

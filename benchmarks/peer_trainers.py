@@ -18,11 +18,11 @@ from torchrl.data import Bounded, LazyTensorStorage, TensorDictReplayBuffer
 from torchrl.modules import MLP, TanhModule, ValueOperator
 from torchrl.objectives import SoftUpdate, TD3Loss
 
+from lit_tennis.cli.parser import FitCLI
+from lit_tennis.core.seeds import Stream, derive_seeds
 from lit_tennis.envs import TennisEnv
 from lit_tennis.experience.scoreboard import Scoreboard
 from lit_tennis.policy.policy import filled
-from lit_tennis.runs.cli import FitCLI
-from lit_tennis.seeds import Stream, derive_seeds
 
 
 class Sides(VecEnv):

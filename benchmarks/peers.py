@@ -13,8 +13,8 @@ import torch
 
 from benchmarks import peer_trainers
 from benchmarks.common import QUIET, SEEDS, spread, to_solve, updates_per_second
+from lit_tennis.cli.parser import FitCLI
 from lit_tennis.policy.linear import ONEDNN_IS_FASTER, WIDE, _product
-from lit_tennis.runs.cli import FitCLI
 from lit_tennis.runs.store import Store
 
 BATCH = 256

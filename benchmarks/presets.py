@@ -3,7 +3,7 @@
 import argparse
 
 from benchmarks.common import QUIET, SEEDS, costs, spread
-from lit_tennis.runs.cli import FitCLI
+from lit_tennis.cli.parser import FitCLI
 from lit_tennis.runs.store import Store
 
 GOOD_SCORE = 2.0

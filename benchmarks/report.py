@@ -35,7 +35,7 @@ class UntilSolvedOrLate(Callback):
     best = 0.0
 
     def on_train_batch_end(self, trainer: Trainer, learner: Any, *_: Any) -> None:
-        board = learner.experience.scoreboard
+        board = learner.trainer.datamodule.scoreboard
         if board.episodes >= 100:
             self.best = max(self.best, board.mean)
         trainer.should_stop |= board.solved is not None or board.episodes >= EPISODES

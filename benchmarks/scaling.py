@@ -13,7 +13,7 @@ from typing import Any
 from pytorch_lightning import Callback
 
 from benchmarks.common import QUIET
-from lit_tennis.runs.cli import FitCLI
+from lit_tennis.cli.parser import FitCLI
 from lit_tennis.runs.run import Run
 
 FEW_UPDATES = ["--run.max_frames=4e4", "--data.updates_per_frame=0.0078125", "--data.buffer_size=1e6"]
@@ -34,7 +34,7 @@ class Split(Callback):
 
     def on_train_start(self, trainer: Any, learner: Any) -> None:
         self._time(learner, "training_step", "learning")
-        self._time(learner.experience.replay, "sample", "learning")
+        self._time(learner.trainer.datamodule.replay, "sample", "learning")
         self._time(self.run, "_log_scores", "logging")
         self._time(self.run, "_log_learning", "logging")
         self.start = time.perf_counter()

@@ -12,6 +12,7 @@ model:
   normalise:  # the network drops the last two values of each frame
     class_path: lit_tennis.policy.FixedStatistics
     init_args:
+      game: tennis
       mean: [-6, 0, 0, -2, 0, 1.5, 0, 0]
       scale: [6, 2, 30, 9, 12, 5, 1, 1]
   wait_for_frames: true

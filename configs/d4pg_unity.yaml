@@ -13,6 +13,7 @@ model:
   normalise:  # one frame: racket x, y, vx, vy; ball x, y; racket vx, vy
     class_path: lit_tennis.policy.FixedStatistics
     init_args:
+      game: tennis
       mean: [-6, -1, 0, 0, 0, 1.5, 0, 0]
       scale: [4, 1, 20, 5, 6, 3, 20, 5]
   fill_frames: true

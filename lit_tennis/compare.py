@@ -5,9 +5,9 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from lit_tennis.command import command, quick_imports
-from lit_tennis.errors import require
-from lit_tennis.files import write_atomically
+from lit_tennis.cli.command import command, quick_imports
+from lit_tennis.core.errors import require
+from lit_tennis.core.files import write_atomically
 
 
 @command
@@ -23,8 +23,8 @@ def main(arguments: Sequence[str]) -> None:
     require(format in ("png", "svg", "pdf"), f"--output {args.output} must end in .png, .svg or .pdf")
 
     with quick_imports():
-        from lit_tennis.runs import comparison
         from lit_tennis.runs.store import Store
+        from lit_tennis.studies import comparison
 
     store = Store()
     groups = comparison.group(comparison.select(store, args.runs, args.experiment))

@@ -7,8 +7,8 @@ import statistics
 import sys
 from collections.abc import Sequence
 
-from lit_tennis.command import POLICY_HELP, command, count, quick_imports
-from lit_tennis.errors import require, require_range
+from lit_tennis.cli.command import POLICY_HELP, command, count, quick_imports
+from lit_tennis.core.errors import require, require_range
 
 
 @command
@@ -31,17 +31,22 @@ def main(arguments: Sequence[str]) -> None:
     with quick_imports():
         import torch
 
-        from lit_tennis.runs import evaluation, policies
+        from lit_tennis.experience.evaluation import Trial, fresh_seeds
+        from lit_tennis.runs import policies
     torch.set_num_threads(1)
 
     with contextlib.redirect_stdout(sys.stderr):  # environments print what they like
         policy = policies.find_policy(args.policy)
         if args.unity:
             task = policies.unity_task(policy, args.unity, args.realtime)
+        elif args.task:
+            from lit_tennis.cli.parser import configured_task  # Lightning takes seconds to import
+
+            task = configured_task(args.task)
         else:
-            task = policies.configured_task(args.task) if args.task else policies.own_task(policy)
-        seeds = evaluation.fresh_seeds(args.seed, args.episodes, args.courts)
-        scores = evaluation.evaluate(policy, task, seeds, args.episodes)
+            task = policies.own_task(policy)
+        seeds = fresh_seeds(args.seed, args.episodes, args.courts)
+        scores = Trial(task, seeds, args.episodes).scores(policy)
 
     score, spread = statistics.fmean(scores), statistics.pstdev(scores)
     if args.json:

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from lit_tennis.command import POLICY_HELP, command, quick_imports
-from lit_tennis.errors import UserError
-from lit_tennis.files import write_atomically
+from lit_tennis.cli.command import POLICY_HELP, command, quick_imports
+from lit_tennis.core.errors import UserError
+from lit_tennis.core.files import write_atomically
 
 DEFAULT_FILES = {"torchscript": "policy.pt", "onnx": "policy.onnx", "pt2": "policy.pt2"}
 

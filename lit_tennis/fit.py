@@ -3,13 +3,13 @@
 import sys
 from collections.abc import Sequence
 
-from lit_tennis.command import command, quick_imports
+from lit_tennis.cli.command import command, quick_imports
 
 
 @command
 def main(arguments: Sequence[str]) -> int:
     with quick_imports():
-        from lit_tennis.runs.cli import FitCLI
+        from lit_tennis.cli.parser import FitCLI
     return FitCLI(arguments).train()
 
 

@@ -16,7 +16,7 @@ from lit_tennis.tennis.state import OBSERVATION_SIZE
 __all__ = ["TennisGymEnv", "TennisParallelEnv"]
 
 SIDES = ("right", "left")
-METADATA = {"name": "lit_tennis_v0", "render_modes": ["rgb_array"], "render_fps": 10}
+METADATA = {"name": "lit_tennis_v0", "render_modes": ["rgb_array"], "render_fps": 10, "game": "tennis"}
 
 
 class TennisParallelEnv(ParallelEnv):

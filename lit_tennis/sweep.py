@@ -7,10 +7,10 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from lit_tennis.command import command, count, quick_imports
-from lit_tennis.config_files import dump_yaml, read_settings
-from lit_tennis.errors import require, require_range
-from lit_tennis.files import write_atomically
+from lit_tennis.cli.command import command, count, quick_imports
+from lit_tennis.core.errors import require, require_range
+from lit_tennis.core.files import write_atomically
+from lit_tennis.core.yaml_files import dump_yaml, read_settings
 
 
 @command
@@ -32,21 +32,23 @@ def main(arguments: Sequence[str]) -> int:
     space = read_settings(args.search) if args.search else {}
 
     with quick_imports():
-        from lit_tennis.runs import comparison
-        from lit_tennis.runs.cli import FitCLI
+        from lit_tennis.cli.parser import FitCLI, resolve_config
         from lit_tennis.runs.store import Store
-        from lit_tennis.runs.sweeper import Plan, Sweeper
+        from lit_tennis.studies import comparison
+        from lit_tennis.studies.sweeper import Plan, Sweeper
 
     if args.resume:
         fixed = args.config or args.seeds or space or args.metric or args.name or overrides
         require(not fixed, "--resume takes the sweep's own settings: only --trials, --jobs and --output can change")
-        sweeper = Sweeper.reopen(Store(args.tracking_uri), args.resume)
+        sweeper = Sweeper.reopen(Store(args.tracking_uri), args.resume, resolve_config)
     else:
         run = FitCLI([*(f"--config={name}" for name in args.config), *overrides]).run
         seeds = list(dict.fromkeys(args.seeds or range(1, 6)))
         plan = Plan(run.config or {}, seeds, space, 20 if space else 1, args.metric or "eval/fresh_score")
         require(space or not args.trials, "--trials needs --search")
-        sweeper = Sweeper.create(Store(args.tracking_uri or run.tracking_uri, create=True), args.name, plan)
+        sweeper = Sweeper.create(
+            Store(args.tracking_uri or run.tracking_uri, create=True), args.name, plan, resolve_config
+        )
     plan = sweeper.plan
     if plan.space and args.trials:
         plan.trials = args.trials

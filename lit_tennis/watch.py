@@ -5,9 +5,9 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from lit_tennis.command import POLICY_HELP, command, count, quick_imports
-from lit_tennis.errors import require_range
-from lit_tennis.files import write_atomically
+from lit_tennis.cli.command import POLICY_HELP, command, count, quick_imports
+from lit_tennis.core.errors import require, require_range
+from lit_tennis.core.files import write_atomically
 
 
 @command
@@ -22,12 +22,12 @@ def main(arguments: Sequence[str]) -> None:
     require_range("--seed", args.seed, 0, 2**32 - 1)
 
     with quick_imports():
-        from lit_tennis.envs.tennis import SPACES
+        from lit_tennis.envs.tennis import plays_tennis
         from lit_tennis.runs.policies import find_policy
         from lit_tennis.tennis.drawing import rally_gif
 
     policy = find_policy(args.policy)
-    policy.require_fit(SPACES, args.policy)
+    require(plays_tennis(policy.description), f"{args.policy} is for another task, and `watch` draws Tennis alone")
     write_atomically(args.output, rally_gif(policy.act, args.seed, args.steps))
     print(f"Wrote {args.output}.")
 

@@ -18,10 +18,10 @@ import psutil
 import torch
 from pytorch_lightning import Trainer
 
-from lit_tennis.checkpoints import read_checkpoint
 from lit_tennis.envs import Tennis
 from lit_tennis.experience import Experience
 from lit_tennis.learning import Learner
+from lit_tennis.learning.checkpoints import read_checkpoint
 from lit_tennis.policy import MLP
 from lit_tennis.runs.store import Store
 
@@ -77,7 +77,7 @@ def _empty_store():
 def start(command, *arguments):
     """A command in a process of its own, which has its imports ready."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["tests.helpers", "lit_tennis.runs.cli", "mlflow.store.tracking.sqlalchemy_store"])
+    context.set_forkserver_preload(["tests.helpers", "lit_tennis.cli.parser", "mlflow.store.tracking.sqlalchemy_store"])
     process = context.Process(target=_run, args=(command, [str(argument) for argument in arguments]))
     process.start()
     return process
@@ -101,12 +101,16 @@ def trainer(**options):
     )
 
 
-def train(model=None, data=None, *, ckpt_path=None, **options):
+def experience(**settings):
+    small = {"task": Tennis(4), "max_frames": 640, "random_frames": 128, "batch_size": 32, "buffer_size": 5000}
+    return Experience(**small | settings)
+
+
+def train(model=None, data=None, *, learner=Learner, ckpt_path=None, **options):
     """A few updates with a plain Trainer. Returns the learner."""
     torch.manual_seed(0)
-    learner = Learner(**{"network": MLP((16, 16))} | (model or {}))
-    small = {"task": Tennis(4), "max_frames": 640, "random_frames": 128, "batch_size": 32, "buffer_size": 5000}
-    trainer(**options).fit(learner, Experience(**small | (data or {})), ckpt_path=ckpt_path)
+    learner = learner(**{"network": MLP((16, 16))} | (model or {}))
+    trainer(**options).fit(learner, experience(**data or {}), ckpt_path=ckpt_path)
     return learner
 
 

@@ -1,9 +1,9 @@
 """Tasks, and the TorchRL environments that they build. All share one key layout."""
 
+from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs.base import BatchedEnv, Outcome, Task
 from lit_tennis.envs.gym import Gymnasium
 from lit_tennis.envs.tennis import Tennis, TennisEnv
 from lit_tennis.envs.unity.task import Unity
-from lit_tennis.spaces import Spaces
 
 __all__ = ["BatchedEnv", "Gymnasium", "Outcome", "Spaces", "Task", "Tennis", "TennisEnv", "Unity"]

@@ -18,7 +18,7 @@ from tensordict import TensorDict, TensorDictBase
 from torchrl.data import Bounded, Categorical, Composite, Unbounded
 from torchrl.envs import EnvBase
 
-from lit_tennis.spaces import Spaces
+from lit_tennis.core.spaces import Spaces
 
 Scoring = Literal["max", "mean", "min", "sum"]
 
@@ -169,7 +169,7 @@ class Task(ABC):
     """What to learn: a picklable recipe for environments."""
 
     courts: int = 1
-    """How many courts each actor trains on."""
+    """How many courts each worker trains on."""
     exclusive: bool = False
     """Whether only one environment can exist at a time."""
 

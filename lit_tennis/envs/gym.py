@@ -8,9 +8,9 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
 
+from lit_tennis.core.errors import UserError, require_range
+from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs.base import BatchedEnv, Outcome, Task
-from lit_tennis.errors import UserError, require_range
-from lit_tennis.spaces import Spaces
 
 
 class GymnasiumEnv(BatchedEnv):
@@ -48,7 +48,7 @@ class Gymnasium(Task):
 
     Args:
         id: The task's id, such as `Pendulum-v1`. `my_module:MyTask-v0` imports the module that registers it.
-        courts: How many copies each actor trains on.
+        courts: How many copies each worker trains on.
         solved_score: The mean return over 100 episodes that solves the task. By default its own, if it has one.
         options: Keyword arguments for `gymnasium.make`.
     """
@@ -80,4 +80,6 @@ class Gymnasium(Task):
             )
         if not (acted.is_bounded() and (acted.low < acted.high).all()):
             raise UserError(f"data.task.id: {self.id} acts in {acted}, but each action needs a finite range")
-        return Spaces(seen.shape[0], tuple(acted.low.tolist()), tuple(acted.high.tolist()))
+        return Spaces(
+            seen.shape[0], tuple(acted.low.tolist()), tuple(acted.high.tolist()), game=env.metadata.get("game")
+        )

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lit_tennis.core.errors import require_range
+from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs.base import BatchedEnv, Outcome, Task
-from lit_tennis.errors import require_range
-from lit_tennis.spaces import Spaces
+from lit_tennis.policy.saving import Description, spaces_of
 from lit_tennis.tennis import Courts
 from lit_tennis.tennis.state import FRAME_SIZE, OBSERVATION_SIZE
 
-SPACES = Spaces(OBSERVATION_SIZE, (-1.0, -1.0), (1.0, 1.0), FRAME_SIZE)
+GAME = "tennis"
+SPACES = Spaces(OBSERVATION_SIZE, (-1.0, -1.0), (1.0, 1.0), FRAME_SIZE, GAME)
 SOLVED_SCORE = 0.5
 
 
@@ -41,7 +43,7 @@ class Tennis(Task):
     """Udacity's two-agent Tennis, on the simulator.
 
     Args:
-        courts: How many courts each actor trains on.
+        courts: How many courts each worker trains on.
         solved_score: The mean score over 100 episodes that solves the task.
     """
 
@@ -53,3 +55,16 @@ class Tennis(Task):
 
     def make(self, seeds: Sequence[int]) -> TennisEnv:
         return TennisEnv(seeds, self.solved_score)
+
+
+def plays_tennis(description: Description) -> bool:
+    """Whether a saved policy is for this game. Those of release 0.2 do not say, so their task and sizes must."""
+    if "game" in description:
+        return description["game"] == GAME
+    gymnasium_id = description["task"]["init_args"].get("id", "LitTennis")
+    return "LitTennis" in gymnasium_id and spaces_of(description).fits(SPACES)
+
+
+def is_udacitys_build(behaviour: str, spaces: Spaces) -> bool:
+    """A Unity scene names its game. ML-Agents' later Tennis is another game of that name, with other sizes."""
+    return GAME in behaviour.lower() and spaces.fits(SPACES)

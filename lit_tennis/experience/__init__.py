@@ -1,10 +1,11 @@
 """Everything between the environment and the learner's batches."""
 
 from lit_tennis.experience.datamodule import Experience
-from lit_tennis.experience.guidance import Guidance, PolicyGuidance, ScriptedGuidance
+from lit_tennis.experience.guidance import Guidance, PolicyGuidance
 from lit_tennis.experience.noise import Gaussian, Noise, OrnsteinUhlenbeck
 from lit_tennis.experience.priorities import Priorities
-from lit_tennis.experience.shaping import BallTracking, GroundedReward, Potential, Reward, ScaledReward, Shaping
+from lit_tennis.experience.shaping import Potential, Reward, ScaledReward, Shaping
+from lit_tennis.experience.tennis import BallTracking, GroundedReward, ScriptedGuidance
 
 __all__ = [
     "BallTracking",

@@ -16,16 +16,16 @@ from tensordict import TensorDictBase
 from torchrl.collectors import Collector, MultiAsyncCollector, MultiSyncCollector
 from torchrl.weight_update import SharedMemWeightSyncScheme
 
+from lit_tennis.core.errors import UserError
 from lit_tennis.envs import BatchedEnv, Task
-from lit_tennis.errors import UserError
-from lit_tennis.experience.explorer import Actor, Explorer
+from lit_tennis.experience.explorer import Explorer, Worker
 
 
 class LocalCollector(Collector):
     """Steps an environment in the learner's process, and can save it in mid-episode."""
 
-    def __init__(self, env: BatchedEnv, explorer: Explorer, actor: Actor, steps: int) -> None:
-        explorer.start(env.courts, env.agents, actor)
+    def __init__(self, env: BatchedEnv, explorer: Explorer, worker: Worker, steps: int) -> None:
+        explorer.start(env.courts, env.agents, worker)
         super().__init__(
             env,
             explorer,
@@ -39,7 +39,7 @@ class LocalCollector(Collector):
         )
 
     def collect(self) -> Sequence[TensorDictBase]:
-        """Batches of [courts, time], each from one actor."""
+        """Batches of [courts, time], each from one worker."""
         return [self.next()]
 
     def episode_state(self) -> dict[str, Any] | None:
@@ -59,20 +59,20 @@ class LocalCollector(Collector):
 
 
 class Workers:
-    """One process for each actor. In step with the learner, or running on while it learns."""
+    """One process for each worker. In step with the learner, or running on while it learns."""
 
     def __init__(
-        self, task: Task, explorer: Explorer, actors: Sequence[Actor], frames: int, asynchronous: bool
+        self, task: Task, explorer: Explorer, workers: Sequence[Worker], frames: int, asynchronous: bool
     ) -> None:
-        """`frames` is the size of one actor's batch."""
+        """`frames` is the size of one worker's batch."""
         self.errors = multiprocessing.get_context("spawn").SimpleQueue()
         self.asynchronous = asynchronous
         with self._worker_errors():
             self.collector = (MultiAsyncCollector if asynchronous else MultiSyncCollector)(
-                [partial(task.make, actor.court_seeds) for actor in actors],
+                [partial(task.make, worker.court_seeds) for worker in workers],
                 explorer,
-                frames_per_batch=frames if asynchronous else frames * len(actors),
-                collector_class=partial(_WorkerCollector, actors=actors, errors=self.errors),
+                frames_per_batch=frames if asynchronous else frames * len(workers),
+                collector_class=partial(_WorkerCollector, workers=workers, errors=self.errors),
                 weight_sync_schemes={"policy": _WatchfulSync(atomic=False)},
                 num_threads=torch.get_num_threads(),
                 trust_policy=True,
@@ -98,7 +98,7 @@ class Workers:
         try:
             yield
         except (RuntimeError, OSError, EOFError) as error:
-            raise UserError(f"an actor died: {error if self.errors.empty() else self.errors.get()}") from error
+            raise UserError(f"a worker died: {error if self.errors.empty() else self.errors.get()}") from error
 
 
 class _WatchfulSync(SharedMemWeightSyncScheme):
@@ -119,7 +119,7 @@ class _WorkerCollector(Collector):
         make_env: Callable[[], BatchedEnv],
         *,
         policy_factory: Callable[[], Explorer],
-        actors: Sequence[Actor],
+        workers: Sequence[Worker],
         errors: SimpleQueue,
         **kwargs: Any,
     ) -> None:
@@ -128,7 +128,7 @@ class _WorkerCollector(Collector):
         self.errors = errors
         with self._reporting():
             explorer, env = policy_factory(), make_env()
-            explorer.start(env.courts, env.agents, actors[kwargs["worker_idx"]])
+            explorer.start(env.courts, env.agents, workers[kwargs["worker_idx"]])
             super().__init__(env, **kwargs | {"policy": explorer})
 
     def rollout(self) -> TensorDictBase:

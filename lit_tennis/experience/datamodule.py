@@ -1,38 +1,32 @@
 """The LightningDataModule. Each of its items is a round: collect, store, and sample the updates that are due."""
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
-import torch.distributed as dist
-from pytorch_lightning import LightningDataModule, Trainer
-from tensordict import TensorDictBase
+from pytorch_lightning import LightningDataModule
 from torch import Tensor
 
-from lit_tennis.describe import class_path
-from lit_tennis.envs.base import BatchedEnv, Task
+from lit_tennis.core.errors import require, require_positive, require_range
+from lit_tennis.core.ranks import Ranks
+from lit_tennis.core.seeds import Stream, one_seed
+from lit_tennis.envs.base import Task
 from lit_tennis.envs.tennis import Tennis
-from lit_tennis.errors import require, require_positive, require_range
-from lit_tennis.experience.collectors import LocalCollector, Workers
-from lit_tennis.experience.explorer import Actor, Explorer
+from lit_tennis.experience.collecting import Collecting
+from lit_tennis.experience.evaluation import Trial, fresh_seeds, selection_seeds
+from lit_tennis.experience.explorer import Explorer
 from lit_tennis.experience.guidance import Guidance
 from lit_tennis.experience.noise import Gaussian, Noise
+from lit_tennis.experience.pacing import Pacing
 from lit_tennis.experience.priorities import Priorities
 from lit_tennis.experience.replay import Replay
-from lit_tennis.experience.scoreboard import Scoreboard
+from lit_tennis.experience.rounds import Loader, Round, Student
+from lit_tennis.experience.scoreboard import Scoreboard, scores_of
 from lit_tennis.experience.shaping import Reward, ScaledReward, Shaping
-from lit_tennis.experience.transitions import Transitions, open_rows
-from lit_tennis.policy import Policy
-from lit_tennis.seeds import Stream, derive_seeds, one_seed
-
-
-class Round(NamedTuple):
-    observations: Tensor | None = None
-    """What was just collected, [rows, size], for running statistics."""
-    batches: dict[str, Tensor] | None = None
-    """Columns of [updates, batch_size, ...], if any update is due."""
+from lit_tennis.experience.shares import load_shares, save_shares
+from lit_tennis.experience.transitions import Transitions
 
 
 class Experience(LightningDataModule):
@@ -77,9 +71,9 @@ class Experience(LightningDataModule):
             reward: T, the reward on reaching a state. By default, the environment's own.
             shaping: F, a term added to it.
             priorities: Prioritised replay. By default, sampling is uniform.
-            actors: With more than one, each collects in its own process.
-            asynchronous: Whether actors, each in its own process, play on while the learner updates.
-            last_actor_noise: The factor on the last actor's noise. The first's is 1, and the others lie between.
+            actors: How many workers collect. With more than one, each has its own process.
+            asynchronous: Whether workers, each in its own process, play on while the learner updates.
+            last_actor_noise: The factor on the last worker's noise. The first's is 1, and the others lie between.
         """
         super().__init__()
         require_range("run.max_frames", max_frames, 1)
@@ -102,189 +96,156 @@ class Experience(LightningDataModule):
         self.gamma, self.n_step, self.reward, self.shaping = gamma, n_step, reward or ScaledReward(), shaping
         self.noise, self.noise_half_life, self.guidance = noise or Gaussian(), noise_half_life, guidance
         self.actors, self.asynchronous, self.last_actor_noise = actors, asynchronous, last_actor_noise
-        require(not (self.task.exclusive and self._uses_workers), "data.actors: this task has room for one player only")
+        in_workers = actors > 1 or asynchronous
+        require(not (self.task.exclusive and in_workers), "data.actors: this task has room for one player only")
 
-        self.starts_at_random = True  # a policy that is already trained plays its own warm-up
-        self.collecting = False
-        self._env: BatchedEnv | None = None
-        self._collector: LocalCollector | Workers | None = None
-
-    @property
-    def _uses_workers(self) -> bool:
-        return self.actors > 1 or self.asynchronous
-
-    @property
-    def _frames_per_round(self) -> int:
-        return self._courts * self.steps_per_round * (1 if self.asynchronous else self.actors)
-
-    @property
-    def _trainer(self) -> Trainer:
-        assert self.trainer is not None
-        return self.trainer
+        self.eval_episodes, self.test_episodes = 32, 100
+        self.scoreboard = Scoreboard()
+        self.collecting: Collecting | None = None
 
     def setup(self, stage: str) -> None:
+        self._is_fitting = stage == "fit"
+        if not self._is_fitting and hasattr(self, "spaces"):
+            return
+        assert self.trainer
+        self._ranks = ranks = Ranks(self.trainer.strategy)
         self.scoreboard = Scoreboard()
-        self.seed = self._trainer.strategy.broadcast(torch.initial_seed())
-        self.updates = 0
-        self._updates_owed: float | None = None  # None until learning starts
-        self._frames = 0  # this rank's own
-        self._saved_episodes: dict[str, Any] | None = None
-
-        env = self._env = self.task.make(self._actor(0).court_seeds)
-        self.spaces, self.solved_score, self._courts = env.spaces, env.solved_score, env.courts
-        self._transitions = Transitions(
-            env, actors=self.actors, n_step=self.n_step, gamma=self.gamma, reward=self.reward, shaping=self.shaping
+        self.seed = ranks.broadcast(torch.initial_seed())
+        self.collecting = Collecting(
+            self.task,
+            seed=self.seed,
+            rank=ranks.own,
+            steps=self.steps_per_round,
+            workers=self.actors,
+            asynchronous=self.asynchronous,
+            last_noise=self.last_actor_noise,
         )
-        self.replay = Replay(self.buffer_size, env.spaces, self.priorities, self._trainer.strategy.root_device)
-        updates = self._frames_per_round * self.updates_per_frame + self.updates_per_episode
+        env, self.frames_per_round = self.collecting.env, self.collecting.frames_per_round * ranks.count
+        self.spaces, self.solved_score = env.spaces, env.solved_score
+        if not self._is_fitting:
+            self.collecting.close()  # it was built only to show its spaces
+            return
+
+        self._transitions = Transitions(
+            env, workers=self.actors, n_step=self.n_step, gamma=self.gamma, reward=self.reward, shaping=self.shaping
+        )
+        self._pacing = Pacing(self.updates_per_frame, self.updates_per_episode)
+        self.replay = Replay(self.buffer_size, env.spaces, self.priorities, ranks.device)
+        updates = self.collecting.frames_per_round * self.updates_per_frame + self.updates_per_episode
         self.replay.require_room("data.updates_per_frame, for one round's batches", 3 * int(updates) * self.batch_size)
         # A trial of each, so that one that does not suit the task stops the run before it starts.
         self.noise(*np.zeros((2, 1, env.agents, env.spaces.action_size), np.float32))
         if self.guidance:
             self.guidance.guide(env.spaces)
-        if self._uses_workers:
-            self._close()  # it was built only to show its spaces
 
-    def train_dataloader(self) -> "_Rounds":
-        frames_left = (self.max_frames - self.scoreboard.frames) / self._trainer.world_size
-        return _Rounds(self, max(math.ceil(frames_left / self._frames_per_round), 1))
+    def teach(self, student: Student, *, hurried_updates: int = 0) -> None:
+        """Explore with this student's policy. With `hurried_updates`, skip the warm-up and give each round so many."""
+        self._student, self._hurried_updates = student, hurried_updates
+        self._explorer: Explorer | None = None
+        self._starts_at_random: bool | None = None
+        self._just_resumed = False
 
-    def transfer_batch_to_device(self, batch: Round, device: torch.device, dataloader_idx: int) -> Round:
-        return batch  # the replay already lives there
+    def train_dataloader(self) -> Loader:
+        rounds = math.ceil(max(self.max_frames - self.scoreboard.frames, 0) / self.frames_per_round)
+        return Loader(self.next_round, rounds + self._just_resumed)
+
+    def val_dataloader(self) -> Loader:
+        return Loader(self.selection_trial, 1)
+
+    def test_dataloader(self) -> Loader:
+        return Loader(self.fresh_trial, 1)
+
+    def selection_trial(self) -> Trial:
+        return Trial(
+            self.task, selection_seeds(self.seed, self.scoreboard.frames, self.eval_episodes), self.eval_episodes
+        )
+
+    def fresh_trial(self) -> Trial:
+        return Trial(self.task, fresh_seeds(self.seed, self.test_episodes), self.test_episodes)
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        if isinstance(batch, Round | Trial):
+            return batch  # the replay already lives there
+        return super().transfer_batch_to_device(batch, device, dataloader_idx)
 
     def next_round(self) -> Round:
-        round_ = Round()
-        if self.scoreboard.frames < self.max_frames:
-            collected, episodes = self._collect(), self.scoreboard.episodes
-            self._record_scores(collected)
-            policy = self._explorer.policy
-            for batch in collected:
-                only_full_stacks = policy.wait_for_frames or policy.fill_frames
-                skip = policy.has_empty_frame(batch["observation"]) if only_full_stacks else None
-                self.replay.add(self._transitions(batch, skip))
-            new_frames = sum(batch.numel() for batch in collected)
-            self._frames += new_frames
-            observations = torch.cat([batch["observation"].flatten(0, -2) for batch in collected])
-            new_episodes = (self.scoreboard.episodes - episodes) / self._trainer.world_size  # the same on every rank
-            earned = new_frames * self.updates_per_frame + new_episodes * self.updates_per_episode
-            round_ = Round(observations, self._sample(earned))
-        if self.scoreboard.frames >= self.max_frames:
-            self._trainer.should_stop = True
-        return round_
+        if self._just_resumed:  # an empty round, in which the callbacks make up for an evaluation that a stop cut off
+            self._just_resumed = False
+            return Round(is_last=self.scoreboard.frames >= self.max_frames)
+        observations, due = self._play()
+        while self._hurried_updates and not self._ranks.all(len(self.replay) >= self.batch_size):
+            self._play()
+        round_ = Round(observations, is_last=self.scoreboard.frames >= self.max_frames)
+        if not (due := self._hurried_updates or due):
+            return round_
 
-    def _collect(self) -> Sequence[TensorDictBase]:
-        self.collecting = True
-        policy: Policy = self._trainer.lightning_module.policy  # type: ignore[assignment]
-        collector = self._start_collector(policy) if self._collector is None else self._collector
+        updates, rank = self._student.updates, self._ranks.own
+        batches = self.replay.sample(
+            due, self.batch_size, seed=one_seed(self.seed, Stream.REPLAY, rank), updates=updates
+        )
+        return round_._replace(
+            batches=batches,
+            set_priorities=partial(self.replay.update_priorities, batches["index"]) if self.priorities else None,
+            noise_seed=one_seed(self.seed, Stream.TARGET_NOISE, rank) + updates,
+        )
+
+    def _play(self) -> tuple[Tensor, int]:
+        """Collect, score and store one round. Returns its observations, and the number of updates that it earns."""
+        assert self.collecting
+        frames, episodes, policy = self.collecting.frames, self.scoreboard.episodes, self._student.policy
+        if self._starts_at_random is None:
+            self._starts_at_random = not self._student.is_trained  # one that is trained plays its own warm-up
+        if self._explorer is None:
+            self._explorer = Explorer(policy, self.spaces, self.noise, self.guidance)
+            self.collecting.start(self._explorer)
         self._explorer.follow(
             policy,
-            warming_up=self.starts_at_random and self._frames < self.random_frames,
-            guide_chance=self.guidance.probability(self.scoreboard.episodes) if self.guidance else 0.0,
-            noise_level=1 / (1 + self._frames / (self.noise_half_life or math.inf)),
+            warming_up=self._starts_at_random and frames < self.random_frames,
+            guide_chance=self.guidance.probability(episodes) if self.guidance else 0.0,
+            noise_level=1 / (1 + frames / (self.noise_half_life or math.inf)),
         )
-        collected = collector.collect()
-        self.collecting = False
-        return collected
+        collected = self.collecting.collect()
 
-    def _start_collector(self, policy: Policy) -> LocalCollector | Workers:
-        self._explorer = Explorer(policy, self.spaces, self.noise, self.guidance)
-        if self._env is None:
-            actors = [self._actor(number) for number in range(self.actors)]
-            frames = self._courts * self.steps_per_round
-            self._collector = Workers(self.task, self._explorer.cpu(), actors, frames, self.asynchronous)
-        else:
-            self._collector = LocalCollector(self._env, self._explorer, self._actor(0), self.steps_per_round)
-            if self._saved_episodes:
-                self._collector.load_episode_state(self._saved_episodes)
-        return self._collector
+        scores = scores_of(collected, self._ranks)
+        self.scoreboard.record(*scores, solved_score=self.solved_score, updates=self._student.updates)
+        for batch in collected:
+            only_full_stacks = policy.wait_for_frames or policy.fill_frames
+            skip = policy.has_empty_frame(batch["observation"]) if only_full_stacks else None
+            self.replay.add(self._transitions(batch, skip))
 
-    def _actor(self, number: int) -> Actor:
-        owner = (self._trainer.global_rank, number)
-        return Actor(
-            number,
-            court_seeds=derive_seeds(self.seed, Stream.TRAINING, *owner, count=self.task.courts),
-            noise_seed=one_seed(self.seed, Stream.EXPLORATION, *owner, self._frames),
-            noise_factor=float(np.linspace(1, self.last_actor_noise, self.actors)[number]),
-        )
-
-    def _record_scores(self, collected: Sequence[TensorDictBase]) -> None:
-        scores = torch.cat([b["next", "score"].masked_fill(~b["next", "done"][..., 0], math.nan) for b in collected])
-        guided = torch.cat([batch["guided"] for batch in collected])
-        if self._trainer.world_size > 1:
-            strategy = self._trainer.strategy
-            both = strategy.all_gather(torch.stack([scores, guided], -1).to(strategy.root_device)).cpu().flatten(0, 1)
-            scores, guided = both[..., 0], both[..., 1].bool()
-        self.scoreboard.record(scores.numpy(), guided.numpy(), solved_score=self.solved_score, updates=self.updates)
-
-    def _sample(self, earned: float) -> dict[str, Tensor] | None:
-        if self._updates_owed is None:
-            ready = self._frames >= self.random_frames and len(self.replay) >= self.batch_size
-            if self._trainer.strategy.reduce_boolean_decision(ready):  # every rank must make every update
-                self._updates_owed = 0.0
-            return None
-        self._updates_owed += earned
-        if not (due := int(self._updates_owed + 1e-9)):
-            return None
-        seed = one_seed(self.seed, Stream.REPLAY, self._trainer.global_rank)
-        batches = self.replay.sample(due, self.batch_size, seed=seed, updates=self.updates)
-        self._updates_owed -= due
-        self.updates += due
-        return batches
+        observations = torch.cat([batch["observation"].flatten(0, -2) for batch in collected])
+        if self._pacing.owed is None:
+            ready = self.collecting.frames >= self.random_frames and len(self.replay) >= self.batch_size
+            self._pacing.owed = 0.0 if self._ranks.all(ready) else None  # every rank must make every update
+            return observations, 0
+        new_episodes = (self.scoreboard.episodes - episodes) / self._ranks.count  # the same on every rank
+        return observations, self._pacing.due(self.collecting.frames - frames, new_episodes)
 
     def state_dict(self) -> dict[str, Any]:
-        episodes = self._saved_episodes
-        if self._collector is not None:  # a round that broke off left its episodes half played
-            episodes = None if self.collecting else self._collector.episode_state()
-        own = {"replay": self.replay.state_dict(), "transitions": self._transitions.state(), "episodes": episodes}
-        ranks: list[Any] = [own] * self._trainer.world_size
-        if len(ranks) > 1:
-            dist.all_gather_object(ranks, own)
-        counters = {"seed": self.seed, "frames": self._frames, "updates": self.updates, "owed": self._updates_owed}
-        return counters | {"scoreboard": self.scoreboard.state_dict(), "layout": self._layout(), "ranks": ranks}
+        if not (self.collecting and hasattr(self, "replay")):
+            return {}
+        return {
+            "seed": self.seed,
+            "frames": self.collecting.frames,
+            "owed": self._pacing.owed,
+            "starts_at_random": self._starts_at_random,
+            "scoreboard": self.scoreboard.state_dict(),
+            **save_shares(self._ranks, self.collecting, self._transitions, self.replay),
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.seed, self._frames = state["seed"], state["frames"]
-        self.updates, self._updates_owed = state["updates"], state["owed"]
+        if not self._is_fitting:
+            return
+        assert self.collecting
+        self.seed = self.collecting.seed = state["seed"]
+        self.collecting.frames, self._pacing.owed = state["frames"], state["owed"]
+        self._starts_at_random, self._just_resumed = state["starts_at_random"], True
         self.scoreboard.load_state_dict(state["scoreboard"])
-
-        # With fewer ranks than were saved, each takes several shares. With more, some take the same one.
-        shares = state["ranks"][self._trainer.global_rank % len(state["ranks"]) :: self._trainer.world_size]
-        self.replay.load([share["replay"] for share in shares])
-        if state["layout"] == self._layout() and shares[0]["episodes"]:
-            self._saved_episodes = shares[0]["episodes"]
-            self._transitions.load_state(shares[0]["transitions"])
-        else:  # the open episodes end here, as if at a time limit
-            for share in shares:
-                for rows in open_rows(share["transitions"]):
-                    self.replay.add(rows)
-
-    def _layout(self) -> list[Any]:
-        """What must be unchanged for saved episodes to go on."""
-        return [class_path(type(self.task)), self._courts, self._uses_workers, self.n_step, self._trainer.world_size]
+        load_shares(state, self._ranks, self.collecting, self._transitions, self.replay)
 
     def teardown(self, stage: str) -> None:
-        self._close()
+        if self.collecting:
+            self.collecting.close()
 
     def on_exception(self, exception: BaseException) -> None:
-        self._close()  # Lightning calls no teardown after an error
-
-    def _close(self) -> None:
-        if self._collector is not None:
-            self._collector.shutdown()
-        elif self._env is not None:
-            self._env.close()
-        self._collector = self._env = None
-
-
-class _Rounds:
-    """Lightning fetches ahead from an iterable with no length, which would let collecting outrun a checkpoint."""
-
-    def __init__(self, experience: Experience, length: int) -> None:
-        self.experience, self.length = experience, length
-
-    def __len__(self) -> int:
-        return self.length
-
-    def __iter__(self) -> Iterator[Round]:
-        while True:
-            yield self.experience.next_round()
+        self.teardown("fit")  # Lightning calls none after an error

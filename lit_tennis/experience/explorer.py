@@ -1,6 +1,5 @@
 """The policy that collectors run: a copy of the learner's, with noise, random warm-up and a guide."""
 
-import copy
 import json
 from typing import Any, NamedTuple
 
@@ -10,16 +9,16 @@ from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torch import Tensor
 
+from lit_tennis.core.spaces import Spaces
 from lit_tennis.experience.guidance import Guidance
 from lit_tennis.experience.noise import Noise
 from lit_tennis.policy.acting import acting
-from lit_tennis.policy.policy import Policy, tensors_of
+from lit_tennis.policy.policy import Policy, frozen_copy, tensors_of
 from lit_tennis.policy.saving import Act
-from lit_tennis.spaces import Spaces
 
 
-class Actor(NamedTuple):
-    """What sets one actor apart from the others."""
+class Worker(NamedTuple):
+    """What sets one collecting process apart from the others."""
 
     number: int
     court_seeds: list[int]
@@ -35,9 +34,9 @@ class Explorer(TensorDictModuleBase):
 
     def __init__(self, policy: Policy, spaces: Spaces, noise: Noise, guidance: Guidance | None) -> None:
         super().__init__()
-        self.in_keys, self.out_keys = ["observation", "is_init"], ["action", "guided", "actor"]
+        self.in_keys, self.out_keys = ["observation", "is_init"], ["action", "guided", "worker"]
         # In evaluation mode, so that batch norm acts on its running statistics.
-        self.policy = copy.deepcopy(policy).eval().requires_grad_(False)
+        self.policy = frozen_copy(policy).eval()
         self.spaces, self.noise, self.guidance = spaces, noise, guidance
         self.low, self.high = np.array(spaces.action_low, np.float32), np.array(spaces.action_high, np.float32)
         self.copying: tuple[list[Tensor], list[Tensor]] | None = None
@@ -45,10 +44,10 @@ class Explorer(TensorDictModuleBase):
         self.register_buffer("guide_chance", torch.tensor(0.0))
         self.register_buffer("noise_level", torch.tensor(1.0))
 
-    def start(self, courts: int, agents: int, actor: Actor) -> None:
-        """Become one particular actor, in the process that will run it."""
-        self.rng, self.noise_factor = np.random.default_rng(actor.noise_seed), actor.noise_factor
-        self.numbers = torch.full((courts,), actor.number)
+    def start(self, courts: int, agents: int, worker: Worker) -> None:
+        """Become one particular worker, in the process that will run it."""
+        self.rng, self.noise_factor = np.random.default_rng(worker.noise_seed), worker.noise_factor
+        self.numbers = torch.full((courts,), worker.number)
         self.last_noise = np.zeros((courts, agents, self.spaces.action_size), np.float32)
         self.guided = np.zeros(courts, bool)
         self.act: Act | None = None
@@ -87,7 +86,7 @@ class Explorer(TensorDictModuleBase):
 
         action = np.minimum(np.maximum(action, self.low), self.high)
         tensordict.set("action", torch.from_numpy(action)).set("guided", torch.from_numpy(self.guided))
-        return tensordict.set("actor", self.numbers)
+        return tensordict.set("worker", self.numbers)
 
     def episode_state(self) -> dict[str, Any]:
         random = json.dumps(self.rng.bit_generator.state)

@@ -3,11 +3,9 @@
 from abc import ABC, abstractmethod
 from pathlib import Path
 
-from lit_tennis.envs.tennis import SPACES
-from lit_tennis.errors import require, require_range
+from lit_tennis.core.errors import require_range
+from lit_tennis.core.spaces import Spaces
 from lit_tennis.policy.saving import Act, load_exported
-from lit_tennis.spaces import Spaces
-from lit_tennis.tennis.scripted import scripted_player
 
 
 class Guidance(ABC):
@@ -31,14 +29,6 @@ class Guidance(ABC):
     @abstractmethod
     def guide(self, spaces: Spaces) -> Act:
         """A function from raw observations [..., O] to actions [..., K], in numpy."""
-
-
-class ScriptedGuidance(Guidance):
-    """The scripted Tennis player."""
-
-    def guide(self, spaces: Spaces) -> Act:
-        require(spaces.fits(SPACES), f"data.guidance: the scripted player plays Tennis, and this task has {spaces}")
-        return scripted_player
 
 
 class PolicyGuidance(Guidance):

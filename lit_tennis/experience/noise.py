@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lit_tennis.errors import require, require_range
+from lit_tennis.core.errors import require, require_range
 
 
 class Noise(ABC):

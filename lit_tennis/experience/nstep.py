@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
+from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs.base import Status
-from lit_tennis.spaces import Spaces
 
 
 class Rows(NamedTuple):

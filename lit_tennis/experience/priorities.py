@@ -8,7 +8,7 @@ from torch import Tensor
 from torchrl.data import Storage
 from torchrl.data.replay_buffers.samplers import Sampler
 
-from lit_tennis.errors import require_positive, require_range
+from lit_tennis.core.errors import require_positive, require_range
 
 FAN_OUT = 32
 

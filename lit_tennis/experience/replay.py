@@ -9,10 +9,10 @@ from tensordict import TensorDict
 from torch import Tensor
 from torchrl.data import LazyTensorStorage, RandomSampler, TensorDictReplayBuffer
 
-from lit_tennis.errors import require
+from lit_tennis.core.errors import require
+from lit_tennis.core.spaces import Spaces
 from lit_tennis.experience.nstep import Rows
 from lit_tennis.experience.priorities import Priorities, PrioritySampler
-from lit_tennis.spaces import Spaces
 
 
 class Replay:

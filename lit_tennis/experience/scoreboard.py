@@ -3,9 +3,14 @@
 import math
 import time
 from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
+from tensordict import TensorDictBase
+
+from lit_tennis.core.ranks import Ranks
 
 WINDOW = 100
 
@@ -55,3 +60,12 @@ class Scoreboard:
         self.frames, self.episodes, self.solved = state["frames"], state["episodes"], state["solved"]
         self.window = deque(state["window"], maxlen=WINDOW)
         self._start -= state["seconds"]
+
+
+def scores_of(collected: Sequence[TensorDictBase], ranks: Ranks) -> tuple[np.ndarray, np.ndarray]:
+    """What `Scoreboard.record` takes, from every rank's batches."""
+    scores = torch.cat([b["next", "score"].masked_fill(~b["next", "done"][..., 0], math.nan) for b in collected])
+    guided = torch.cat([batch["guided"] for batch in collected])
+    if ranks.count > 1:
+        scores, guided = ranks.joined(torch.stack([scores, guided], -1)).unbind(-1)
+    return scores.numpy(), guided.bool().numpy()

@@ -10,19 +10,20 @@ from torch import Tensor
 
 from lit_tennis.envs.base import BatchedEnv, Status
 from lit_tennis.experience.nstep import NStep, Rows, Steps
-from lit_tennis.experience.shaping import Reward, Shaping, for_task
+from lit_tennis.experience.shaping import Reward, Shaping
 
 
 class Transitions:
     def __init__(
-        self, env: BatchedEnv, *, actors: int, n_step: int, gamma: float, reward: Reward, shaping: Shaping | None
+        self, env: BatchedEnv, *, workers: int, n_step: int, gamma: float, reward: Reward, shaping: Shaping | None
     ) -> None:
-        self.gamma, self.reward, self.shaping = gamma, for_task(reward, env.spaces), shaping
+        self.n_step, self.gamma, self.reward = n_step, gamma, reward.for_task(env.spaces)
+        self.shaping = shaping.for_task(env.spaces) if shaping else None
         self.low, self.high = np.array([env.spaces.action_low, env.spaces.action_high], np.float32)
-        self.pending = [NStep(env.courts * env.agents, env.spaces, n_step, gamma) for _ in range(actors)]
+        self.pending = [NStep(env.courts * env.agents, env.spaces, n_step, gamma) for _ in range(workers)]
 
     def __call__(self, batch: TensorDictBase, skip: Tensor | None = None) -> Rows:
-        """The rows that one actor's batch completes. `skip`, [courts, time, agents], marks steps to leave out."""
+        """The rows that one worker's batch completes. `skip`, [courts, time, agents], marks steps to leave out."""
         after = batch["next"]
         observation, action = _by_lane(batch["observation"]), _by_lane(batch["action"])
         next_observation, status = _by_lane(after["observation"]), _by_lane(after["status"])
@@ -37,7 +38,7 @@ class Transitions:
             )
         unit_action = (2 * action - (self.high + self.low)) / (self.high - self.low)
         steps = Steps(observation, unit_action, reward.astype(np.float32), next_observation, status)
-        return self.pending[batch["actor"].numpy().flat[0]].feed(steps)
+        return self.pending[batch["worker"].numpy().flat[0]].feed(steps)
 
     def state(self) -> list[dict[str, Any]]:
         return [
@@ -54,7 +55,7 @@ class Transitions:
 
 
 def open_rows(state: list[dict[str, Any]]) -> Iterator[Rows]:
-    """Each actor's open rows, from a saved state."""
+    """Each worker's open rows, from a saved state."""
     return (Rows(*(column.numpy() for column in saved["rows"])) for saved in state)
 
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 
 from torch import Tensor, nn
 
-from lit_tennis.errors import require_range
+from lit_tennis.core.errors import require_range
 
 
 class Algorithm(nn.Module, ABC):

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from lit_tennis.errors import require, require_range
+from lit_tennis.core.errors import require, require_range
 from lit_tennis.learning import maths
 from lit_tennis.learning.algorithm import Algorithm
 

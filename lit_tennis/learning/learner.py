@@ -1,46 +1,45 @@
 """The LightningModule: one manual-optimisation update, for either algorithm, on any number of devices."""
 
-import copy
+import statistics
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
-from typing import Any, NamedTuple, cast
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self, cast
 
 import torch
-from pytorch_lightning import LightningModule
+from pytorch_lightning import Callback, LightningModule
 from pytorch_lightning.core.optimizer import LightningOptimizer
-from pytorch_lightning.strategies import ParallelStrategy
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
-from lit_tennis.checkpoints import FORMAT_VERSION, require_known_format, require_same_shapes
-from lit_tennis.errors import require, require_positive, require_range
-from lit_tennis.experience.datamodule import Experience, Round
-from lit_tennis.learning import maths, ranks
-from lit_tennis.learning.adam import FlatAdam, flatten_
+from lit_tennis.core.describe import arguments_of
+from lit_tennis.core.errors import require, require_positive, require_range
+from lit_tennis.core.ranks import Ranks
+from lit_tennis.core.spaces import Spaces
+from lit_tennis.experience import Experience
+from lit_tennis.experience.evaluation import Trial
+from lit_tennis.experience.rounds import Round
+from lit_tennis.learning import checkpoints, maths
+from lit_tennis.learning.agent import Agent
 from lit_tennis.learning.algorithm import Algorithm
-from lit_tennis.learning.cuda_graphs import Graphed
+from lit_tennis.learning.batches import Batch, batches_of
+from lit_tennis.learning.critics import Critics
 from lit_tennis.learning.d4pg import D4PG
+from lit_tennis.learning.descent import Descent, updating
+from lit_tennis.learning.migrations import migrate
+from lit_tennis.learning.optimisers import OptimizerFactory, Rates, SchedulerFactory, make_optimiser, settle_groups
+from lit_tennis.learning.reporter import attach_reporter
 from lit_tennis.policy import MLP, Network, Policy, Statistics
-from lit_tennis.policy.saving import describe_policy
-from lit_tennis.seeds import Stream, one_seed
-
-PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
-
-
-class Batch(NamedTuple):
-    """One update's rows, with normalised observations and actions within [-1, 1]."""
-
-    observation: Tensor
-    action: Tensor
-    reward: Tensor
-    discount: Tensor
-    next_observation: Tensor
-    white_noise: Tensor | None = None
-    weight: Tensor | None = None
+from lit_tennis.policy.saving import spaces_of
 
 
 class Learner(LightningModule):
+    # The agent's networks, once a task or a checkpoint has given their sizes.
+    policy: Policy
+    critics: Critics
+    target_actor: nn.Module
+    target_critics: Critics
+
     def __init__(
         self,
         algorithm: Algorithm | None = None,
@@ -57,6 +56,8 @@ class Learner(LightningModule):
         wait_for_frames: bool = False,
         fill_frames: bool = False,
         cuda_graphs: bool = False,
+        optimizer: OptimizerFactory | None = None,
+        lr_scheduler: SchedulerFactory | None = None,
     ) -> None:
         """An actor, its critics and their targets.
 
@@ -64,8 +65,8 @@ class Learner(LightningModule):
             algorithm: TD3 or D4PG. By default, D4PG.
             network: The architecture. By default, an MLP.
             normalise: Fixed or running statistics for the observations. By default, they are used as they are.
-            actor_lr: Adam's learning rate for the actor.
-            critic_lr: And for the critics.
+            actor_lr: The actor's learning rate.
+            critic_lr: The critics' learning rate.
             tau: The online networks' weight in each soft update of the targets.
             policy_delay: The actor and the targets move on every so many updates of the critics.
             action_penalty: The weight of the actor's squared output before the tanh, which keeps it from saturating.
@@ -74,7 +75,9 @@ class Learner(LightningModule):
             weight_decay: As in AdamW. It keeps networks from overfitting when there are many updates for each row.
             wait_for_frames: While a stacked observation still holds an empty frame, do nothing and store nothing.
             fill_frames: Or else act as if the empty frames were copies of the first real one, and store nothing.
-            cuda_graphs: Capture the update and replay it. It applies on one GPU, without `16-mixed`.
+            cuda_graphs: Capture each gradient and replay it. It applies on one GPU, without `16-mixed`.
+            optimizer: A torch optimiser in place of AdamW. An `lr` of its own replaces the two rates above.
+            lr_scheduler: A torch scheduler for each optimiser. It steps once for each update of the critics.
         """
         super().__init__()
         require_positive("model.actor_lr", actor_lr)
@@ -98,49 +101,31 @@ class Learner(LightningModule):
         self.tau, self.policy_delay = tau, policy_delay
         self.action_penalty, self.max_grad_norm, self.weight_decay = action_penalty, max_grad_norm, weight_decay
         self.wait_for_frames, self.fill_frames, self.cuda_graphs = wait_for_frames, fill_frames, cuda_graphs
+        self.optimizer, self.lr_scheduler = optimizer, lr_scheduler
+        self.save_hyperparameters(arguments_of(self))  # as plain data, so that a checkpoint holds no code
+        self.agent: Agent = cast(Agent, None)
 
     # The update
 
     def training_step(self, round_: Round) -> None:
         if self.normalise and round_.observations is not None:
-            total = partial(self._strategy.reduce, reduce_op="sum")
-            self.normalise.update(self.policy.normaliser, round_.observations.to(self.device), total)
+            self.normalise.update(self.policy.normaliser, round_.observations.to(self.device), self._ranks.sum)
         if round_.batches is None:
             return
 
-        self._decay_learning_rates()
-        losses = []
-        with ranks.without_ddp_reducer(self._strategy), _flushing_denormals():
-            for batch in self._prepare(round_.batches):
-                losses.append(self._update_critics(batch))
-                self.updates += 1
-                if self.updates % self.policy_delay == 0:
-                    self._update_actor_and_targets(batch)
-        if self.experience.priorities:
-            priority = self.algorithm.priority(torch.cat(losses, 1))
-            self.experience.replay.update_priorities(round_.batches["index"], priority)
-        ranks.average(self._strategy, self._batch_norm_statistics)
+        row_losses = []
+        with updating(self._ranks):
+            for batch in batches_of(round_, self.policy.normaliser, with_noise=self.algorithm.target_noise > 0):
+                row_losses.append(self._descend_critics(batch)[1])
+                self.agent.updates += 1
+                if self.agent.updates % self.policy_delay == 0:
+                    self._descend_actor(batch)
+                    self.agent.move_targets(self.tau)
 
-    def update_critics(self, batch: Batch) -> Tensor:
-        losses = self.critic_losses(batch)
-        weighted = losses if batch.weight is None else batch.weight * losses
-        self._descend(self._critic_optimiser, weighted.sum() / len(batch.reward))
-        return losses.detach()
-
-    def update_actor_and_targets(self, batch: Batch) -> Tensor:
-        loss = self.actor_loss(batch.observation)
-        self._descend(self._actor_optimiser, loss)
-        maths.soft_update(targets=self._target_weights, sources=self._online_weights, tau=self.tau)
-        self._latest["actor_loss"] = loss.detach()
-        return loss.detach()
-
-    def critic_losses(self, batch: Batch) -> Tensor:
-        """Each critic's loss on each row."""
-        target = self.critic_target(batch)
-        outputs = _side_by_side(self.critics, batch.observation, batch.action)
-        losses = self.algorithm.loss(outputs=outputs, target=target)
-        self._latest.update(outputs=outputs.detach(), target=target, critic_losses=losses.detach())
-        return losses
+        if round_.set_priorities:
+            round_.set_priorities(self.algorithm.priority(torch.cat(row_losses, 1)))
+        self._ranks.average_(self.agent.layer_statistics)
+        self._rates.after_round(new_updates=len(row_losses), updates=self.updates)
 
     @torch.no_grad()
     def critic_target(self, batch: Batch) -> Tensor:
@@ -151,129 +136,166 @@ class Learner(LightningModule):
                 next_action = maths.smoothed_action(
                     action=next_action, white_noise=batch.white_noise, scale=scale, clip=clip
                 )
-            next_outputs = _side_by_side(self.target_critics, batch.next_observation, next_action)
+            next_outputs = self.target_critics(batch.next_observation, next_action)
             return self.algorithm.target(reward=batch.reward, discount=batch.discount, next_outputs=next_outputs)
 
+    def critic_loss(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The loss. Then, for priorities and the log: each critic's loss on each row, its outputs, and the target."""
+        target = self.critic_target(batch)
+        outputs = self.critics(batch.observation, batch.action)
+        losses = self.algorithm.loss(outputs=outputs, target=target)
+        weighted = losses if batch.weight is None else batch.weight * losses
+        return weighted.sum() / len(batch.reward), losses, outputs, target
+
     def actor_loss(self, observation: Tensor) -> Tensor:
+        """From normalised observations to the number that the actor lowers. A subclass may replace it."""
         before_tanh = self.policy.actor(observation).float()
         value = self.algorithm.value(self.critics[0](observation, before_tanh.tanh()).float())
         return self.action_penalty * before_tanh.square().mean() - value.mean()
 
-    def _descend(self, optimiser: LightningOptimizer, loss: Tensor) -> None:
-        adam = cast(FlatAdam, optimiser.optimizer)
-        self.manual_backward(loss, inputs=adam.parameters)  # so the actor's loss computes no gradient for the critic
-        adam.gather_gradients()
-        ranks.average(self._strategy, [adam.gradient])
-        optimiser.step()
+    # Playing without noise
 
-    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        if self.max_grad_norm:  # only here has Lightning unscaled a 16-mixed gradient
-            nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], self.max_grad_norm)
+    def validation_step(self, trial: Trial) -> float:
+        score = (
+            statistics.fmean(trial.scores(self.agent.player(), self._reporter.on_evaluation_step))
+            if self._ranks.own == 0
+            else 0.0
+        )
+        score = self._ranks.broadcast(score)
+        if fitting := self.trainer.state.fn == "fit":
+            self._rates.after_evaluation(score=score, updates=self.updates)
+        # In a fit, the reporter passes it to the loggers, with frames as the step.
+        self.log("eval/score", score, prog_bar=True, logger=False if fitting else None, batch_size=1, sync_dist=True)
+        return score
 
-    def _prepare(self, sample: dict[str, Tensor]) -> Iterator[Batch]:
-        """Do once for a whole round what would otherwise cost each update a few small operations."""
-        columns = {key: sample[key] for key in Batch._fields if key in sample}
-        for key in ("observation", "next_observation"):
-            columns[key] = self.policy.normaliser(columns[key])
-        if self.algorithm.target_noise:
-            seed = one_seed(self.experience.seed, Stream.TARGET_NOISE, self.global_rank)
-            generator = self._generator.manual_seed(seed + self.updates)
-            columns["white_noise"] = torch.randn(columns["action"].shape, generator=generator, device=self.device)
-        for values in zip(*columns.values(), strict=True):
-            yield Batch(**dict(zip(columns, values, strict=True)))
+    def test_step(self, trial: Trial) -> float:
+        return self.validation_step(trial)
 
-    def _decay_learning_rates(self) -> None:
-        if self.lr_half_life:
-            for adam, rate in zip(self._adams, (self.actor_lr, self.critic_lr), strict=True):
-                adam.lr.fill_(rate / (1 + self.updates / self.lr_half_life))
+    def forward(self, observation: Tensor) -> Tensor:
+        with torch.autocast(observation.device.type, enabled=False):
+            return self.policy(observation.float())
 
-    # What a run needs
+    def predict_step(self, batch: Tensor | Sequence[Tensor]) -> Tensor:
+        return self(torch.as_tensor(batch[0] if isinstance(batch, list | tuple) else batch, device=self.device))
 
-    def policy_weights(self) -> dict[str, Tensor]:
-        """A copy, on the CPU."""
-        return {key: value.to("cpu", copy=True) for key, value in self.policy.state_dict().items()}
+    # What a callback may read
+
+    @property
+    def updates(self) -> int:
+        return self.agent.updates
 
     def metrics(self) -> dict[str, float]:
         """From the latest update. Reading them waits for the device, so it is done only for the log."""
-        if "target" not in self._latest:
+        if not self._descend_critics.latest:
             return {}
-        values = self.algorithm.value(self._latest["outputs"])
-        metrics = {"loss/critic": self._latest["critic_losses"].mean(), "q/mean": values.mean(), "q/max": values.max()}
-        if "actor_loss" in self._latest:
-            metrics["loss/actor"] = self._latest["actor_loss"]
-        return {key: value.item() for key, value in (metrics | self.algorithm.diagnose(self._latest["target"])).items()}
+        _, losses, outputs, target = self._descend_critics.latest
+        values = self.algorithm.value(outputs)
+        metrics = {"loss/critic": losses.mean(), "q/mean": values.mean(), "q/max": values.max()}
+        metrics |= self.algorithm.diagnose(target)
+        if self._descend_actor.latest:
+            metrics["loss/actor"] = self._descend_actor.latest[0]
+        return {key: value.item() for key, value in metrics.items()}
 
     def is_finite(self) -> bool:
-        losses = [self._latest["critic_losses"]] if self._latest else []
-        return bool(torch.stack(torch._foreach_norm([*self._online_weights, *losses], 1)).sum().isfinite())
+        return self.agent.is_finite(*self._descend_critics.latest[:1])
 
-    # Lightning's hooks
+    # Setting up
+
+    def configure_callbacks(self) -> Sequence[Callback]:
+        attach_reporter(self.trainer)  # no later hook comes before the callbacks read the Trainer's flags
+        return []
 
     def setup(self, stage: str) -> None:
+        self._ranks, self._reporter = Ranks(self.trainer.strategy), attach_reporter(self.trainer)
+        if stage == "predict":
+            require(
+                self.agent or self.trainer.ckpt_path, "this Learner has no policy yet: fit it, or load a checkpoint"
+            )
+            return
         experience = self.trainer.datamodule  # type: ignore[attr-defined]
         require(isinstance(experience, Experience), "a Learner needs an Experience as its datamodule")
-        precision = self.trainer.precision
-        require(precision in PRECISIONS, f"trainer.precision must be one of {', '.join(PRECISIONS)}, not {precision}")
-        self.experience: Experience = experience
-        spaces = experience.spaces
-        options = {"wait_for_frames": self.wait_for_frames, "fill_frames": self.fill_frames}
-        self.description = describe_policy(spaces, self.network, experience.task, **options)
-
-        self.policy = Policy(spaces, self.network, **options)
-        if self.normalise:
-            self.normalise.initialise(self.policy.normaliser)
-        self.critics = nn.ModuleList(
-            self.network.critic(spaces, self.algorithm.outputs) for _ in range(self.algorithm.critics)
+        game = self.normalise and self.normalise.game
+        require(
+            game in (None, experience.spaces.game),
+            f"model.normalise holds the statistics of {game}, and this is another task: set it to RunningStatistics",
         )
-        # The targets stay in training mode: like the online networks, their batch norm uses the batch's statistics.
-        self.target_actor = copy.deepcopy(self.policy.actor).requires_grad_(False)
-        self.target_critics = copy.deepcopy(self.critics).requires_grad_(False)
-        self.updates = 0
-        self._latest: dict[str, Tensor] = {}
+        if self.agent:
+            self.agent.move_to_task(experience.spaces, experience.task)
+        else:
+            self._build_agent(experience.spaces, experience.task)
+        if stage == "fit":
+            experience.teach(self.agent, hurried_updates=self.policy_delay if self.trainer.fast_dev_run else 0)  # type: ignore[attr-defined]
+            self._is_flat = False
+            self._restored: dict[str, Any] | None = None
 
-    def configure_optimizers(self) -> list[FlatAdam]:
-        self._adams = [
-            FlatAdam(self.policy.actor.parameters(), self.actor_lr, self.weight_decay),
-            FlatAdam(self.critics.parameters(), self.critic_lr, self.weight_decay),
+    def _build_agent(self, spaces: Spaces, task: object) -> None:
+        parts = {"algorithm": self.algorithm, "network": self.network, "normalise": self.normalise}
+        self.agent = Agent(spaces, task, **parts, wait_for_frames=self.wait_for_frames, fill_frames=self.fill_frames)  # type: ignore[arg-type]
+        for name, network in self.agent.networks.items():
+            self.add_module(name, network)
+
+    def configure_optimizers(self) -> tuple[list[Optimizer], list[Any]]:
+        """The actor's optimiser comes first, and then the critics'."""
+        self.agent.flatten()
+        self._is_flat = True
+        optimisers = [
+            make_optimiser(self.optimizer, self.agent.actor_weights, "actor", self.actor_lr, self.weight_decay),
+            make_optimiser(self.optimizer, self.agent.critic_weights, "critics", self.critic_lr, self.weight_decay),
         ]
-        self._online_weights = [adam.weights for adam in self._adams]
-        self._target_weights = [flatten_(self.target_actor.parameters()), flatten_(self.target_critics.parameters())]
-        return self._adams
+        return optimisers, [self.lr_scheduler(optimiser) for optimiser in optimisers if self.lr_scheduler]
+
+    def on_fit_start(self) -> None:
+        if restored := self._restored:
+            settle_groups(restored, self.trainer.optimizers, arguments_of(self))
+            steps = self.trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress
+            steps.total.completed, self._restored = restored["global_step"], None
 
     def on_train_start(self) -> None:
-        self._strategy = self.trainer.strategy
-        self._actor_optimiser, self._critic_optimiser = cast(list[LightningOptimizer], self.optimizers())
-        networks = (self.policy.actor, self.critics, self.target_actor, self.target_critics)
-        self._batch_norm_statistics = [b for network in networks for b in network.buffers() if b.is_floating_point()]
-        self._generator = torch.Generator(self.device)
-        one_gpu = self.device.type == "cuda" and not isinstance(self._strategy, ParallelStrategy)
-        capture = self.cuda_graphs and one_gpu and self.trainer.precision != "16-mixed"
-        self._update_critics, self._update_actor_and_targets = (
-            Graphed(update) if capture else update for update in (self.update_critics, self.update_actor_and_targets)
+        if not self._is_flat:  # a subclass made its own optimisers
+            self.agent.flatten()
+        self.train()
+        optimisers = cast(list[LightningOptimizer], self.optimizers())
+        require(len(self.trainer.optimizers) == 2, "configure_optimizers must give the actor's, and then the critics'")
+        self._descend_actor = Descent(
+            self, lambda batch: (self.actor_loss(batch.observation),), self.agent.actor_weights, optimisers[0]
         )
+        self._descend_critics = Descent(self, self.critic_loss, self.agent.critic_weights, optimisers[1])
+        schedulers = [config.scheduler for config in self.trainer.lr_scheduler_configs]
+        self._rates = Rates(self.trainer.optimizers, schedulers, self.lr_half_life)
+        self._rates.after_round(new_updates=0, updates=self.updates)
+
+    def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
+        if self.max_grad_norm:  # only here has Lightning unscaled a 16-mixed gradient
+            weights = self.agent.actor_weights if optimizer is self.trainer.optimizers[0] else self.agent.critic_weights
+            nn.utils.clip_grad_norm_(weights.values, self.max_grad_norm)
+
+    def on_train_batch_end(self, outputs: Any, batch: Round, batch_idx: int) -> None:
+        self.trainer.should_stop |= batch.is_last
+
+    # Checkpoints
+
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls, checkpoint_path: str | Path, map_location: Any = "cpu", strict: bool = True, **settings: Any
+    ) -> Self:
+        """A learner whose `policy` acts at once. Keyword arguments replace the settings that it was saved with."""
+        settings.pop("weights_only", None)  # it is always read that way
+        checkpoint = checkpoints.read_checkpoint(Path(checkpoint_path))
+        learner = cls(**checkpoints.learner_arguments(checkpoint, leave_out=settings) | settings)
+        learner.on_load_checkpoint(checkpoint)
+        learner.load_state_dict(checkpoint["state_dict"], strict)
+        return learner.to(map_location or "cpu").eval()
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint.update(format_version=FORMAT_VERSION, updates=self.updates)
-        checkpoint.update(policy=self.policy_weights(), policy_description=self.description)
+        checkpoint.update(checkpoints.entries(self.agent, self.algorithm, dict(self.hparams) | arguments_of(self)))
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        require_known_format(checkpoint, "the checkpoint")
-        require_same_shapes(checkpoint, self)
-        self.updates = checkpoint["updates"]
+        migrate(checkpoint, "the checkpoint")
+        if not self.agent:
+            self._build_agent(spaces_of(checkpoint["policy_description"]), checkpoint["policy_description"]["task"])
+        checkpoints.require_same_shapes(checkpoint["state_dict"], self)
+        checkpoints.require_same_support(checkpoint, self.algorithm)
+        self.agent.updates = checkpoint["updates"]
         # Our counters say where the run is. Lightning's would take a finished epoch for the end, whatever the budget.
         checkpoint.pop("loops", None)
-        checkpoint["epoch"] = 0
-
-
-def _side_by_side(critics: nn.ModuleList, observation: Tensor, action: Tensor) -> Tensor:
-    return torch.stack([critic(observation, action) for critic in critics]).float()
-
-
-@contextmanager
-def _flushing_denormals() -> Iterator[None]:
-    """Dead units' Adam moments, and a confident critic's probabilities, decay into numbers that a CPU is slow at."""
-    torch.set_flush_denormal(True)
-    try:
-        yield
-    finally:
-        torch.set_flush_denormal(False)
+        self._restored = checkpoint if self._trainer else None

@@ -11,7 +11,7 @@ import torch
 from numba import njit
 from torch import nn
 
-from lit_tennis.policy.networks import Dense, FrameChanges
+from lit_tennis.policy.layers import Dense, FrameChanges
 from lit_tennis.policy.policy import Policy
 from lit_tennis.policy.saving import Act
 

@@ -1,16 +1,14 @@
 """Architectures. Each builds an actor and a critic, and either algorithm can use any of them."""
 
-import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
-from lit_tennis.errors import UserError, require, require_range
-from lit_tennis.policy.linear import linear
-from lit_tennis.spaces import Spaces
+from lit_tennis.core.errors import UserError, require, require_range
+from lit_tennis.core.spaces import Spaces
+from lit_tennis.policy.layers import AsFrames, Dense, FrameChanges, Joined, PointwiseConvolution
 
 
 class Network(ABC):
@@ -23,17 +21,6 @@ class Network(ABC):
     @abstractmethod
     def critic(self, spaces: Spaces, outputs: int) -> nn.Module:
         """A module from (observation, action) to [batch, outputs]."""
-
-
-class Critic(nn.Module):
-    """Joins the action to the observation's features."""
-
-    def __init__(self, features: nn.Module, layers: nn.Module) -> None:
-        super().__init__()
-        self.features, self.layers = features, layers
-
-    def forward(self, observation: Tensor, action: Tensor) -> Tensor:
-        return self.layers.forward(torch.cat([self.features.forward(observation), action], -1))
 
 
 @dataclass
@@ -66,7 +53,7 @@ class MLP(Network):
 
     def critic(self, spaces: Spaces, outputs: int) -> nn.Module:
         layers = self._layers([spaces.observation_size + spaces.action_size, *self.hidden, outputs])
-        return Critic(self.features(spaces), layers)
+        return Joined(self.features(spaces), layers)
 
     def features(self, spaces: Spaces) -> nn.Module:
         if not self.change_gains:
@@ -108,7 +95,7 @@ class FrameConvolution(Network):
 
     def critic(self, spaces: Spaces, outputs: int) -> nn.Module:
         widths = [self.channels * self.frame_values + spaces.action_size, *self.hidden, outputs]
-        return Critic(self._features(spaces), Dense(widths, nn.BatchNorm1d)).apply(_start_orthogonal)
+        return Joined(self._features(spaces), Dense(widths, nn.BatchNorm1d)).apply(_start_orthogonal)
 
     def _features(self, spaces: Spaces) -> nn.Module:
         if spaces.frame_size is None:
@@ -118,59 +105,12 @@ class FrameConvolution(Network):
         )
         frames = spaces.observation_size // spaces.frame_size
         return nn.Sequential(
-            _AsFrames(frames, self.frame_values),
-            _PointwiseConvolution(frames, self.channels, kernel_size=1),
+            AsFrames(frames, self.frame_values),
+            PointwiseConvolution(frames, self.channels, kernel_size=1),
             nn.BatchNorm1d(self.channels),
             nn.ReLU(inplace=True),
             nn.Flatten(),
         )
-
-
-class Dense(nn.Module):
-    """Linear, norm and ReLU layers in turn, ending on a linear one."""
-
-    def __init__(self, widths: Sequence[int], norm: type[nn.Module] | None) -> None:
-        super().__init__()
-        self.hidden = nn.ModuleList(itertools.starmap(linear, itertools.pairwise(widths[:-1])))
-        self.norms = nn.ModuleList(norm(width) if norm else nn.Identity() for width in widths[1:-1])
-        self.output = linear(widths[-2], widths[-1])
-
-    def forward(self, x: Tensor) -> Tensor:
-        # Calling a layer through `forward` skips torch's search for hooks, which costs as much as a small layer.
-        for layer, norm in zip(self.hidden, self.norms):  # noqa: B905 (TorchScript has no strict zip)
-            x = norm.forward(layer.forward(x)).relu_()
-        return self.output.forward(x)
-
-
-class FrameChanges(nn.Module):
-    """A velocity is a small difference between large, nearly equal inputs, which a first layer is slow to find."""
-
-    gains: Tensor
-
-    def __init__(self, gains: Sequence[float], frames: int) -> None:
-        super().__init__()
-        self.size = len(gains)
-        self.register_buffer("gains", torch.tensor(list(gains) * (frames - 1), dtype=torch.float32))
-
-    def forward(self, stack: Tensor) -> Tensor:
-        changes = stack[:, self.size :] - stack[:, : -self.size]
-        return torch.cat([stack[:, -self.size :], self.gains * changes], 1)
-
-
-class _AsFrames(nn.Module):
-    def __init__(self, frames: int, values: int) -> None:
-        super().__init__()
-        self.frames, self.values = frames, values
-
-    def forward(self, observation: Tensor) -> Tensor:
-        return observation.unflatten(-1, [self.frames, -1])[..., : self.values]
-
-
-class _PointwiseConvolution(nn.Conv1d):
-    """With a kernel of 1 it is a matrix product, which at this size costs a fraction of torch's convolution."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        return nn.functional.linear(input.mT, self.weight[..., 0], self.bias).mT.contiguous()
 
 
 def _start_orthogonal(layer: nn.Module) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from lit_tennis.errors import require, require_positive
+from lit_tennis.core.errors import require, require_positive
 
 INHERITED_ROWS = 1_000_000
 
@@ -37,6 +37,8 @@ class Normaliser(nn.Module):
 class Statistics(ABC):
     """Where a normaliser's mean and scale come from."""
 
+    game: str | None = None
+
     @abstractmethod
     def initialise(self, normaliser: Normaliser) -> None: ...
 
@@ -54,10 +56,12 @@ class FixedStatistics(Statistics):
     Args:
         mean: One value for each input, or for each value of one frame in a stack.
         scale: The divisors, as many as `mean`.
+        game: The game that they were measured on, such as `tennis`. Any other task is then refused.
     """
 
     mean: list[float]
     scale: list[float]
+    game: str | None = None
 
     def __post_init__(self) -> None:
         require(0 < len(self.mean) == len(self.scale), "model.normalise: mean and scale must have the same length")

@@ -1,12 +1,17 @@
 """The policy as it is played and exported: raw observations in, noise-free actions out."""
 
+import copy
+from typing import TypeVar
+
 import torch
 from torch import Tensor, nn
 
-from lit_tennis.errors import require
+from lit_tennis.core.errors import require
+from lit_tennis.core.spaces import Spaces
 from lit_tennis.policy.networks import MLP, Network
 from lit_tennis.policy.normaliser import Normaliser
-from lit_tennis.spaces import Spaces
+
+M = TypeVar("M", bound=nn.Module)
 
 
 class Policy(nn.Module):
@@ -55,6 +60,13 @@ def filled(stack: Tensor, frame_size: int) -> Tensor:
     for older in range(len(frames) - 2, -1, -1):
         frames[older] = torch.where(frames[older].any(-1, keepdim=True), frames[older], frames[older + 1])
     return torch.cat(frames, -1)
+
+
+def frozen_copy(module: M) -> M:
+    """Some of torch's hooks, such as `spectral_norm`, leave a computed weight behind, which `deepcopy` refuses."""
+    attributes = (value for layer in module.modules() for value in vars(layer).values())
+    computed = {id(value): value.detach() for value in attributes if isinstance(value, Tensor) and not value.is_leaf}
+    return copy.deepcopy(module, computed).requires_grad_(False)
 
 
 def tensors_of(module: nn.Module) -> list[Tensor]:

@@ -15,11 +15,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_tennis.describe import class_path, describe
-from lit_tennis.errors import UserError, require
+from lit_tennis.core.describe import describe, restore
+from lit_tennis.core.errors import UserError, require
+from lit_tennis.core.spaces import Spaces
 from lit_tennis.policy.networks import Network
-from lit_tennis.policy.policy import Policy
-from lit_tennis.spaces import Spaces
+from lit_tennis.policy.policy import Policy, frozen_copy
 
 Format = Literal["torchscript", "onnx", "pt2"]
 Act = Callable[[np.ndarray], np.ndarray]
@@ -39,7 +39,7 @@ class SavedPolicy:
 
     @property
     def spaces(self) -> Spaces:
-        return _spaces(self.description)
+        return spaces_of(self.description)
 
     def require_fit(self, spaces: Spaces, name: str) -> None:
         require(
@@ -60,23 +60,33 @@ def as_function(module: Callable[[Tensor], Tensor]) -> Act:
     return act
 
 
+def spaces_of(description: Description) -> Spaces:
+    low, high = tuple(description["action_low"]), tuple(description["action_high"])
+    return Spaces(description["observation_size"], low, high, description["frame_size"], description.get("game"))
+
+
 def rebuild(description: Description, weights: dict[str, Tensor]) -> Policy:
-    """The policy in evaluation mode, on the CPU. A description is data: it can name only a class already imported."""
-    name, arguments = description["network"]["class_path"], description["network"]["init_args"]
-    known = {class_path(cls): cls for cls in _subclasses(Network)}
-    require(
-        name in known, f"this policy's network, {name}, is not built in: use its run's policy.pt, or import it first"
-    )
+    """The policy in evaluation mode, on the CPU."""
+    network = restore(description["network"], Network)()  # type: ignore[type-abstract]
     with torch.random.fork_rng(devices=[]):
-        policy = Policy(_spaces(description), known[name](**arguments), **description["options"])
+        policy = Policy(spaces_of(description), network, **description["options"])
     policy.load_state_dict(weights)
     return policy.eval().requires_grad_(False)
 
 
 def from_weights(description: Description, weights: dict[str, Tensor]) -> SavedPolicy:
+    return SavedPolicy(as_function(scripted(rebuild(description, weights))), description, weights)
+
+
+def scripted(policy: Policy) -> torch.jit.ScriptModule:
+    """As TorchScript, which is also nearly twice as fast on a few rows."""
     with _quiet():
-        scripted = torch.jit.script(rebuild(description, weights))  # as it is exported, and nearly twice as fast
-    return SavedPolicy(as_function(scripted), description, weights)
+        try:
+            return torch.jit.script(policy)
+        except Exception:  # the compiler has many errors for Python that it cannot read, such as a hook
+            traced = frozen_copy(policy)
+            traced.actor = torch.jit.trace(traced.actor, torch.ones(2, policy.observation_size))
+            return torch.jit.script(traced)
 
 
 def serialise(description: Description, weights: dict[str, Tensor], format: Format) -> bytes:
@@ -84,7 +94,7 @@ def serialise(description: Description, weights: dict[str, Tensor], format: Form
     buffer, text = io.BytesIO(), json.dumps(description)
     with _quiet():
         if format == "torchscript":
-            torch.jit.save(torch.jit.script(policy), buffer, _extra_files={DESCRIPTION: text})
+            torch.jit.save(scripted(policy), buffer, _extra_files={DESCRIPTION: text})
             return buffer.getvalue()
         example, any_batch = (torch.ones(2, policy.observation_size),), ({0: torch.export.Dim("batch")},)
         program = torch.export.export(policy, example, dynamic_shapes=any_batch)
@@ -143,17 +153,6 @@ def _load_onnx(path: Path) -> SavedPolicy:
 def _over_rows(act: Act) -> Act:
     """Traced formats take [batch, size] alone."""
     return lambda observation: act(observation.reshape(-1, observation.shape[-1])).reshape(*observation.shape[:-1], -1)
-
-
-def _spaces(description: Description) -> Spaces:
-    low, high = tuple(description["action_low"]), tuple(description["action_high"])
-    return Spaces(description["observation_size"], low, high, description["frame_size"])
-
-
-def _subclasses(cls: type[Any]) -> Iterator[type]:
-    for subclass in cls.__subclasses__():
-        yield subclass
-        yield from _subclasses(subclass)
 
 
 @contextmanager

@@ -7,6 +7,7 @@ import warnings
 import numpy as np
 import torch
 
+from lit_tennis.envs.tennis import plays_tennis
 from lit_tennis.policy.saving import SavedPolicy
 from lit_tennis.runs import plots
 from lit_tennis.runs.store import POLICY
@@ -14,14 +15,17 @@ from lit_tennis.runs.tracker import Tracker
 from lit_tennis.tennis.drawing import rally_gif
 
 
+def log_all(tracker: Tracker, policy: SavedPolicy, solved_score: float | None) -> None:
+    log_learning_curve(tracker, solved_score)
+    log_model(tracker, policy)
+    if plays_tennis(policy.description):
+        tracker.write("rally.gif", rally_gif(policy.act, seed=0, steps=80))
+
+
 def log_learning_curve(tracker: Tracker, solved_score: float | None) -> None:
     tracker.flush()
     curves = {key: plots.as_curve(tracker.history(key)) for key in ("train/score", "train/score_100", "eval/score")}
     tracker.write("learning_curve.png", plots.learning_curve(curves, solved_score, title=tracker.run.info.run_name))
-
-
-def log_rally(tracker: Tracker, policy: SavedPolicy) -> None:
-    tracker.write("rally.gif", rally_gif(policy.act, seed=0, steps=80))
 
 
 def log_model(tracker: Tracker, policy: SavedPolicy) -> None:

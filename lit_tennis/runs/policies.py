@@ -3,11 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from lit_tennis.checkpoints import read_checkpoint
-from lit_tennis.describe import class_path
+from lit_tennis.core.describe import class_path
+from lit_tennis.core.errors import require
 from lit_tennis.envs import Gymnasium, Task, Tennis, Unity
-from lit_tennis.envs.tennis import SPACES
-from lit_tennis.errors import require
+from lit_tennis.envs.tennis import SPACES, plays_tennis
 from lit_tennis.policy import MLP
 from lit_tennis.policy.saving import SavedPolicy, describe_policy, from_weights, holds, load_exported
 from lit_tennis.tennis.scripted import scripted_player
@@ -21,6 +20,8 @@ def find_policy(name: str) -> SavedPolicy:
         return SavedPolicy(scripted_player, describe_policy(SPACES, MLP(), Tennis()))
     path = policy_file(name)
     if path.suffix == ".ckpt" or (holds(path, "data.pkl") and not holds(path, "constants.pkl")):  # torch.save's archive
+        from lit_tennis.learning.checkpoints import read_checkpoint  # Lightning takes seconds to import
+
         checkpoint = read_checkpoint(path)
         return from_weights(checkpoint["policy_description"], checkpoint["policy"])
     return load_exported(path)
@@ -47,7 +48,8 @@ def own_task(policy: SavedPolicy) -> Task:
         return Gymnasium(arguments["id"], options=arguments["options"])
     flag = "--unity PATH" if kind == class_path(Unity) else "--task"
     require(
-        policy.spaces.fits(SPACES), f"this policy was trained on {arguments.get('id', kind)}: name its task with {flag}"
+        plays_tennis(policy.description),
+        f"this policy was trained on {arguments.get('id', kind)}: name its task with {flag}",
     )
     return Tennis()
 
@@ -62,10 +64,3 @@ def unity_task(policy: SavedPolicy, path: str, realtime: bool) -> Task:
         if key in trained
     }
     return Unity(path, realtime=realtime, **kept)
-
-
-def configured_task(config: str) -> Task:
-    """The `data.task` of a config file or preset."""
-    from lit_tennis.runs.cli import FitCLI
-
-    return FitCLI(["--config", config, "--trainer.accelerator=cpu", "--trainer.devices=1"]).datamodule.task

@@ -18,7 +18,7 @@ from mlflow.exceptions import MlflowException
 from mlflow.utils.file_utils import local_file_uri_to_path
 from mlflow.utils.uri import is_local_uri
 
-from lit_tennis.errors import UserError, require
+from lit_tennis.core.errors import UserError, require
 
 DEFAULT_URI = "sqlite:///mlruns/mlflow.db"
 SQLITE = "sqlite:///"
@@ -102,6 +102,9 @@ class Store:
             if VERSION_TAG in run.data.tags and name in ("latest", run.info.run_id, run.info.run_name):
                 return run
         raise UserError(f"there is no run {name} in {self.shown_uri}")
+
+    def holds(self, run_id: str) -> bool:
+        return any(run.info.run_id == run_id for run in self.runs())
 
     @contextmanager
     def claim(self, run: Run) -> Iterator[None]:

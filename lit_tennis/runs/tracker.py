@@ -3,7 +3,6 @@
 import platform
 import re
 import time
-from collections.abc import Iterator
 from contextlib import ExitStack
 from importlib.metadata import version
 from typing import Any
@@ -11,8 +10,9 @@ from typing import Any
 from mlflow.entities import Metric, Param, RunTag
 
 from lit_tennis import __version__
-from lit_tennis.config_files import dump_yaml
-from lit_tennis.files import write_atomically
+from lit_tennis.core.describe import dotted
+from lit_tennis.core.files import write_atomically
+from lit_tennis.core.yaml_files import dump_yaml
 from lit_tennis.runs.store import CONFIG, RESUMED_TAG, VERSION_TAG, Store, settings_of
 
 FLUSH_SECONDS = 5
@@ -41,7 +41,8 @@ class Tracker:
 
     def log_config(self, config: dict[str, Any]) -> None:
         self.write(CONFIG, dump_yaml(config).encode())
-        settings, known = dict(flatten(config)), settings_of(self.run)
+        settings = {valid_key(key): str(value)[:MAX_VALUE_LENGTH] for key, value in dotted(config)}
+        known = settings_of(self.run)
         params = [Param(key, value) for key, value in settings.items() if key not in known]
         changed = [
             RunTag(RESUMED_TAG + key, value) for key, value in settings.items() if known.get(key, value) != value
@@ -76,15 +77,6 @@ class Tracker:
         with self._claim, self.store.reporting_errors():
             self.flush()
             self.client.set_terminated(self.id, status)
-
-
-def flatten(config: Any, key: str = "") -> Iterator[tuple[str, str]]:
-    """Settings under the dotted names that override them, such as `model.algorithm.v_max`."""
-    if not isinstance(config, dict):
-        yield valid_key(key), str(config)[:MAX_VALUE_LENGTH]
-        return
-    for name, value in config.items():
-        yield from flatten(value, key if name in ("class_path", "init_args") else f"{key}.{name}".lstrip("."))
 
 
 def valid_key(key: str) -> str:

@@ -10,11 +10,12 @@ import pytest
 from PIL import Image
 from scipy import stats
 
-from lit_tennis.config_files import read_settings
-from lit_tennis.runs.statistics import Curve, band, interquartile_mean
+from lit_tennis.core.yaml_files import read_settings
+from lit_tennis.runs.plots import Curve
 from lit_tennis.runs.store import Store
-from lit_tennis.runs.sweeper import Plan, Sweeper
 from lit_tennis.runs.tracker import Tracker
+from lit_tennis.studies.statistics import band, interquartile_mean
+from lit_tennis.studies.sweeper import Plan, Sweeper
 from tests.helpers import BRIEF, reuse_empty_store, start, wait_until
 
 
@@ -60,7 +61,7 @@ def test_sweeps_of_one_config_get_different_names(cli):
     plan, names = Plan({"run": {"experiment": "tennis"}}, [1], {}, 1, "eval/fresh_score"), set()
     for _ in range(2):
         random.seed(0)  # as reading a config does
-        names.add(Sweeper.create(Store(), None, plan).name)
+        names.add(Sweeper.create(Store(), None, plan, None).name)
     assert len(names) == 2
 
 

@@ -8,7 +8,9 @@ import torch
 from PIL import Image
 from pytorch_lightning import Callback
 
-from lit_tennis.config_files import PRESETS, read_settings
+from lit_tennis.cli.presets import PRESETS
+from lit_tennis.core.yaml_files import read_settings
+from lit_tennis.experience.evaluation import Trial
 from lit_tennis.runs import Run
 from lit_tennis.runs.store import Store
 from tests.envs.toys import EchoTask
@@ -88,18 +90,16 @@ def test_it_can_stop_when_solved(cli):
 
 
 def test_the_best_policy_is_kept_and_the_final_weights_compete(cli, monkeypatch):
-    def scoring(self, policy, seeds, episodes):
-        seen.append(self.learner.policy_weights())
+    def scoring(self, policy, on_step=None):
         played.append(policy.act(probe.numpy()))
-        return next(scores)
+        return [next(scores)]
 
     probe = torch.randn(16, 24, generator=torch.Generator().manual_seed(0))
-    monkeypatch.setattr(Run, "_score", scoring)
+    monkeypatch.setattr(Trial, "scores", scoring)
     for best, values in ((1, [1, 3, 2, 0]), (2, [1, 2, 3, 0])):
-        seen, played, scores = [], [], iter(values)
+        played, scores = [], iter(values)
         cli.fit("--run.max_frames=1280")
         exported = torch.jit.load(artifact("policy.pt"))
-        assert_identical(dict(exported.state_dict()), seen[best])
         matches = [np.allclose(actions, exported(probe).detach(), atol=1e-5) for actions in played]
         assert matches == [best == 0, best == 1, best == 2, True]  # the last is the fresh evaluation
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from lit_tennis.config_files import find_config
-from lit_tennis.runs.cli import FitCLI
+from lit_tennis.cli.parser import FitCLI
+from lit_tennis.cli.presets import find_config
 from tests.helpers import artifact, checkpoint
 
 PRESET = find_config("d4pg").read_text()

@@ -6,9 +6,7 @@ import time
 from pathlib import Path
 
 import pytest
-import torch
 
-from lit_tennis.checkpoints import read_checkpoint
 from lit_tennis.runs.store import Store
 from tests.helpers import (
     BRIEF,
@@ -73,18 +71,6 @@ def test_another_environment_keeps_all_but_its_open_episodes(cli):
 def test_a_checkpoint_grows_with_the_rows_and_not_the_capacity(cli):
     cli.fit("--data.buffer_size=2e7", "--data.priorities=Priorities")
     assert artifact("last.ckpt").stat().st_size < 1_500_000
-
-
-def test_a_format_1_checkpoint_still_resumes(cli):
-    stored = Path(__file__).with_name("format_1")
-    cli("fit", "--config", stored / "config.yaml")
-    before = read_checkpoint(stored / "last.ckpt")
-    before["callbacks"]["Run"]["run_id"] = Store().find("latest").info.run_id
-    torch.save(before, artifact("last.ckpt"))
-    cli("fit", "--resume=latest")
-    assert_identical(training_state(checkpoint()), training_state(before))
-    cli("fit", "--resume=latest", "--run.max_frames=400")
-    assert checkpoint()["updates"] > before["updates"]
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

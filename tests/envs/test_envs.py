@@ -5,8 +5,8 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete
 from torchrl.envs import EnvBase, check_env_specs
 
+from lit_tennis.core.errors import UserError
 from lit_tennis.envs import Gymnasium, Tennis, TennisEnv
-from lit_tennis.errors import UserError
 from lit_tennis.tennis import Courts
 from tests.envs.toys import EchoTask
 

@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box
 from tensordict import TensorDict
 from torch.testing import assert_close
 
-from lit_tennis.envs import Tennis, TennisEnv
+from lit_tennis.core.errors import UserError
+from lit_tennis.envs import Gymnasium, Tennis, TennisEnv
 from lit_tennis.envs.tennis import SPACES
-from lit_tennis.errors import UserError
 from lit_tennis.experience import (
     BallTracking,
     Gaussian,
@@ -18,9 +19,9 @@ from lit_tennis.experience import (
     ScaledReward,
     ScriptedGuidance,
 )
-from lit_tennis.experience.explorer import Actor, Explorer
+from lit_tennis.experience.explorer import Explorer, Worker
 from lit_tennis.experience.scoreboard import Scoreboard
-from lit_tennis.policy import MLP, Policy
+from lit_tennis.policy import MLP, FixedStatistics, Policy
 from lit_tennis.runs.policies import PRETRAINED, find_policy
 from lit_tennis.tennis.scripted import scripted_player
 from tests.envs.toys import EchoTask
@@ -33,7 +34,7 @@ def silent_explorer(noise, guidance=None):
     explorer = Explorer(Policy(SPACES, MLP((4,))), SPACES, noise, guidance)
     for weight in explorer.parameters():
         weight.zero_()
-    explorer.start(COURTS, 2, Actor(0, [], 0, 1.0))
+    explorer.start(COURTS, 2, Worker(0, [], 0, 1.0))
     return explorer
 
 
@@ -61,7 +62,7 @@ def test_the_noise_halves_over_its_half_life():
         data = {"task": Tennis(100), "steps_per_round": 1, "n_step": 1, "random_frames": 0, "max_frames": 400}
         data |= {"noise": Gaussian(0.1), "noise_half_life": half_life, "updates_per_frame": 1e-6}
         learner = train(data=data)
-        rows = learner.experience.replay.state_dict()["rows"]
+        rows = learner.trainer.datamodule.replay.state_dict()["rows"]
         return (rows["action"] - learner.policy(rows["observation"])).view(4, -1).std(1)
 
     assert_close(noise_by_round(100) / noise_by_round(None), 1 / torch.arange(1.0, 5), rtol=1e-3, atol=0)
@@ -85,7 +86,7 @@ def test_guidance_is_decided_for_a_whole_episode():
 @pytest.mark.parametrize("exported", [False, True])
 def test_a_guide_plays_the_early_episodes(exported):
     guidance = PolicyGuidance(str(PRETRAINED), 1000) if exported else ScriptedGuidance(1000)
-    experience = train(data={"guidance": guidance}).experience
+    experience = train(data={"guidance": guidance}).trainer.datamodule
     rows, guide = experience.replay.state_dict()["rows"], find_policy("pretrained").act if exported else scripted_player
     np.testing.assert_allclose(rows["action"], guide(rows["observation"].numpy()), atol=1e-4)
     assert not experience.scoreboard.window
@@ -116,7 +117,7 @@ def test_only_a_racket_in_the_air_pays_the_air_cost():
 def test_only_tennis_pays_the_air_cost(task, pays):
     def total(reward):
         learner = train(data={"task": task, "reward": reward, "random_frames": 10_000})
-        return float(learner.experience.replay.state_dict()["rows"]["reward"].sum())
+        return float(learner.trainer.datamodule.replay.state_dict()["rows"]["reward"].sum())
 
     assert (total(GroundedReward(2, 3)) != total(ScaledReward(2, 3))) == pays
 
@@ -125,7 +126,7 @@ def test_only_tennis_pays_the_air_cost(task, pays):
 def test_shaping_telescopes_over_the_episodes_that_replay_holds(gamma):
     def stored(shaping):
         data = {"task": Tennis(1), "n_step": 1, "gamma": gamma, "shaping": shaping, "random_frames": 10_000}
-        return {k: v[::2].numpy() for k, v in train(data=data).experience.replay.state_dict()["rows"].items()}
+        return {k: v[::2].numpy() for k, v in train(data=data).trainer.datamodule.replay.state_dict()["rows"].items()}
 
     shaping = BallTracking(reach=9)
     plain, shaped = stored(None), stored(shaping)
@@ -140,20 +141,22 @@ def test_shaping_telescopes_over_the_episodes_that_replay_holds(gamma):
 
 def test_scores_come_from_raw_rewards():
     shaped = {"reward": ScaledReward(100, 10), "shaping": BallTracking()}
-    plain, changed = (train(data={"random_frames": 10_000} | data).experience.scoreboard for data in ({}, shaped))
+    plain, changed = (
+        train(data={"random_frames": 10_000} | data).trainer.datamodule.scoreboard for data in ({}, shaped)
+    )
     assert plain.window == changed.window
     assert max(plain.window) > 0
 
 
 def test_nothing_is_stored_or_done_while_the_stack_fills():
     learner = train({"wait_for_frames": True})
-    assert learner.experience.replay.state_dict()["rows"]["observation"][:, :8].any(1).all()
+    assert learner.trainer.datamodule.replay.state_dict()["rows"]["observation"][:, :8].any(1).all()
     assert not learner.policy(torch.from_numpy(TennisEnv([0]).begin())).any()
 
 
 def test_a_filling_policy_acts_as_if_all_had_stood_still_and_stores_nothing():
     learner = train({"fill_frames": True})
-    assert learner.experience.replay.state_dict()["rows"]["observation"][:, :8].any(1).all()
+    assert learner.trainer.datamodule.replay.state_dict()["rows"]["observation"][:, :8].any(1).all()
     empty, first, second = torch.zeros(8), torch.arange(8.0), -torch.arange(8.0)
     for stack, meant in (
         ([empty, empty, first], [first, first, first]),
@@ -174,3 +177,18 @@ def test_solving_needs_a_hundred_unguided_episodes_and_counts_them_all():
     board = Scoreboard()
     board.record(np.full((1, 99), 2.6), np.zeros((1, 99), bool), solved_score=0.5, updates=0)
     assert board.solved is None
+
+
+@pytest.mark.parametrize(
+    ("model", "data", "named"),
+    [
+        ({}, {"shaping": BallTracking()}, "data.shaping"),
+        ({}, {"guidance": ScriptedGuidance(1)}, "data.guidance"),
+        ({"normalise": FixedStatistics([0] * 8, [1] * 8, game="tennis")}, {}, "model.normalise"),
+    ],
+)
+def test_tennis_is_known_by_what_a_task_says_and_not_by_its_sizes(model, data, named):
+    lookalike = {"observation_space": Box(-1, 1, (24,)), "action_space": Box(-1, 1, (2,))}
+    with pytest.raises(UserError, match=named):
+        train(model, data | {"task": Gymnasium("Shaped-v0", options=lookalike)})
+    assert train(model, data | {"task": Gymnasium("lit_tennis.interop:LitTennis-v0")}).updates

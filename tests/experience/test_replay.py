@@ -3,11 +3,11 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from lit_tennis.errors import UserError
+from lit_tennis.core.errors import UserError
+from lit_tennis.core.spaces import Spaces
 from lit_tennis.experience import Priorities
 from lit_tennis.experience.nstep import Rows
 from lit_tennis.experience.replay import Replay
-from lit_tennis.spaces import Spaces
 from tests.helpers import assert_identical, train
 
 
@@ -52,7 +52,7 @@ def test_importance_weights_anneal(updates, weight):
 
 
 def test_training_sets_priorities():
-    mass = train(data={"priorities": Priorities()}).experience.replay.state_dict()["priorities"]["mass"]
+    mass = train(data={"priorities": Priorities()}).trainer.datamodule.replay.state_dict()["priorities"]["mass"]
     assert len(mass.unique()) > 100
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from pytorch_lightning import Callback
 
-from lit_tennis.errors import UserError
+from lit_tennis.core.errors import UserError
 from lit_tennis.experience import Gaussian
 from lit_tennis.experience.transitions import Transitions
 from tests.envs.toys import EchoTask
@@ -23,7 +23,7 @@ def test_each_worker_has_its_own_seed_and_noise_and_gets_new_weights(asynchronou
             trainer.should_stop = heard > 25
 
     def listening(self, batch, skip, store=Transitions.__call__):
-        batches[batch["actor"][0, 0].item()].append(batch.clone())
+        batches[batch["worker"][0, 0].item()].append(batch.clone())
         return store(self, batch, skip)
 
     batches = {0: [], 1: []}
@@ -38,13 +38,15 @@ def test_each_worker_has_its_own_seed_and_noise_and_gets_new_weights(asynchronou
         assert late.mean() == pytest.approx(4, abs=0.03)
         assert late.std() == pytest.approx(spread, rel=0.2)
     assert not torch.equal(batches[0][0]["observation"], batches[1][0]["observation"])
-    assert 0 < learner.experience.scoreboard.frames / 32 - learner.updates <= 2  # the rounds that filled a first batch
+    assert (
+        0 < learner.trainer.datamodule.scoreboard.frames / 32 - learner.updates <= 2
+    )  # the rounds that filled a first batch
     assert not multiprocessing.active_children()
 
 
 @pytest.mark.parametrize(
     ("asynchronous", "trouble", "message"),
-    [(True, "error", "the net fell down"), (False, "kill", "an actor died")],
+    [(True, "error", "the net fell down"), (False, "kill", "a worker died")],
 )
 def test_a_worker_that_dies_ends_the_run(asynchronous, trouble, message):
     with pytest.raises(UserError, match=message):

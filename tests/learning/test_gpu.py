@@ -3,7 +3,8 @@ import torch
 from torch.testing import assert_close
 
 from lit_tennis.experience import Priorities
-from lit_tennis.learning import D4PG, TD3, Learner
+from lit_tennis.learning import D4PG, TD3
+from lit_tennis.learning.descent import Descent
 from tests.helpers import checkpoint, train
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
@@ -21,19 +22,19 @@ def test_a_captured_update_equals_an_eager_one(algorithm):
 @pytest.mark.parametrize("precision", ["32-true", "bf16-mixed", "16-mixed"])
 def test_replay_and_priorities_stay_on_the_device(precision):
     learner = train({"cuda_graphs": True}, {"priorities": Priorities()}, accelerator="cuda", precision=precision)
-    assert all(column.is_cuda for column in learner.experience.replay.sample(1, 4, seed=0, updates=0).values())
+    assert all(column.is_cuda for column in learner.trainer.datamodule.replay.sample(1, 4, seed=0, updates=0).values())
     assert all(weight.isfinite().all() for weight in learner.parameters())
 
 
 def test_updates_never_wait_for_the_device(monkeypatch):
-    def strictly(self, batch, update=Learner.update_critics):
+    def strictly(self, batch, update=Descent.__call__):
         torch.cuda.set_sync_debug_mode("error")
         try:
             return update(self, batch)
         finally:
             torch.cuda.set_sync_debug_mode("default")
 
-    monkeypatch.setattr(Learner, "update_critics", strictly)
+    monkeypatch.setattr(Descent, "__call__", strictly)
     assert train(accelerator="cuda").updates == 32
 
 

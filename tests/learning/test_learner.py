@@ -13,12 +13,16 @@ from torchrl.objectives import TD3Loss
 
 from lit_tennis.experience import Priorities
 from lit_tennis.learning import D4PG, TD3, Learner
-from lit_tennis.learning.learner import Batch
+from lit_tennis.learning.batches import Batch
 from lit_tennis.policy import MLP, RunningStatistics
 from tests.envs.toys import EchoTask
 from tests.helpers import assert_identical, train
 
 both_algorithms = pytest.mark.parametrize("algorithm", [TD3, D4PG])
+
+
+def steps_of(adam):
+    return adam.state_dict()["state"][0]["count"]
 
 
 class Steps(Callback):
@@ -28,7 +32,9 @@ class Steps(Callback):
         self.start, self.gradients = copy.deepcopy(learner.state_dict()), {"actor": [], "critics": []}
 
     def on_before_optimizer_step(self, trainer, learner, optimiser):
-        self.gradients["actor" if optimiser is trainer.optimizers[0] else "critics"].append(optimiser.gradient.clone())
+        self.gradients["actor" if optimiser is trainer.optimizers[0] else "critics"].append(
+            optimiser.weights.gradient.clone()
+        )
 
 
 def test_td3s_losses_equal_torchrls_on_the_same_weights():
@@ -56,7 +62,7 @@ def test_td3s_losses_equal_torchrls_on_the_same_weights():
     noise, discount = torch.randn(64, 2), 0.9 * ~ended[:, 0]
     batch = Batch(rows["observation"], rows["action"], after["reward"][:, 0], discount, after["observation"], noise)
     torch.manual_seed(1)
-    assert_close(learner.critic_losses(batch).sum(0).mean(), theirs.value_loss(rows)[0])
+    assert_close(learner.critic_loss(batch)[0], theirs.value_loss(rows)[0])
     assert_close(learner.actor_loss(batch.observation), theirs.actor_loss(rows)[0])
 
 
@@ -72,7 +78,7 @@ def test_both_algorithms_learn_a_task_with_a_known_answer(algorithm):
 def test_the_actor_is_delayed_and_the_counters_are_not(delay):
     steps = Steps()
     learner = train({"policy_delay": delay}, {"updates_per_frame": 0.1}, callbacks=[steps])
-    assert learner.experience.scoreboard.frames == 640
+    assert learner.trainer.datamodule.scoreboard.frames == 640
     assert learner.updates == len(steps.gradients["critics"]) == int((640 - 128) * 0.1)
     assert len(steps.gradients["actor"]) == learner.updates // delay
 
@@ -102,8 +108,10 @@ def test_a_tau_in_the_other_convention_gets_a_warning():
 
 def test_learning_rates_fall_with_the_updates():
     learner = train({"lr_half_life": 10, "actor_lr": 0.004, "critic_lr": 0.008})
-    assert learner.updates == 32  # the last round began at 30
-    assert [adam.lr.item() for adam in learner.trainer.optimizers] == pytest.approx([0.001, 0.002])
+    assert learner.updates == 32
+    assert [adam.param_groups[0]["lr"] for adam in learner.trainer.optimizers] == pytest.approx(
+        [0.004 / 4.2, 0.008 / 4.2]
+    )
 
 
 @both_algorithms
@@ -150,7 +158,7 @@ def test_fp16_unscales_before_it_clips_for_both_optimisers(algorithm):
         steps, model = Steps(), {"algorithm": algorithm(), "max_grad_norm": limit, "normalise": RunningStatistics()}
         learner = train(model, {"max_frames": 160}, callbacks=[steps], **options)
         assert learner.is_finite()
-        assert [adam.state[adam.weights]["count"] for adam in learner.trainer.optimizers] == [1, 2]
+        assert [steps_of(adam) for adam in learner.trainer.optimizers] == [1, 2]
         return [steps.gradients[name][0].norm() for name in ("actor", "critics")], learner.trainer.optimizers
 
     def fp16():
@@ -158,7 +166,7 @@ def test_fp16_unscales_before_it_clips_for_both_optimisers(algorithm):
 
     assert_close(gradients(None, plugins=fp16())[0], gradients(None)[0], rtol=0.1, atol=0)
     for adam in gradients(1e-4, plugins=fp16())[1]:
-        assert adam.gradient.norm() == pytest.approx(1e-4, rel=0.01)
+        assert adam.weights.gradient.norm() == pytest.approx(1e-4, rel=0.01)
 
 
 def test_fp16_skips_a_step_that_overflows():
@@ -166,24 +174,23 @@ def test_fp16_skips_a_step_that_overflows():
     learner = train({"algorithm": TD3()}, plugins=[MixedPrecision("16-mixed", "cpu", scaler)])
     critics = learner.trainer.optimizers[1]
     assert learner.is_finite()
-    assert 0 < critics.state[critics.weights]["count"] < learner.updates
+    assert 0 < steps_of(critics) < learner.updates
     assert scaler.get_scale() < 2**30
 
 
 @both_algorithms
 def test_no_update_reads_a_value_back_from_its_device(algorithm):
-    class Operations(TorchDispatchMode, Callback):
+    class Operations(TorchDispatchMode):
         def __torch_dispatch__(self, function, types, args=(), kwargs=None):
             seen.add(function.overloadpacket.__name__)
             return function(*args, **kwargs or {})
 
-        def on_train_batch_start(self, *_):
-            self.__enter__()
-
-        def on_train_batch_end(self, *_):
-            self.__exit__(None, None, None)
+    class Watched(Learner):
+        def training_step(self, round_):
+            with Operations():
+                super().training_step(round_)
 
     seen, model = set(), {"algorithm": algorithm(), "max_grad_norm": 1, "normalise": RunningStatistics()}
-    train(model, {"priorities": Priorities()}, callbacks=[Operations()])
+    train(model, {"priorities": Priorities()}, learner=Watched)
     assert "_fused_adamw_" in seen
     assert not seen & {"_local_scalar_dense", "nonzero", "masked_select", "equal", "_unique2"}

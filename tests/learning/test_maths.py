@@ -2,11 +2,11 @@ import math
 
 import pytest
 import torch
+from lit_tennis.learning.adam import FlatAdam
 from torch import tensor
 from torch.testing import assert_close
 
 from lit_tennis.learning import D4PG, maths
-from lit_tennis.learning.adam import FlatAdam
 
 ATOMS = tensor([-1.0, 0.0, 1.0])
 

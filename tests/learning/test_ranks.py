@@ -8,7 +8,7 @@ from torch.nn.utils import parameters_to_vector
 from torch.testing import assert_close
 
 from lit_tennis.learning import TD3
-from lit_tennis.learning.learner import Batch
+from lit_tennis.learning.batches import Batch
 from lit_tennis.runs.store import Store
 from tests import helpers
 from tests.helpers import alive, assert_identical, checkpoint, python, train, wait_until
@@ -33,7 +33,7 @@ def test_two_ranks_are_one_learner_on_the_joined_batch(case):
             for n in range(2)
         ]
         for step, network, loss in (
-            (0, alone.critics, lambda: alone.critic_losses(joined[0]).sum(0).mean()),
+            (0, alone.critics, lambda: alone.critic_loss(joined[0])[0]),
             (2, alone.policy.actor, lambda: alone.actor_loss(joined[1].observation)),
         ):
             weights, gradient = first["gradients"][step]

@@ -16,18 +16,18 @@ class Witness(Callback):
         self.seen = {"batches": [], "gradients": [], "observations": []}
 
     def on_fit_start(self, trainer, learner):
-        def update_critics(batch):
+        def critic_loss(batch):
             self.seen["batches"].append(tuple(batch))
-            return Learner.update_critics(learner, batch)
+            return Learner.critic_loss(learner, batch)
 
-        learner.update_critics = update_critics
+        learner.critic_loss = critic_loss
 
     def on_train_batch_start(self, trainer, learner, round_, index):
         self.seen["observations"].append(round_.observations)
 
     def on_before_optimizer_step(self, trainer, learner, optimiser):
         weights = {key: value.clone() for key, value in learner.state_dict().items()}
-        self.seen["gradients"].append((weights, optimiser.gradient.clone()))
+        self.seen["gradients"].append((weights, optimiser.weights.gradient.clone()))
 
 
 if __name__ == "__main__":
@@ -37,6 +37,9 @@ if __name__ == "__main__":
     )
     witness, model = Witness(), model | {"normalise": RunningStatistics()}
     learner = train(model, {"max_frames": 2048}, devices=2, strategy=LoopbackDDP(), callbacks=[witness])
-    end = {"weights": learner.state_dict(), "board": learner.experience.scoreboard.state_dict() | {"seconds": 0}}
+    end = {
+        "weights": learner.state_dict(),
+        "board": learner.trainer.datamodule.scoreboard.state_dict() | {"seconds": 0},
+    }
     torch.save(witness.seen | end, f"rank{learner.global_rank}.pt")
     learner.trainer.strategy.barrier()

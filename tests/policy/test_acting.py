@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 
+from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs.tennis import SPACES
 from lit_tennis.policy import MLP, FrameConvolution, Policy
 from lit_tennis.policy.acting import acting
-from lit_tennis.spaces import Spaces
 
 GAINS = (1, 1, 0, 0, 6, 4, 0, 2)
 OFF_CENTRE = Spaces(24, (-3.0, 0.0, 1.0), (1.0, 0.5, 9.0), 8)

@@ -3,13 +3,14 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from lit_tennis.config_files import find_config, read_settings
+from lit_tennis.cli.presets import find_config
+from lit_tennis.core.errors import UserError
+from lit_tennis.core.spaces import Spaces
+from lit_tennis.core.yaml_files import read_settings
 from lit_tennis.envs.tennis import SPACES
-from lit_tennis.errors import UserError
 from lit_tennis.policy import MLP, FixedStatistics, FrameConvolution, RunningStatistics
 from lit_tennis.policy.linear import OneDNNLinear
 from lit_tennis.policy.normaliser import Normaliser
-from lit_tennis.spaces import Spaces
 from tests.helpers import train
 
 REPORT = read_settings(find_config("d4pg_report"))["model"]
@@ -71,7 +72,7 @@ def test_batch_norm_learns_from_updates_and_never_from_acting():
     learner = train({"network": FrameConvolution(4, (8,)), "policy_delay": 1})
     assert learner.policy.actor[0][2].num_batches_tracked == learner.updates
     assert learner.target_actor[0][2].num_batches_tracked == learner.updates  # so it used the batch's statistics
-    acting = learner.experience._explorer.policy.actor[0][2]
+    acting = learner.trainer.datamodule._explorer.policy.actor[0][2]
     assert not acting.training
     assert acting.num_batches_tracked == learner.updates - 2  # its copy is from before the last round
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
+from lit_tennis.core.errors import UserError
 from lit_tennis.envs import Gymnasium
-from lit_tennis.errors import UserError
 from lit_tennis.policy import MLP, FrameConvolution, RunningStatistics
 from lit_tennis.policy.saving import load_exported, rebuild, serialise
 from tests.helpers import python, train
@@ -21,13 +21,13 @@ CASES = {
 def test_every_format_matches_the_trained_actor_at_any_batch_size(case):
     model, data = CASES[case]
     learner = train(model | {"normalise": RunningStatistics()}, data)
-    rows = learner.experience.replay.state_dict()["rows"]["observation"][:64].clone()
+    rows = learner.trainer.datamodule.replay.state_dict()["rows"]["observation"][:64].clone()
     rows[1, :8] = 0
     expected = learner.policy.eval()(rows).detach().numpy()
     for format in ("torchscript", "onnx", "pt2"):
-        Path(format).write_bytes(serialise(learner.description, learner.policy_weights(), format))
+        Path(format).write_bytes(serialise(learner.agent.description, learner.agent.policy_weights(), format))
         loaded = load_exported(Path(format))
-        assert loaded.description == learner.description
+        assert loaded.description == learner.agent.description
         if format != "onnx":  # the others can be exported again
             torch.testing.assert_close(rebuild(loaded.description, loaded.weights)(rows), torch.from_numpy(expected))
         for shape in [(64,), (1,), (), (8, 2), (64,)]:

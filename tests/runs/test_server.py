@@ -12,7 +12,7 @@ import mlflow
 import numpy as np
 import pytest
 
-from lit_tennis.checkpoints import read_checkpoint
+from lit_tennis.learning.checkpoints import read_checkpoint
 from lit_tennis.runs.run import Run
 from lit_tennis.runs.store import Store
 from tests.helpers import BRIEF, checkpoint, free_port, python, steps_of, wait_until
@@ -48,7 +48,7 @@ def test_a_run_lives_on_the_server_and_outlives_it(server, cli, monkeypatch):
     assert steps_of("eval/score") == [512, 1024, 1536]
     assert checkpoint()["Experience"]["frames"] == 1536
 
-    monkeypatch.setattr(Run, "_evaluate", lambda _: os.killpg(server.pid, signal.SIGKILL))
+    monkeypatch.setattr(Run, "on_validation_start", lambda *_: os.killpg(server.pid, signal.SIGKILL))
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     assert "the MLflow store at http://127.0.0.1" in cli.error("fit", "--resume=latest", "--run.max_frames=2048")
     assert read_checkpoint(next(Path("mlruns").rglob("last.ckpt")))["Experience"]["frames"] == 2048

@@ -1,17 +1,16 @@
 """A Unity scene as courts of agents, which may decide and end at different times."""
 
-import dataclasses
 import time
 import warnings
 from collections import defaultdict
 
 import numpy as np
 
+from lit_tennis.core.errors import require
 from lit_tennis.envs import tennis
 from lit_tennis.envs.base import BatchedEnv, Outcome, Played, Scoring, Status
 from lit_tennis.envs.unity.player import SILENCE
 from lit_tennis.envs.unity.scene import Agent, Report, Scene
-from lit_tennis.errors import require
 
 Seat = tuple[int, int]  # a court, and a place on it
 
@@ -26,9 +25,8 @@ class UnityEnv(BatchedEnv):
         self.scene = scene
         teams = self._roll_call(roll_call_steps)
         spaces = scene.teams[min(teams)]
-        self.is_tennis = spaces.fits(tennis.SPACES) and "tennis" in min(teams).lower()
-        if self.is_tennis:
-            spaces = dataclasses.replace(spaces, frame_size=tennis.SPACES.frame_size)
+        self.is_tennis = tennis.is_udacitys_build(min(teams), spaces)
+        spaces = tennis.SPACES if self.is_tennis else spaces
         courts = _as_courts(teams, agents or (2 if self.is_tennis else None))
         super().__init__(len(courts), len(courts[0]), spaces, scoring)
 

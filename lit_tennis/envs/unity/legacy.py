@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from lit_tennis.core.errors import require
 from lit_tennis.envs.base import Status
 from lit_tennis.envs.unity.legacy_messages import CONTINUOUS, EXTERNAL, RESET, STEP, Envelope
 from lit_tennis.envs.unity.player import Player
 from lit_tennis.envs.unity.scene import Agent, Report, Scene
 from lit_tennis.envs.unity.server import OK
-from lit_tennis.errors import require
 
 
 class LegacyScene(Scene):

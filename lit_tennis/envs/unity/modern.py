@@ -19,11 +19,11 @@ from mlagents_envs.side_channel.engine_configuration_channel import EngineConfig
 from mlagents_envs.side_channel.environment_parameters_channel import EnvironmentParametersChannel
 from mlagents_envs.side_channel.stats_side_channel import StatsSideChannel
 
+from lit_tennis.core.errors import require
 from lit_tennis.envs.base import Status
 from lit_tennis.envs.unity.player import Player
 from lit_tennis.envs.unity.scene import Agent, Report, Scene
 from lit_tennis.envs.unity.server import OK
-from lit_tennis.errors import require
 
 
 class ModernScene(Scene):

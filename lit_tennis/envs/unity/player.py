@@ -14,8 +14,8 @@ from contextlib import suppress
 from multiprocessing.util import Finalize
 from pathlib import Path
 
+from lit_tennis.core.errors import UserError, require
 from lit_tennis.envs.unity.server import Server
-from lit_tennis.errors import UserError, require
 
 LOG_LINES = 15
 SILENCE = (

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lit_tennis.core.errors import require
+from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs.base import Status
 from lit_tennis.envs.unity.player import Player
-from lit_tennis.errors import require
-from lit_tennis.spaces import Spaces
 
 
 class Agent(NamedTuple):

@@ -6,7 +6,7 @@ from queue import SimpleQueue
 
 import grpc
 
-from lit_tennis.errors import UserError
+from lit_tennis.core.errors import UserError
 
 LEGACY, MODERN = "communicator_objects.UnityToExternal", "communicator_objects.UnityToExternalProto"
 OK = 200

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from lit_tennis.core.errors import require, require_positive, require_range
 from lit_tennis.envs.base import BatchedEnv, Scoring, Task
 from lit_tennis.envs.tennis import SOLVED_SCORE
-from lit_tennis.errors import require, require_positive, require_range
 
 EDITOR, EDITOR_PORT = "editor", 5004
 
 
 @dataclass
 class Unity(Task):
-    """A build with vector observations and continuous actions. Each actor runs its own player.
+    """A build with vector observations and continuous actions. Each worker runs its own player.
 
     Args:
         path: The executable or a wrapper script, or `editor` to wait for the Play button. `--unity` sets it.

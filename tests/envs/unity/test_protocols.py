@@ -12,7 +12,7 @@ from torchrl.envs import check_env_specs
 
 from lit_tennis.envs import TennisEnv, Unity
 from lit_tennis.envs.base import Status
-from lit_tennis.runs.evaluation import play_episodes
+from lit_tennis.experience.evaluation import play_episodes
 from lit_tennis.runs.policies import find_policy
 from tests.helpers import listening_addresses, train
 
@@ -58,15 +58,15 @@ def test_a_time_limit_bootstraps_only_from_a_true_last_observation(build, protoc
 def test_agents_that_decide_and_end_at_different_times_give_only_true_transitions(build, respawn):
     task = Unity(build("modern", "--staggered", 3, *respawn))
     learner = train(data={"task": task, "n_step": 1, "gamma": 0.5})
-    rows = learner.experience.replay.state_dict()["rows"]
+    rows = learner.trainer.datamodule.replay.state_dict()["rows"]
     agent, acted = rows["observation"].T
     assert set(agent.tolist()) == {0, 1, 2}
     assert set(acted.tolist()) == {0, 1, 2}
     assert torch.equal(rows["next_observation"], torch.stack([agent, acted + 1], 1))
     assert torch.equal(rows["reward"], rows["action"][:, 0])
     assert torch.equal(rows["discount"], torch.where((acted == 2) & (agent != 1), 0, 0.5))
-    assert learner.experience.solved_score is None
-    assert learner.experience.scoreboard.episodes > 50
+    assert learner.trainer.datamodule.solved_score is None
+    assert learner.trainer.datamodule.scoreboard.episodes > 50
 
 
 @pytest.mark.parametrize(("scoring", "score"), [("max", 1.5), ("mean", 0.375), ("min", -0.75), ("sum", 0.75)])

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from lit_tennis.core.errors import UserError
 from lit_tennis.envs import Unity
-from lit_tennis.errors import UserError
 from lit_tennis.runs.store import Store
 from tests.helpers import BRIEF, checkpoint, free_port, reuse_empty_store, start, steps_of, wait_until
 

@@ -6,7 +6,7 @@ from typing import Any
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
-from lit_tennis.errors import UserError
+from lit_tennis.core.errors import UserError
 
 Choice = dict[str, Any]
 """A value for each searched setting, under its dotted name."""

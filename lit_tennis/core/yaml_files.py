@@ -1,4 +1,4 @@
-"""YAML as people write it, and the presets."""
+"""YAML as people write it."""
 
 import re
 from decimal import Decimal
@@ -7,10 +7,8 @@ from typing import Any
 
 import yaml
 
-from lit_tennis.errors import UserError, require
+from lit_tennis.core.errors import UserError, require
 
-_PACKAGE = Path(__file__).parent
-PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"  # wheel, or clone
 SECTIONS = ("trainer", "model", "data", "run")
 
 
@@ -68,12 +66,3 @@ def read_settings(path: Path) -> dict[str, Any]:
     require(isinstance(settings, dict) and settings, f"{path} holds no settings: it should be lines of `key: value`")
     # A section whose lines are all commented out reads as null.
     return {key: value for key, value in settings.items() if value is not None or key not in SECTIONS}
-
-
-def find_config(name: str) -> Path:
-    """A path, or a preset's name."""
-    presets = {path.stem: path for path in sorted(PRESETS.glob("*.yaml"))}
-    if (path := Path(name).expanduser()).is_file():
-        return path
-    require(name in presets, f"--config {name} is neither a file nor a preset ({', '.join(presets)})")
-    return presets[name]

@@ -12,6 +12,8 @@ class Spaces:
     action_high: tuple[float, ...]
     frame_size: int | None = None
     """For an observation that stacks several frames, oldest first, the size of one."""
+    game: str | None = None
+    """Which game this is, for the parts that know one. Tennis says "tennis", and other tasks need say nothing."""
 
     @property
     def action_size(self) -> int:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from lit_tennis.errors import UserError
+from lit_tennis.core.errors import UserError
 
 Main = Callable[[Sequence[str]], int | None]
 

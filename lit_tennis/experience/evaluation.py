@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import dataclass
 
 import numpy as np
 
+from lit_tennis.core.errors import require
+from lit_tennis.core.seeds import Stream, derive_seeds
 from lit_tennis.envs import BatchedEnv, Task
-from lit_tennis.errors import require
 from lit_tennis.policy.saving import Act, SavedPolicy
-from lit_tennis.seeds import Stream, derive_seeds
 
 MAX_EPISODE_STEPS = 100_000
 
@@ -28,24 +29,28 @@ def fresh_seeds(seed: int, episodes: int, courts: int | None = None) -> list[int
     return derive_seeds(seed, Stream.EVALUATION, count=min(courts or math.ceil(episodes / 10), episodes))
 
 
-def evaluate(
-    policy: SavedPolicy, task: Task, seeds: list[int], episodes: int, give_up: Callable[[], bool] = bool
-) -> list[float]:
-    """Play on courts made for the occasion, so that nothing in training can change."""
-    with closing(task.make(seeds)) as env:
-        policy.require_fit(env.spaces, "the policy")
-        return play_episodes(policy.act, env, episodes, give_up)
+@dataclass
+class Trial:
+    """Episodes to play on courts made for the occasion, so that nothing in training can change."""
+
+    task: Task
+    seeds: list[int]
+    episodes: int
+
+    def scores(self, policy: SavedPolicy, on_step: Callable[[], object] = bool) -> list[float]:
+        """`on_step` may end the trial, by raising."""
+        with closing(self.task.make(self.seeds)) as env:
+            policy.require_fit(env.spaces, "the policy")
+            return play_episodes(policy.act, env, self.episodes, on_step)
 
 
-def play_episodes(act: Act, env: BatchedEnv, episodes: int, give_up: Callable[[], bool] = bool) -> list[float]:
-    """Each court plays its fixed share of consecutive episodes: the first to finish would be the shortest.
-
-    The list of scores is cut short only if `give_up` becomes true.
-    """
+def play_episodes(act: Act, env: BatchedEnv, episodes: int, on_step: Callable[[], object] = bool) -> list[float]:
+    """Each court plays its fixed share of consecutive episodes: the first to finish would be the shortest."""
     remaining = np.bincount(np.arange(episodes) % env.courts, minlength=env.courts)
     scores: list[float] = []
     observation, steps_since_an_end = env.begin(), 0
-    while len(scores) < episodes and not give_up():
+    while len(scores) < episodes:
+        on_step()
         played = env.play(act(observation))
         steps_since_an_end += 1
         if played.done.any() and (counted := played.done & (remaining > 0)).any():

@@ -6,23 +6,24 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from mlflow.entities import Run
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 
-from lit_tennis.config_files import dump_yaml, read_settings
-from lit_tennis.errors import UserError, require
-from lit_tennis.files import write_atomically
-from lit_tennis.runs.cli import resolve_config
-from lit_tennis.runs.search import Choice, Search
+from lit_tennis.core.errors import UserError, require
+from lit_tennis.core.files import write_atomically
+from lit_tennis.core.yaml_files import dump_yaml, read_settings
 from lit_tennis.runs.store import CONFIG, Store
+from lit_tennis.studies.search import Choice, Search
 
 PLAN, SWEEP_TAG, JOB_TAG, TRIAL_TAG = "sweep.yaml", "lit_tennis.sweep", "sweep.job", "sweep.trial."
 
 Job = tuple[int, int]  # a trial and a seed
+Resolve = Callable[[list[str], dict[str, Any]], dict[str, Any]]
+"""From overrides and a config to every setting, checked."""
 
 
 @dataclass
@@ -35,7 +36,8 @@ class Plan:
 
 
 class Sweeper:
-    def __init__(self, store: Store, run: Run, plan: Plan) -> None:
+    def __init__(self, store: Store, run: Run, plan: Plan, resolve: Resolve) -> None:
+        self.resolve = resolve
         self.store, self.run, self.plan, self.search = store, run, plan, Search(plan.space)
         self.id, self.name, self.folder = run.info.run_id, run.info.run_name, store.folder(run)
         tags = run.data.tags
@@ -45,15 +47,15 @@ class Sweeper:
         self.failed: set[Job] = set()
 
     @classmethod
-    def create(cls, store: Store, name: str | None, plan: Plan) -> "Sweeper":
+    def create(cls, store: Store, name: str | None, plan: Plan, resolve: Resolve) -> "Sweeper":
         Search(plan.space)  # so that a wrong one leaves no run behind
-        return cls(store, store.create_run(plan.config["run"]["experiment"], name, {SWEEP_TAG: "true"}), plan)
+        return cls(store, store.create_run(plan.config["run"]["experiment"], name, {SWEEP_TAG: "true"}), plan, resolve)
 
     @classmethod
-    def reopen(cls, store: Store, name: str) -> "Sweeper":
+    def reopen(cls, store: Store, name: str, resolve: Resolve) -> "Sweeper":
         for run in store.runs():
             if SWEEP_TAG in run.data.tags and name in ("latest", run.info.run_id, run.info.run_name):
-                return cls(store, run, Plan(**read_settings(store.require_file(run, PLAN))))
+                return cls(store, run, Plan(**read_settings(store.require_file(run, PLAN))), resolve)
         raise UserError(f"there is no sweep {name} in {store.shown_uri}")
 
     def run_all(self, at_once: int) -> None:
@@ -105,7 +107,7 @@ class Sweeper:
         overrides = [
             f"--{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in choice.items()
         ]
-        return resolve_config(overrides, base=self.plan.config)
+        return self.resolve(overrides, self.plan.config)
 
     def write(self, name: str, settings: dict[str, Any]) -> None:
         write_atomically(self.folder / name, dump_yaml(settings).encode())

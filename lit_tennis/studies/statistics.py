@@ -6,13 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
+from lit_tennis.runs.plots import Curve
+
 RESAMPLES = 2000
 GRID_POINTS = 120
-
-
-class Curve(NamedTuple):
-    frames: np.ndarray
-    values: np.ndarray
 
 
 class Band(NamedTuple):

@@ -10,10 +10,11 @@ from textwrap import shorten
 from mlflow.entities import Run
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 
-from lit_tennis.errors import require
-from lit_tennis.runs import plots
-from lit_tennis.runs.statistics import band
+from lit_tennis.core.errors import require
+from lit_tennis.runs.plots import as_curve
 from lit_tennis.runs.store import VERSION_TAG, Store, settings_of
+from lit_tennis.studies import plots
+from lit_tennis.studies.statistics import Band, band
 
 INCIDENTAL = (
     "seed_everything",
@@ -86,12 +87,12 @@ def table(groups: Sequence[Group]) -> str:
 
 def picture(store: Store, groups: Sequence[Group], format: str) -> bytes:
     labels = [shorten(f"{each.letter}, n = {len(each.runs)}: {each.settings}", LEGEND_LENGTH) for each in groups]
-    panels: dict[str, dict[str, plots.Band]] = {title: {} for title in PANELS.values()}
+    panels: dict[str, dict[str, Band]] = {title: {} for title in PANELS.values()}
     for key, title in PANELS.items():
         for label, each in zip(labels, groups, strict=True):
             with store.reporting_errors():
                 histories = [store.client.get_metric_history(run.info.run_id, key) for run in each.runs]
-            if curves := [plots.as_curve(history) for history in histories if history]:
+            if curves := [as_curve(history) for history in histories if history]:
                 panels[title][label] = band(curves)
     return plots.comparison(panels, labels, format)
 

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from lit_tennis.errors import UserError
+from lit_tennis.core.errors import UserError
 
 
 def write_atomically(path: Path, content: bytes | memoryview) -> None:

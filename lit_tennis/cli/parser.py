@@ -15,22 +15,27 @@ import torch
 import yaml
 from jsonargparse import ArgumentError, Namespace, set_loader
 from pytorch_lightning import Trainer
+from pytorch_lightning.callbacks import Checkpoint
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
-from lit_tennis.config_files import EXPONENT, dump_yaml, find_config, load_yaml, read_settings
-from lit_tennis.describe import class_path
-from lit_tennis.envs import Unity
-from lit_tennis.errors import UserError, require, require_range
+from lit_tennis.cli.presets import find_config
+from lit_tennis.core.describe import class_path
+from lit_tennis.core.errors import UserError, require, require_range
+from lit_tennis.core.yaml_files import EXPONENT, dump_yaml, load_yaml, read_settings
+from lit_tennis.envs import Task, Unity
 from lit_tennis.experience import Experience
 from lit_tennis.learning import Learner
+from lit_tennis.learning.checkpoints import read_checkpoint
+from lit_tennis.learning.flags import FLAGS
 from lit_tennis.runs.loopback import LoopbackDDP
 from lit_tennis.runs.run import Run
 from lit_tennis.runs.store import CHECKPOINT, CONFIG, Store
 
 set_loader("lit_tennis", load_yaml, exceptions=(yaml.YAMLError,))
 
-TEXT_OPTIONS = re.compile(r"\b(config|resume|init|unity|name|experiment|tags|path|id|behaviour)\b")
+TEXT_OPTIONS = re.compile(r"\b(config|ckpt_path|resume|init|unity|name|experiment|tags|path|id|behaviour)\b")
+LIGHTNING_NAMES = re.compile(r"^--(?=(optimizer|lr_scheduler)\b)")  # other LightningCLIs take these at the top
 TRAINER_DEFAULTS = {
     "devices": 1,
     "max_epochs": -1,
@@ -87,6 +92,9 @@ class FitCLI(LightningCLI):
         parser.add_argument(
             "--resume", type=str, metavar="RUN", help="Go on with a run, from its config and last checkpoint."
         )
+        parser.add_argument(
+            "--ckpt_path", type=str, metavar="FILE", help="Go on from this checkpoint, with its settings."
+        )
         parser.add_argument("--init", type=str, metavar="RUN", help="Start from another run's networks and normaliser.")
         parser.add_argument("--unity", type=str, metavar="PATH", help="Train on this Unity build, or on `editor`.")
 
@@ -100,10 +108,10 @@ class FitCLI(LightningCLI):
         settings = config.run.as_dict()
         del settings["max_frames"]
         self.run = Run(**settings)
-        self.checkpoint: Path | None = None
+        self.checkpoint = Path(config.ckpt_path).expanduser() if config.ckpt_path else None
         if self._resumed:
             store, run = self._resumed
-            self.run.tracking_uri, self.run.run_id = store.uri, run.info.run_id
+            self.run.tracking_uri, self.run.resumes = store.uri, run.info.run_id
             self.checkpoint = store.fetch(run, CHECKPOINT)  # with none, it starts again from its first frame
         if config.init and not self.checkpoint:
             store = Store(self.run.tracking_uri)
@@ -111,7 +119,7 @@ class FitCLI(LightningCLI):
             config.init, self.run.initial_weights = source.info.run_id, store.require_file(source, CHECKPOINT)
 
         self.run.config = json.loads(self.parser.dump(config, format="json"))
-        for key in ("resume", "unity"):
+        for key in ("resume", "ckpt_path", "unity"):
             self.run.config.pop(key, None)
         self.run.config["run"].pop("tracking_uri", None)  # the store may move, and its address may hold a password
 
@@ -123,9 +131,6 @@ class FitCLI(LightningCLI):
         several = settings.num_nodes > 1 or settings.devices not in (1, "1", "auto")
         several &= not (isinstance(settings.devices, list) and len(settings.devices) == 1)
         use_ddp = settings.strategy == "ddp" or (settings.strategy == "auto" and several)
-        require(
-            settings.gradient_clip_val is None, "trainer.gradient_clip_val does not apply here: set model.max_grad_norm"
-        )
         callbacks = (
             settings.callbacks if isinstance(settings.callbacks, list) else list(filter(None, [settings.callbacks]))
         )
@@ -134,6 +139,7 @@ class FitCLI(LightningCLI):
                 accelerator=accelerator,
                 strategy=LoopbackDDP() if use_ddp else settings.strategy,
                 callbacks=[*callbacks, self.run],
+                enable_checkpointing=settings.enable_checkpointing or any(isinstance(c, Checkpoint) for c in callbacks),
             )
         except (MisconfigurationException, ValueError, TypeError, RuntimeError) as error:
             raise UserError(f"trainer: {error}") from error
@@ -144,8 +150,11 @@ class FitCLI(LightningCLI):
 
     def _with_files_read(self, arguments: Sequence[str], base: dict[str, Any] | None) -> list[str]:
         """Put each config's content in place of its name, after that of the run to resume."""
+        arguments = [LIGHTNING_NAMES.sub("--model.", argument) for argument in arguments]
         early = argparse.ArgumentParser("lit-tennis fit", add_help=False, allow_abbrev=False)
-        early.add_argument("--resume")
+        source = early.add_mutually_exclusive_group()
+        source.add_argument("--resume")
+        source.add_argument("--ckpt_path")
         early.add_argument("--run.tracking_uri", dest="tracking_uri")
         early.add_argument("-c", "--config", action="append", default=[])
         known, rest = early.parse_known_args(arguments)
@@ -157,7 +166,10 @@ class FitCLI(LightningCLI):
             store = Store(known.tracking_uri or next(filter(None, reversed(in_files)), None))
             run = store.find(known.resume)
             self._resumed = store, run
-            configs.insert(0, read_settings(store.require_file(run, CONFIG)))
+            configs.insert(0, _without_ignored_flags(read_settings(store.require_file(run, CONFIG))))
+        if known.ckpt_path:
+            configs.insert(0, _without_ignored_flags(_settings_in(Path(known.ckpt_path).expanduser())))
+            rest.append(f"--ckpt_path={known.ckpt_path}")
         if known.tracking_uri:
             rest.append(f"--run.tracking_uri={known.tracking_uri}")
         return [f"--config={dump_yaml(config)}" for config in configs] + rest
@@ -166,6 +178,26 @@ class FitCLI(LightningCLI):
 def resolve_config(arguments: Sequence[str], base: dict[str, Any]) -> dict[str, Any]:
     """Every setting, checked."""
     return FitCLI(arguments, base).run.config or {}
+
+
+def configured_task(config: str) -> Task:
+    """The `data.task` of a config file or preset."""
+    return FitCLI(["--config", config, "--trainer.accelerator=cpu", "--trainer.devices=1"]).datamodule.task
+
+
+def _settings_in(path: Path) -> dict[str, Any]:
+    require(path.is_file(), f"--ckpt_path: there is no file {path}")
+    checkpoint = read_checkpoint(path)
+    return checkpoint.get("callbacks", {}).get("Run", {}).get("config") or {"model": checkpoint["hyper_parameters"]}
+
+
+def _without_ignored_flags(config: dict[str, Any]) -> dict[str, Any]:
+    """A run of release 0.2 may have recorded flags that it ignored, and that are now refused."""
+    flags = config.get("trainer", {})
+    for flag, (harmless, _) in (FLAGS | {"val_check_interval": ((), "")}).items():
+        if flags.get(flag) not in harmless:
+            flags.pop(flag, None)
+    return config
 
 
 def _with_whole_numbers(arguments: Sequence[str]) -> list[str]:
@@ -193,6 +225,8 @@ def _first_cause(error: BaseException) -> str:
 def _quieten() -> None:
     for name in ("pytorch_lightning", "lightning_fabric", "torchrl"):
         logging.getLogger(name).setLevel(logging.WARNING)
+    logging.getLogger("pytorch_lightning.profilers").setLevel(logging.INFO)  # their tables
+    warnings.filterwarnings("ignore", "Using ModelCheckpoint with manual optimization")  # ours is saved after a round
     warnings.filterwarnings("ignore", "LightningCLI's args parameter")
     warnings.filterwarnings("ignore", ".*LeafSpec")  # Lightning's use of a deprecated name in torch
     warnings.filterwarnings("ignore", ".*functional.all_gather is deprecated")  # and another

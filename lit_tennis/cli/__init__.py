@@ -1,0 +1,1 @@
+"""What the commands share: parsing, presets, and turning errors into messages."""

@@ -1,0 +1,77 @@
+"""Configured objects as plain data, in the form that a config file gives them, and back."""
+
+import inspect
+import sys
+from collections.abc import Iterator
+from functools import partial
+from pathlib import PurePath
+from typing import Any, TypeVar
+
+from lit_tennis.core.errors import UserError
+
+T = TypeVar("T")
+
+
+def describe(value: Any) -> Any:
+    """An object becomes its `class_path` and `init_args`, read from the attributes named after its arguments."""
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, PurePath):
+        return str(value)
+    if isinstance(value, list | tuple):
+        return [describe(item) for item in value]
+    if isinstance(value, dict):
+        return {str(key): describe(item) for key, item in value.items()}
+    if isinstance(value, partial):  # the command line's binds its class as an argument
+        factory = next((part for part in (value.func, *value.args) if inspect.isclass(part)), value.func)
+        return {"class_path": class_path(factory), "init_args": describe(value.keywords)}
+    if inspect.isclass(value) or inspect.isfunction(value):
+        return {"class_path": class_path(value), "init_args": {}}
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return {"class_path": class_path(type(value)), "init_args": arguments_of(value)}
+
+
+def arguments_of(value: object) -> dict[str, Any]:
+    """Described, with those that a subclass passes on as `**kwargs`."""
+    names: list[str] = []
+    for cls in type(value).__mro__:
+        if "__init__" in vars(cls):
+            parameters = inspect.signature(vars(cls)["__init__"]).parameters
+            names += parameters
+            if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+                break
+    attributes = getattr(value, "__dict__", {})
+    attributes = attributes | attributes.get("_modules", {})  # where a torch module keeps those that are modules
+    return {name: describe(attributes[name]) for name in names if name in attributes}
+
+
+def restore(description: dict[str, Any], base: type[T]) -> "partial[T]":
+    """What builds the object described. A description is data: it can name only a subclass already imported."""
+    known = {class_path(cls): cls for cls in _subclasses(base)}
+    if description["class_path"] not in known:
+        raise UserError(f"{description['class_path']} is not built in: import it before you load what uses it")
+    return partial(known[description["class_path"]], **description.get("init_args", {}))
+
+
+def class_path(cls: Any) -> str:
+    """The shortest import path of a class, so that a stored description outlives a move of its file."""
+    parts = cls.__module__.split(".")
+    modules = (".".join(parts[:length]) for length in range(1, len(parts)))
+    exporter = next((m for m in modules if getattr(sys.modules.get(m), cls.__name__, None) is cls), cls.__module__)
+    return f"{exporter}.{cls.__name__}"
+
+
+def dotted(settings: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    """Settings under the names that override them, such as `model.algorithm.v_max`."""
+    if not isinstance(settings, dict):
+        yield key, settings
+        return
+    for name, value in settings.items():
+        yield from dotted(value, key if name in ("class_path", "init_args") else f"{key}.{name}".lstrip("."))
+
+
+def _subclasses(cls: type[T]) -> Iterator[type[T]]:
+    for subclass in cls.__subclasses__():
+        yield subclass
+        yield from _subclasses(subclass)

@@ -1,0 +1,46 @@
+"""All that passes between the datamodule and the LightningModule."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Protocol
+
+from torch import Tensor
+
+from lit_tennis.policy import Policy
+
+
+class Student(Protocol):
+    """What the datamodule reads of whoever learns from it."""
+
+    policy: Policy
+    updates: int
+    is_trained: bool
+
+
+class Round(NamedTuple):
+    """What the datamodule hands over on each of Lightning's steps."""
+
+    observations: Tensor | None = None
+    """What was just collected, [rows, size], for running statistics."""
+    batches: dict[str, Tensor] | None = None
+    """Columns of [updates, batch_size, ...], if any update is due."""
+    set_priorities: Callable[[Tensor], None] | None = None
+    """Under prioritised replay, it takes a new priority for each row of the batches."""
+    noise_seed: int = 0
+    """For the noise on this rank's target actions."""
+    is_last: bool = False
+
+
+class Loader:
+    """Makes each item only when Lightning needs it.
+
+    Lightning fetches ahead from an iterable with no length, which would let collecting outrun a checkpoint.
+    """
+
+    def __init__(self, next_item: Callable[[], Any], length: int) -> None:
+        self.next_item, self.length = next_item, length
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self.next_item() for _ in range(self.length))

@@ -1,0 +1,35 @@
+"""Each rank's share of a checkpoint, and dealing the shares out again to any number of ranks."""
+
+from typing import Any
+
+from lit_tennis.core.describe import class_path
+from lit_tennis.core.ranks import Ranks
+from lit_tennis.experience.collecting import Collecting
+from lit_tennis.experience.replay import Replay
+from lit_tennis.experience.transitions import Transitions, open_rows
+
+
+def save_shares(ranks: Ranks, collecting: Collecting, transitions: Transitions, replay: Replay) -> dict[str, Any]:
+    own = {"replay": replay.state_dict(), "transitions": transitions.state(), "episodes": collecting.episode_state()}
+    return {"layout": _layout(ranks, collecting, transitions), "ranks": ranks.gather(own)}
+
+
+def load_shares(
+    state: dict[str, Any], ranks: Ranks, collecting: Collecting, transitions: Transitions, replay: Replay
+) -> None:
+    # With fewer ranks than were saved, each takes several shares. With more, some take the same one.
+    shares = state["ranks"][ranks.own % len(state["ranks"]) :: ranks.count]
+    replay.load([share["replay"] for share in shares])
+    if state["layout"] == _layout(ranks, collecting, transitions) and shares[0]["episodes"]:
+        collecting.saved_episodes = shares[0]["episodes"]
+        transitions.load_state(shares[0]["transitions"])
+    else:  # the open episodes end here, as if at a time limit
+        for share in shares:
+            for rows in open_rows(share["transitions"]):
+                replay.add(rows)
+
+
+def _layout(ranks: Ranks, collecting: Collecting, transitions: Transitions) -> list[Any]:
+    """What must be unchanged for saved episodes to go on."""
+    task = class_path(type(collecting.task))
+    return [task, collecting.env.courts, collecting.in_workers, transitions.n_step, ranks.count]

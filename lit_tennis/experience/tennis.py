@@ -1,0 +1,76 @@
+"""The reward, shaping and guide that know Tennis."""
+
+import copy
+from dataclasses import dataclass
+
+import numpy as np
+
+from lit_tennis.core.errors import require, require_positive, require_range
+from lit_tennis.core.spaces import Spaces
+from lit_tennis.envs.tennis import GAME
+from lit_tennis.experience.guidance import Guidance
+from lit_tennis.experience.shaping import Potential, Reward, ScaledReward, Shaping
+from lit_tennis.policy.saving import Act
+from lit_tennis.tennis.observation import BALL_X, NEWEST, RACKET_X, RACKET_Y
+from lit_tennis.tennis.rules import RACKET_START_Y
+from lit_tennis.tennis.scripted import scripted_player
+
+
+@dataclass
+class GroundedReward(ScaledReward):
+    """The scaled reward, less a cost for each step that a Tennis racket ends in the air. Other tasks pay nothing.
+
+    Args:
+        air_cost: In the game's units, where a ball over the net pays 0.1.
+    """
+
+    air_cost: float = 0.001
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_range("data.reward.air_cost", self.air_cost, 0)
+
+    def __call__(self, *, reward: np.ndarray, next_observation: np.ndarray) -> np.ndarray:
+        scaled = super().__call__(reward=reward, next_observation=next_observation)
+        if not self.air_cost:
+            return scaled
+        in_the_air = next_observation[..., NEWEST + RACKET_Y] > RACKET_START_Y  # too high to jump from
+        return np.where(in_the_air, scaled - self.scale * self.air_cost, scaled)
+
+    def for_task(self, spaces: Spaces) -> Reward:
+        reward = copy.copy(self)
+        reward.air_cost *= spaces.game == GAME
+        return reward
+
+
+@dataclass
+class BallTracking(Potential):
+    """A potential for Tennis: be under the ball while it is on your side.
+
+    Args:
+        weight: The potential of a racket right under the ball, in the units of the scaled reward.
+        reach: The distance along the court at which the potential has fallen to 0.
+    """
+
+    weight: float = 0.5
+    reach: float = 4.0
+
+    def __post_init__(self) -> None:
+        require_range("data.shaping.weight", self.weight, 0)
+        require_positive("data.shaping.reach", self.reach)
+
+    def for_task(self, spaces: Spaces) -> Shaping:
+        require(spaces.game == GAME, "data.shaping: BallTracking is for Tennis alone, so set it to null")
+        return self
+
+    def potential(self, observation: np.ndarray) -> np.ndarray:
+        racket_x, ball_x = observation[..., NEWEST + RACKET_X], observation[..., NEWEST + BALL_X]
+        return self.weight * (ball_x < 0) * np.maximum(1 - np.abs(ball_x - racket_x) / self.reach, 0)
+
+
+class ScriptedGuidance(Guidance):
+    """The scripted Tennis player."""
+
+    def guide(self, spaces: Spaces) -> Act:
+        require(spaces.game == GAME, "data.guidance: the scripted player plays Tennis alone, so set it to null")
+        return scripted_player

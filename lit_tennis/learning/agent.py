@@ -1,0 +1,80 @@
+"""Everything that learning changes: the networks, their targets, and the count of updates."""
+
+import torch
+from torch import Tensor, nn
+
+from lit_tennis.core.describe import describe
+from lit_tennis.core.errors import require
+from lit_tennis.core.spaces import Spaces
+from lit_tennis.learning import maths
+from lit_tennis.learning.algorithm import Algorithm
+from lit_tennis.learning.critics import Critics
+from lit_tennis.learning.weights import FlatWeights, flatten_
+from lit_tennis.policy import Network, Policy, Statistics
+from lit_tennis.policy.acting import acting
+from lit_tennis.policy.policy import frozen_copy
+from lit_tennis.policy.saving import SavedPolicy, describe_policy
+
+
+class Agent:
+    def __init__(
+        self,
+        spaces: Spaces,
+        task: object,
+        *,
+        algorithm: Algorithm,
+        network: Network,
+        normalise: Statistics | None,
+        **options: bool,
+    ) -> None:
+        """`options` are the further arguments of `Policy`."""
+        self.spaces, self.description = spaces, describe_policy(spaces, network, task, **options)
+        self.policy = Policy(spaces, network, **options)
+        if normalise:
+            normalise.initialise(self.policy.normaliser)
+        self.critics = Critics.build(network, spaces, algorithm)
+        # The targets stay in training mode: like the online networks, their batch norm uses the batch's statistics.
+        self.target_actor, self.target_critics = frozen_copy(self.policy.actor), frozen_copy(self.critics)
+        self.updates = 0
+        self.inherited = False  # whether its weights come from another run
+
+    @property
+    def is_trained(self) -> bool:
+        return self.inherited or self.updates > 0
+
+    @property
+    def networks(self) -> dict[str, nn.Module]:
+        """Under the names that they have in a checkpoint."""
+        return {name: getattr(self, name) for name in ("policy", "critics", "target_actor", "target_critics")}
+
+    def move_to_task(self, spaces: Spaces, task: object) -> None:
+        require(self.spaces.fits(spaces), f"this Learner has {self.spaces}, and the task has {spaces}: make a new one")
+        self.description |= {"task": describe(task), "game": spaces.game}
+
+    def flatten(self) -> None:
+        """Call it on the device that will train, since a move undoes it. Frozen parameters are left out."""
+        flats, self._targets = [], []
+        for online, target in ((self.policy.actor, self.target_actor), (self.critics, self.target_critics)):
+            pairs = [
+                pair for pair in zip(online.parameters(), target.parameters(), strict=True) if pair[0].requires_grad
+            ]
+            flats.append(FlatWeights(ours for ours, _ in pairs))
+            self._targets.append(flatten_(theirs for _, theirs in pairs))
+        self.actor_weights, self.critic_weights = flats
+        self._online = [flat.values for flat in flats]
+        networks = (self.policy.actor, self.critics, self.target_actor, self.target_critics)
+        self.layer_statistics = [b for network in networks for b in network.buffers() if b.is_floating_point()]
+
+    def move_targets(self, tau: float) -> None:
+        maths.soft_update(targets=self._targets, sources=self._online, tau=tau)
+
+    def is_finite(self, *others: Tensor) -> bool:
+        return bool(torch.stack(torch._foreach_norm([*self._online, *others], 1)).sum().isfinite())
+
+    def policy_weights(self) -> dict[str, Tensor]:
+        """A copy, on the CPU."""
+        return {key: value.to("cpu", copy=True) for key, value in self.policy.state_dict().items()}
+
+    def player(self) -> SavedPolicy:
+        """A copy of the policy as it is now, to play on the CPU."""
+        return SavedPolicy(acting(frozen_copy(self.policy).cpu().eval()), self.description)

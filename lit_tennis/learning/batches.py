@@ -1,0 +1,35 @@
+"""From a round's sample to each update's batch."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from lit_tennis.experience.rounds import Round
+
+
+class Batch(NamedTuple):
+    """One update's rows, with normalised observations and actions within [-1, 1]."""
+
+    observation: Tensor
+    action: Tensor
+    reward: Tensor
+    discount: Tensor
+    next_observation: Tensor
+    white_noise: Tensor | None = None
+    weight: Tensor | None = None
+
+
+def batches_of(round_: Round, normalise: Callable[[Tensor], Tensor], with_noise: bool) -> Iterator[Batch]:
+    """Do once for a whole round what would otherwise cost each update a few small operations."""
+    assert round_.batches
+    columns = {key: round_.batches[key] for key in Batch._fields if key in round_.batches}
+    for key in ("observation", "next_observation"):
+        columns[key] = normalise(columns[key])
+    if with_noise:
+        shape, device = columns["action"].shape, columns["action"].device
+        generator = torch.Generator(device).manual_seed(round_.noise_seed)
+        columns["white_noise"] = torch.randn(shape, generator=generator, device=device)
+    for values in zip(*columns.values(), strict=True):
+        yield Batch(**dict(zip(columns, values, strict=True)))

@@ -1,0 +1,18 @@
+"""The critics, side by side."""
+
+import torch
+from torch import Tensor, nn
+
+from lit_tennis.core.spaces import Spaces
+from lit_tennis.learning.algorithm import Algorithm
+from lit_tennis.policy import Network
+
+
+class Critics(nn.ModuleList):
+    @classmethod
+    def build(cls, network: Network, spaces: Spaces, algorithm: Algorithm) -> "Critics":
+        return cls(network.critic(spaces, algorithm.outputs) for _ in range(algorithm.critics))
+
+    def forward(self, observation: Tensor, action: Tensor) -> Tensor:
+        """[critics, batch, outputs], in float32."""
+        return torch.stack([critic(observation, action) for critic in self]).float()

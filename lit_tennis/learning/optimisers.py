@@ -1,0 +1,106 @@
+"""The default optimiser, any other that a config names, and their learning rates."""
+
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
+
+from lit_tennis.learning.weights import FlatWeights
+
+OptimizerFactory = Callable[[Iterable], Optimizer]
+SchedulerFactory = Callable[[Optimizer], LRScheduler]
+
+
+class FlatAdam(Optimizer):
+    """AdamW in one fused operation. On small networks torch's own spends longer on bookkeeping than on sums.
+
+    As torch's LBFGS does, it keeps all its state under its first parameter.
+    """
+
+    def __init__(self, weights: FlatWeights, name: str, lr: float, weight_decay: float = 0.0) -> None:
+        defaults = {"lr": lr, "betas": (0.9, 0.999), "eps": 1e-8, "weight_decay": weight_decay}
+        super().__init__([{"params": weights.parameters, "name": name}], defaults)
+        self.weights, self._lr = weights, weights.values.new_zeros(())
+        moments = {key: torch.zeros_like(weights.values) for key in ("exp_avg", "exp_avg_sq")}
+        self.state[weights.parameters[0]] = moments | {"count": weights.values.new_zeros(())}
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = closure() if closure else None
+        self.weights.link_gradients()
+        [group], state = self.param_groups, self.state[self.weights.parameters[0]]
+        torch._fused_adamw_(
+            [self.weights.values],
+            [self.weights.gradient],
+            [state["exp_avg"]],
+            [state["exp_avg_sq"]],
+            [],
+            [state["count"].add_(1)],
+            lr=self._lr.fill_(group["lr"]),
+            beta1=group["betas"][0],
+            beta2=group["betas"][1],
+            weight_decay=group["weight_decay"],
+            eps=group["eps"],
+            amsgrad=False,
+            maximize=False,
+        )
+        return loss
+
+
+def make_optimiser(
+    factory: OptimizerFactory | None, weights: FlatWeights, name: str, lr: float, weight_decay: float
+) -> Optimizer:
+    if factory is None:
+        return FlatAdam(weights, name, lr, weight_decay)
+    group = {"params": weights.parameters, "name": name} | ({"weight_decay": weight_decay} if weight_decay else {})
+    optimiser = factory([group])
+    default = inspect.signature(type(optimiser)).parameters.get("lr")
+    if default and optimiser.defaults["lr"] == default.default:  # it was given no rate of its own
+        optimiser.param_groups[0]["lr"] = lr
+    return optimiser
+
+
+def settle_groups(checkpoint: dict[str, Any], optimisers: Sequence[Optimizer], settings: dict[str, Any]) -> None:
+    """Lightning restores each optimiser's saved rate. Where a setting has changed since, put the new value there."""
+    saved = checkpoint["hyper_parameters"]
+    for state, optimiser, rate in zip(
+        checkpoint["optimizer_states"], optimisers, ("actor_lr", "critic_lr"), strict=True
+    ):
+        if not state["param_groups"] or any(saved.get(key) != settings.get(key) for key in (rate, "weight_decay")):
+            state["param_groups"] = optimiser.state_dict()["param_groups"]
+
+
+class Rates:
+    """Moves the learning rates between rounds: the schedulers first, and the half-life's decay on top of them."""
+
+    def __init__(self, optimisers: Sequence[Optimizer], schedulers: Sequence[Any], half_life: int | None) -> None:
+        self.groups = [group for optimiser in optimisers for group in optimiser.param_groups]
+        self.on_plateau = [scheduler for scheduler in schedulers if isinstance(scheduler, ReduceLROnPlateau)]
+        self.on_update = [scheduler for scheduler in schedulers if scheduler not in self.on_plateau]
+        self.half_life = half_life
+
+    def after_round(self, *, new_updates: int, updates: int) -> None:
+        self._undo_decay()
+        for scheduler in self.on_update * new_updates:
+            scheduler.step()
+        self._decay(updates)
+
+    def after_evaluation(self, *, score: float, updates: int) -> None:
+        self._undo_decay()
+        for scheduler in self.on_plateau:
+            scheduler.step(score if scheduler.mode == "max" else -score)  # a higher score is better in either mode
+        self._decay(updates)
+
+    def _undo_decay(self) -> None:
+        for group in self.groups:
+            if decay := group.pop("decay", None):
+                # Exactly the rate of before, unless a callback has set another since.
+                untouched = group["lr"] == decay["lr"] / decay["divisor"]
+                group["lr"] = decay["lr"] if untouched else group["lr"] * decay["divisor"]
+
+    def _decay(self, updates: int) -> None:
+        for group in self.groups if self.half_life else ():
+            group["decay"] = {"lr": group["lr"], "divisor": 1 + updates / (self.half_life or 1)}
+            group["lr"] /= group["decay"]["divisor"]

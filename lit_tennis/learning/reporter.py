@@ -1,0 +1,158 @@
+"""When a fit logs and evaluates. Lightning would count steps and epochs, and this counts frames."""
+
+import statistics
+import sys
+import warnings
+from typing import Any
+
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.callbacks import ModelCheckpoint
+
+from lit_tennis.core.errors import require
+from lit_tennis.learning.flags import is_default, require_flags_apply
+
+EVAL_EVERY = 20_000
+SETTLING_UPDATES = 1000  # before then, the metrics say more about the random start than about the settings
+BORROWED_FLAGS = ("val_check_interval", "check_val_every_n_epoch", "limit_val_batches", "num_sanity_val_steps")
+
+
+class Reporter(Callback):
+    """Every fit has one. `Run` is one with intervals of its own, and this one takes them from the Trainer's flags."""
+
+    log_every: int
+    eval_every: int | None
+
+    def __init__(self) -> None:
+        self._borrowed: dict[str, Any] = {}
+        self.evaluated_at, self.evaluation_owed = -1, False
+
+    def wants_evaluations(self, trainer: Trainer) -> bool:
+        monitored = any(getattr(callback, "monitor", None) for callback in trainer.callbacks)  # type: ignore[attr-defined]
+        return monitored or not is_default(trainer.val_check_interval)
+
+    def choose_intervals(self, trainer: Trainer) -> None:
+        frames, interval = self.experience.frames_per_round, self._borrowed["val_check_interval"]
+        self.log_every = (trainer.log_every_n_steps or sys.maxsize) * frames  # type: ignore[attr-defined]
+        asked = interval * (frames if isinstance(interval, int) else self.experience.max_frames)
+        self.eval_every = EVAL_EVERY if is_default(interval) else max(int(asked), 1)
+
+    def borrow_flags(self, trainer: Trainer) -> None:
+        """Take over the validation loop, so that the callbacks that watch it see each evaluation."""
+        if self._borrowed or trainer.state.fn != "fit":
+            return
+        require(
+            hasattr(trainer, "val_check_interval"), "trainer.val_check_interval cannot be a time: set run.eval_every"
+        )
+        wanted = self.wants_evaluations(trainer) or trainer.fast_dev_run  # type: ignore[attr-defined]
+        exclusive = getattr(getattr(trainer.datamodule, "task", None), "exclusive", False)  # type: ignore[attr-defined]
+        self.evaluates = bool(wanted and trainer.limit_val_batches and not exclusive)
+        self._borrowed = {flag: getattr(trainer, flag) for flag in BORROWED_FLAGS}
+        self.evaluated_at, self.evaluation_owed = -1, False
+        trainer.num_sanity_val_steps, trainer.limit_val_batches = 0, int(self.evaluates)
+        if self.evaluates:
+            trainer.val_check_interval, trainer.check_val_every_n_epoch = 1, None
+
+    def on_fit_start(self, trainer: Trainer, learner: Any) -> None:
+        self.trainer, self.learner, self.experience = trainer, learner, trainer.datamodule  # type: ignore[attr-defined]
+        self.board = self.experience.scoreboard
+        self.choose_intervals(trainer)
+        if trainer.fast_dev_run:  # type: ignore[attr-defined]
+            self.log_every, self.experience.eval_episodes = 1, 1
+
+    def on_train_start(self, trainer: Trainer, learner: Any) -> None:
+        self._frames_before = self._frames = self.board.frames
+        self._steps = trainer.global_step
+        self._last_log = (self.board.frames, learner.updates, self.board.seconds)
+        self._advised: set[str] = set()
+
+    def on_train_batch_end(self, trainer: Trainer, learner: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+        self._frames_before, self._frames = self._frames, self.board.frames
+        if self.evaluates:
+            self.evaluation_owed |= self.is_due(self.eval_every or sys.maxsize) or _is_ending(trainer)
+            # Lightning validates on every `val_check_batch`-th step, and on a step that stops the fit.
+            trainer.val_check_batch = 1 if self.evaluation_owed else sys.maxsize
+            trainer.limit_val_batches = int(self.evaluated_at != self.board.frames)
+
+        self._report_scores()
+        if self.is_due(self.log_every):
+            self.report(self._learning_metrics())
+        elif self.evaluation_owed or batch.is_last:  # so that what a callback monitors is there, and fresh
+            learner.log_dict(learner.metrics(), logger=False)
+        self._save_on_steps_passed(trainer)
+
+    def on_evaluation_step(self) -> None:
+        """A subclass may end an evaluation here, by raising."""
+
+    def on_validation_batch_end(self, trainer: Trainer, learner: Any, outputs: Any, *_: Any, **__: Any) -> None:
+        if trainer.state.fn == "fit":
+            self.evaluated_at, self.evaluation_owed = self.board.frames, False
+            self.send({"eval/score": outputs})
+
+    def teardown(self, trainer: Trainer, learner: Any, stage: str) -> None:
+        while self._borrowed:
+            setattr(trainer, *self._borrowed.popitem())
+
+    def on_exception(self, trainer: Trainer, learner: Any, exception: BaseException) -> None:
+        self.teardown(trainer, learner, "fit")
+
+    def is_due(self, interval: int) -> bool:
+        """Whether this round passed a multiple of so many frames."""
+        return self._frames // interval > self._frames_before // interval
+
+    def report(self, metrics: dict[str, float], frames: int | None = None) -> None:
+        self.learner.log_dict({key: float(value) for key, value in metrics.items()}, logger=False)
+        self.send(metrics, frames)
+
+    def send(self, metrics: dict[str, float], frames: int | None = None) -> None:
+        """To the loggers. Lightning would give them its own count of steps."""
+        for logger in self.trainer.loggers:
+            logger.log_metrics(metrics, frames or self.board.frames)
+
+    def _report_scores(self) -> None:
+        board = self.board
+        if board.latest and board.mean is not None:
+            self.report({"train/score": statistics.fmean(board.latest), "train/score_100": board.mean})
+        if board.solved and board.solved["frames"] > self._frames_before:
+            self.report({f"solved/{key}": value for key, value in board.solved.items()}, int(board.solved["frames"]))
+
+    def _learning_metrics(self) -> dict[str, float]:
+        now = (self.board.frames, self.learner.updates, self.board.seconds)
+        frames, updates, seconds = (new - old for new, old in zip(now, self._last_log, strict=True))
+        self._last_log = now
+        metrics = self.learner.metrics()
+        if metrics and self.learner.updates > SETTLING_UPDATES:
+            for advice in set(self.learner.algorithm.advice(metrics)) - self._advised:
+                self._advised.add(advice)
+                warnings.warn(advice, stacklevel=1)
+        metrics |= {"speed/frames_per_second": frames / seconds, "speed/updates_per_second": updates / seconds}
+        return metrics | {"train/episodes": self.board.episodes, "train/updates": self.learner.updates}
+
+    def _save_on_steps_passed(self, trainer: Trainer) -> None:
+        """`ModelCheckpoint` saves every n steps only if a round ends right on a multiple of n, which few do."""
+        before, self._steps = self._steps, trainer.global_step
+        for saver in trainer.checkpoint_callbacks:
+            every = saver._every_n_train_steps if isinstance(saver, ModelCheckpoint) else 0
+            if every and self._steps // every > before // every and not trainer.fast_dev_run:  # type: ignore[attr-defined]
+                assert isinstance(saver, ModelCheckpoint)
+                metrics = saver._monitor_candidates(trainer)
+                if saver.monitor is None or saver.monitor in metrics:
+                    saver._save_topk_checkpoint(trainer, metrics)
+                    saver._save_last_checkpoint(trainer, metrics)
+
+
+def attach_reporter(trainer: Trainer) -> Reporter:
+    """The Trainer's reporter, which is added if need be."""
+    callbacks: list[Callback] = trainer.callbacks  # type: ignore[attr-defined]
+    if not any(isinstance(callback, Reporter) for callback in callbacks):
+        callbacks.insert(0, Reporter())
+    reporter = next(callback for callback in callbacks if isinstance(callback, Reporter))
+    if not reporter._borrowed:
+        require_flags_apply(trainer)
+        reporter.borrow_flags(trainer)
+    return reporter
+
+
+def _is_ending(trainer: Trainer) -> bool:
+    """Whether one of the Trainer's own limits makes this round the last."""
+    last_epoch = trainer.is_last_batch and trainer.current_epoch + 1 == trainer.max_epochs
+    return last_epoch or 0 < trainer.max_steps <= trainer.global_step

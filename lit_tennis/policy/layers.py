@@ -1,0 +1,67 @@
+"""The layers from which the built-in architectures are made."""
+
+import itertools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from lit_tennis.policy.linear import linear
+
+
+class Joined(nn.Module):
+    """Layers over one input's features, joined to a second input."""
+
+    def __init__(self, features: nn.Module, layers: nn.Module) -> None:
+        super().__init__()
+        self.features, self.layers = features, layers
+
+    def forward(self, first: Tensor, second: Tensor) -> Tensor:
+        return self.layers(torch.cat([self.features(first), second], -1))
+
+
+class Dense(nn.Module):
+    """Linear, norm and ReLU layers in turn, ending on a linear one."""
+
+    def __init__(self, widths: Sequence[int], norm: type[nn.Module] | None) -> None:
+        super().__init__()
+        self.hidden = nn.ModuleList(itertools.starmap(linear, itertools.pairwise(widths[:-1])))
+        self.norms = nn.ModuleList(norm(width) if norm else nn.Identity() for width in widths[1:-1])
+        self.output = linear(widths[-2], widths[-1])
+
+    def forward(self, x: Tensor) -> Tensor:
+        # Calling a layer through `forward` skips torch's search for hooks, which costs as much as a small layer.
+        for layer, norm in zip(self.hidden, self.norms):  # noqa: B905 (TorchScript has no strict zip)
+            x = norm.forward(layer.forward(x)).relu_()
+        return self.output.forward(x)
+
+
+class FrameChanges(nn.Module):
+    """A velocity is a small difference between large, nearly equal inputs, which a first layer is slow to find."""
+
+    gains: Tensor
+
+    def __init__(self, gains: Sequence[float], frames: int) -> None:
+        super().__init__()
+        self.size = len(gains)
+        self.register_buffer("gains", torch.tensor(list(gains) * (frames - 1), dtype=torch.float32))
+
+    def forward(self, stack: Tensor) -> Tensor:
+        changes = stack[:, self.size :] - stack[:, : -self.size]
+        return torch.cat([stack[:, -self.size :], self.gains * changes], 1)
+
+
+class AsFrames(nn.Module):
+    def __init__(self, frames: int, values: int) -> None:
+        super().__init__()
+        self.frames, self.values = frames, values
+
+    def forward(self, observation: Tensor) -> Tensor:
+        return observation.unflatten(-1, [self.frames, -1])[..., : self.values]
+
+
+class PointwiseConvolution(nn.Conv1d):
+    """With a kernel of 1 it is a matrix product, which at this size costs a fraction of torch's convolution."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return nn.functional.linear(input.mT, self.weight[..., 0], self.bias).mT.contiguous()

@@ -1,0 +1,33 @@
+"""Imports point down."""
+
+import ast
+
+from tests.helpers import ROOT
+
+PACKAGE = ROOT / "lit_tennis"
+DOORS = {"__init__", "__main__", "fit", "evaluate", "export", "watch", "compare", "sweep", "compat", "interop"}
+FLOORS = ["cli", "studies", "runs", "learning", "experience", "envs", "policy", "tennis", "core"]
+
+
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, path
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_the_root_holds_only_the_public_doors():
+    assert {path.stem for path in PACKAGE.glob("*.py")} == DOORS
+    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == set(FLOORS)
+
+
+def test_no_floor_imports_one_above_it():
+    for number, floor in enumerate(FLOORS):
+        allowed = tuple(f"lit_tennis.{name}" for name in [*FLOORS[number:], "__version__"])
+        for path in (PACKAGE / floor).rglob("*.py"):
+            upward = [
+                name for name in imports_of(path) if name.startswith("lit_tennis") and not name.startswith(allowed)
+            ]
+            assert not upward, path
