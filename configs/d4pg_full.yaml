@@ -1,4 +1,4 @@
-# D4PG as its paper has it: n-step returns, prioritised replay, and several actors in their own processes.
+# D4PG as its paper has it: n-step returns, prioritised replay, and several workers in their own processes.
 seed_everything: 0
 
 model:
@@ -24,7 +24,7 @@ model:
 data:
   task:
     class_path: lit_tennis.envs.Tennis
-    init_args: {courts: 8}  # for each actor
+    init_args: {courts: 8}  # for each worker
   actors: 2
   asynchronous: false
   last_actor_noise: 0.7

@@ -2,7 +2,7 @@
 
 import os
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # MLflow reads this as it is imported, and would otherwise report usage to its makers.
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")

@@ -9,7 +9,9 @@ from lit_tennis.learning import Learner
 from lit_tennis.runs import Run
 from tests.helpers import ROOT, reuse_empty_store
 
-PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {
+    path: path.read_text() for path in [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+}
 
 
 @pytest.mark.parametrize("page", [path for path, text in PAGES.items() if "```python" in text], ids=lambda p: p.name)
@@ -17,7 +19,7 @@ def test_the_examples_run(page, cli):
     reuse_empty_store()
     cli("export", "pretrained")
     for example in re.findall(r"```python\n(.*?)```", PAGES[page], re.DOTALL):
-        exec(example, {"__name__": "example"})
+        exec(example, {"__name__": "__main__"})
 
 
 def test_links_lead_somewhere():

@@ -155,7 +155,7 @@ class Learner(LightningModule):
 
     # Playing without noise
 
-    def validation_step(self, trial: Trial) -> float:
+    def validation_step(self, trial: Trial) -> Any:
         score = (
             statistics.fmean(trial.scores(self.agent.player(), self._reporter.on_evaluation_step))
             if self._ranks.own == 0
@@ -168,7 +168,7 @@ class Learner(LightningModule):
         self.log("eval/score", score, prog_bar=True, logger=False if fitting else None, batch_size=1, sync_dist=True)
         return score
 
-    def test_step(self, trial: Trial) -> float:
+    def test_step(self, trial: Trial) -> Any:
         return self.validation_step(trial)
 
     def forward(self, observation: Tensor) -> Tensor:
@@ -242,9 +242,11 @@ class Learner(LightningModule):
             make_optimiser(self.optimizer, self.agent.actor_weights, "actor", self.actor_lr, self.weight_decay),
             make_optimiser(self.optimizer, self.agent.critic_weights, "critics", self.critic_lr, self.weight_decay),
         ]
-        return optimisers, [self.lr_scheduler(optimiser) for optimiser in optimisers if self.lr_scheduler]
+        schedulers = [self.lr_scheduler(optimiser) for optimiser in optimisers if self.lr_scheduler]
+        return optimisers, [{"scheduler": scheduler, "interval": "step"} for scheduler in schedulers]
 
     def on_fit_start(self) -> None:
+        self.train()  # one that was loaded, to act at once, is not
         if restored := self._restored:
             settle_groups(restored, self.trainer.optimizers, arguments_of(self))
             steps = self.trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress
@@ -253,7 +255,6 @@ class Learner(LightningModule):
     def on_train_start(self) -> None:
         if not self._is_flat:  # a subclass made its own optimisers
             self.agent.flatten()
-        self.train()
         optimisers = cast(list[LightningOptimizer], self.optimizers())
         require(len(self.trainer.optimizers) == 2, "configure_optimizers must give the actor's, and then the critics'")
         self._descend_actor = Descent(

@@ -83,7 +83,9 @@ class Reporter(Callback):
     def on_evaluation_step(self) -> None:
         """A subclass may end an evaluation here, by raising."""
 
-    def on_validation_batch_end(self, trainer: Trainer, learner: Any, outputs: Any, *_: Any, **__: Any) -> None:
+    def on_validation_batch_end(
+        self, trainer: Trainer, learner: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
         if trainer.state.fn == "fit":
             self.evaluated_at, self.evaluation_owed = self.board.frames, False
             self.send({"eval/score": outputs})

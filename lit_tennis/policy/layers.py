@@ -30,10 +30,9 @@ class Dense(nn.Module):
         self.output = linear(widths[-2], widths[-1])
 
     def forward(self, x: Tensor) -> Tensor:
-        # Calling a layer through `forward` skips torch's search for hooks, which costs as much as a small layer.
         for layer, norm in zip(self.hidden, self.norms):  # noqa: B905 (TorchScript has no strict zip)
-            x = norm.forward(layer.forward(x)).relu_()
-        return self.output.forward(x)
+            x = norm(layer(x)).relu()
+        return self.output(x)
 
 
 class FrameChanges(nn.Module):

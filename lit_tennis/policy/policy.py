@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from lit_tennis.core.errors import require
 from lit_tennis.core.spaces import Spaces
-from lit_tennis.policy.networks import MLP, Network
+from lit_tennis.policy.networks import Network
 from lit_tennis.policy.normaliser import Normaliser
 
 M = TypeVar("M", bound=nn.Module)
@@ -31,7 +31,6 @@ class Policy(nn.Module):
         self.wait_for_frames, self.fill_frames = wait_for_frames, fill_frames
         self.normaliser = Normaliser(spaces.observation_size)
         self.actor = network.actor(spaces)
-        self.is_plain_mlp = type(network) is MLP  # a subclass may have changed any layer
         low, high = torch.tensor(spaces.action_low), torch.tensor(spaces.action_high)
         self.register_buffer("action_centre", (high + low) / 2)
         self.register_buffer("action_radius", (high - low) / 2)

@@ -149,8 +149,10 @@ class Run(Reporter):
         if self.killed:
             trainer.limit_val_batches = 0
 
-    def on_validation_batch_end(self, trainer: Trainer, learner: Any, outputs: Any, *_: Any, **__: Any) -> None:
-        super().on_validation_batch_end(trainer, learner, outputs)
+    def on_validation_batch_end(
+        self, trainer: Trainer, learner: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
+        super().on_validation_batch_end(trainer, learner, outputs, batch, batch_idx)
         if trainer.state.fn == "fit":
             self._evaluation = outputs
             if self.judge.consider(learner.agent, outputs):

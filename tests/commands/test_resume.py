@@ -58,14 +58,14 @@ def test_a_resumed_run_equals_an_unbroken_one_even_after_a_move(preset, options,
 
 def test_another_environment_keeps_all_but_its_open_episodes(cli):
     cli.fit("--run.max_frames=1000", "--run.eval_every=null", config="td3_pendulum")
-    before = checkpoint()["Experience"]
+    before, updates = checkpoint()["Experience"], checkpoint()["updates"]
     cli("fit", "--resume=latest", "--run.max_frames=1040")
     after = checkpoint()["Experience"]
     old, new = (saved["ranks"][0]["replay"]["rows"]["observation"] for saved in (before, after))
     assert_identical(new[: len(old)], old)
     assert len(new) == len(old) + 40  # each open row of before is stored, and as many are open again
     assert after["scoreboard"]["window"] == before["scoreboard"]["window"]
-    assert after["updates"] > before["updates"]
+    assert checkpoint()["updates"] > updates
 
 
 def test_a_checkpoint_grows_with_the_rows_and_not_the_capacity(cli):

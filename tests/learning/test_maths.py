@@ -2,11 +2,12 @@ import math
 
 import pytest
 import torch
-from lit_tennis.learning.adam import FlatAdam
 from torch import tensor
 from torch.testing import assert_close
 
 from lit_tennis.learning import D4PG, maths
+from lit_tennis.learning.optimisers import FlatAdam
+from lit_tennis.learning.weights import FlatWeights
 
 ATOMS = tensor([-1.0, 0.0, 1.0])
 
@@ -82,13 +83,13 @@ def test_tau_weighs_the_online_network():
 def test_flat_adam_equals_torchs(decay):
     ours, theirs = torch.nn.Linear(3, 2), torch.nn.Linear(3, 2)
     theirs.load_state_dict(ours.state_dict())
-    flat = FlatAdam(ours.parameters(), 0.01, decay)
+    flat = FlatAdam(FlatWeights(ours.parameters()), "ours", 0.01, decay)
     plain = torch.optim.AdamW(theirs.parameters(), 0.01, weight_decay=decay)
     for rows in torch.randn(30, 8, 3):
         plain.zero_grad()
+        flat.zero_grad()
         for network in (ours, theirs):
             network(rows).square().mean().backward()
-        flat.gather_gradients()
         flat.step()
         plain.step()
     assert_close(ours.state_dict(), theirs.state_dict())

@@ -1,67 +1,42 @@
-"""The compiled loops, against torch on the same policy."""
+"""A network's definition is the only one: it explores, is judged and is exported as it learns."""
 
-import numpy as np
 import pytest
 import torch
+from torch import nn
+from torch.testing import assert_close
 
-from lit_tennis.core.spaces import Spaces
-from lit_tennis.envs.tennis import SPACES
-from lit_tennis.policy import MLP, FrameConvolution, Policy
-from lit_tennis.policy.acting import acting
+from lit_tennis.experience import Gaussian
+from lit_tennis.policy import MLP
+from lit_tennis.policy.layers import Dense
+from lit_tennis.runs import Run
+from tests.envs.toys import EchoTask
+from tests.helpers import artifact, reuse_empty_store, train
 
-GAINS = (1, 1, 0, 0, 6, 4, 0, 2)
-OFF_CENTRE = Spaces(24, (-3.0, 0.0, 1.0), (1.0, 0.5, 9.0), 8)
+
+def test_an_edit_to_a_layer_reaches_exploring_and_judging(monkeypatch):
+    monkeypatch.setattr(Dense, "forward", lambda self, x, forward=Dense.forward: 0 * forward(self, x) + 0.5)
+    learner = train(data={"task": EchoTask(), "random_frames": 0, "noise": Gaussian(0)})
+    actions = learner.trainer.datamodule.replay.state_dict()["rows"]["action"]
+    assert_close(actions, torch.full_like(actions, 0.5).tanh())
+    assert learner.agent.player().act(torch.zeros(1).numpy()) == pytest.approx(3 + 2 * actions[0].item())
 
 
-class Squashed(MLP):
+class Spectral(MLP):
+    def __init__(self, parametrised):
+        super().__init__((8,))
+        self.parametrised = parametrised
+
     def actor(self, spaces):
         actor = super().actor(spaces)
-        actor.output = torch.nn.Sequential(torch.nn.Tanh(), actor.output)
+        (nn.utils.parametrizations if self.parametrised else nn.utils).spectral_norm(actor.hidden[0])
         return actor
 
 
-def stacks(*shape):
-    """Some with one or two empty frames, as at the start of an episode."""
-    observation = np.random.default_rng(0).normal(0, 2, (*shape, 24)).astype(np.float32)
-    observation[::2, ..., :8] = observation[::4, ..., :16] = 0
-    return observation
-
-
-@torch.no_grad()
-def scramble(policy):
-    for parameter in policy.parameters():
-        parameter.normal_(0, 0.2)
-    policy.normaliser.mean.normal_()
-    policy.normaliser.scale.uniform_(0.5, 2)
-    policy.normaliser.clip.uniform_(1, 2)
-
-
-@pytest.mark.parametrize(
-    ("spaces", "network", "options", "compiled"),
-    [
-        (OFF_CENTRE, MLP((17, 9, 5)), {}, True),
-        (SPACES, MLP(()), {}, True),
-        (SPACES, MLP((32, 32), layer_norm=True, change_gains=GAINS), {"fill_frames": True}, True),
-        (SPACES, MLP((1024, 1024)), {}, False),
-        (SPACES, MLP((8,)), {"wait_for_frames": True}, True),
-        (SPACES, Squashed((8,)), {}, False),
-        (SPACES, FrameConvolution(hidden=(8,)), {}, False),
-    ],
-)
-def test_it_acts_as_the_policy_does_and_follows_its_weights(spaces, network, options, compiled):
-    torch.manual_seed(0)
-    policy, observation, calls = Policy(spaces, network, **options).eval(), stacks(8, 2), []
-    policy.register_forward_hook(lambda *_: calls.append(1))
-    act = acting(policy)
-    for _ in range(2):
-        scramble(policy)
-        expected = policy.forward(torch.from_numpy(observation)).detach().numpy()
-        np.testing.assert_allclose(act(observation), expected, atol=1e-4, strict=True)
-    assert bool(calls) != compiled
-
-
-def test_a_wrong_size_or_type_is_refused():
-    with pytest.raises(RuntimeError, match="same dtype"):
-        acting(Policy(SPACES, MLP((8,))))(stacks(4).astype(float))
-    with pytest.raises(ValueError, match="takes 24 values, not 23"):
-        acting(Policy(SPACES, MLP((8,))))(stacks(4)[:, 1:])
+@pytest.mark.parametrize("parametrised", [False, True])
+def test_spectral_norm_gets_a_gradient_and_is_exported(parametrised):
+    reuse_empty_store()
+    learner = train({"network": Spectral(parametrised)}, callbacks=[Run(eval_episodes=2, final_episodes=0)])
+    weights = learner.agent.actor_weights
+    assert all(gradient.any() for gradient in weights.gradient.split([weight.numel() for weight in weights.parameters]))
+    rows = torch.randn(5, 24)
+    assert_close(torch.jit.load(artifact("policy.pt"))(rows), learner.policy.eval()(rows))
