@@ -5,14 +5,13 @@ import time
 
 import torch
 
-from lit_tennis.envs.tennis import SPACES
 from lit_tennis.experience import Priorities
 from lit_tennis.experience.nstep import Rows
 from lit_tennis.experience.replay import Replay
 
 
 def milliseconds(rows: int) -> float:
-    replay, times = Replay(rows, SPACES, Priorities(), torch.device("cpu")), []
+    replay, times = Replay(rows, Priorities(), torch.device("cpu")), []
     chunk = Rows(*(torch.rand(10_000, *size).numpy() for size in ([24], [2], [], [], [24])))
     while len(replay) < rows:
         replay.add(chunk)

@@ -1,6 +1,9 @@
 # D4PG on Tennis: the quickest way to a good policy.
 seed_everything: 0
 
+trainer:
+  accelerator: cpu  # networks this small are slower on a GPU
+
 model:
   algorithm:
     class_path: lit_tennis.learning.D4PG

@@ -1,6 +1,9 @@
 # D4PG on one court, in as few episodes as it can: for when play is dear and updates are cheap.
 seed_everything: 0
 
+trainer:
+  accelerator: cpu  # networks this small are slower on a GPU
+
 model:
   algorithm:
     class_path: lit_tennis.learning.D4PG

@@ -1,6 +1,9 @@
 # D4PG as its paper has it: n-step returns, prioritised replay, and several workers in their own processes.
 seed_everything: 0
 
+trainer:
+  accelerator: cpu  # networks this small are slower on a GPU
+
 model:
   algorithm:
     class_path: lit_tennis.learning.D4PG

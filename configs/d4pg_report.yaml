@@ -2,6 +2,9 @@
 # It often fails to solve. Adding --model.tau 0.01 --data.n_step 5 solved every seed tried.
 seed_everything: 0
 
+trainer:
+  accelerator: cpu  # networks this small are slower on a GPU
+
 model:
   algorithm:
     class_path: lit_tennis.learning.D4PG

@@ -3,6 +3,9 @@
 # --model.network.change_gains null, and a support (v_min, v_max) and noise that suit it.
 seed_everything: 0
 
+trainer:
+  accelerator: cpu  # networks this small are slower on a GPU
+
 model:
   algorithm:
     class_path: lit_tennis.learning.D4PG

@@ -1,5 +1,8 @@
-# TD3 with guidance, normalisation and shaping, in its source's loop: one court, one update a frame, one-step targets.
+# TD3 with guidance, normalisation and shaping, in the plainest loop: one court, one update a frame, one-step targets.
 seed_everything: 0
+
+trainer:
+  accelerator: cpu  # networks this small are slower on a GPU
 
 model:
   algorithm:

@@ -1,6 +1,9 @@
 # TD3 on Gymnasium's Pendulum, within the 20,000 steps that the Stable-Baselines3 zoo takes.
 seed_everything: 0
 
+trainer:
+  accelerator: cpu  # networks this small are slower on a GPU
+
 model:
   algorithm:
     class_path: lit_tennis.learning.TD3

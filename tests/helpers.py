@@ -58,6 +58,7 @@ class Commands:
         printed = self(command, *arguments, status=1)
         assert printed.err.count("error: ") == 1, printed.err
         assert "Traceback" not in printed.err, printed.err
+        assert printed.err.partition("error: ")[2].count("\n") <= 2, printed.err
         return printed.err
 
 
@@ -74,16 +75,20 @@ def _empty_store():
     return folder
 
 
-def start(command, *arguments):
-    """A command in a process of its own, which has its imports ready."""
+def start(command, *arguments, prepare=None):
+    """A command in a process of its own, which has its imports ready. It first calls `prepare`."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["tests.helpers", "lit_tennis.cli.parser", "mlflow.store.tracking.sqlalchemy_store"])
-    process = context.Process(target=_run, args=(command, [str(argument) for argument in arguments]))
+    context.set_forkserver_preload(
+        ["tests.helpers", "lit_tennis.cli.parser", "mlflow.store.tracking.sqlalchemy_store", "tests.warm"]
+    )
+    process = context.Process(target=_run, args=(command, [str(argument) for argument in arguments], prepare))
     process.start()
     return process
 
 
-def _run(command, arguments):
+def _run(command, arguments, prepare):
+    if prepare:
+        prepare()
     os.setsid()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs with it ignored
     sys.exit(importlib.import_module(f"lit_tennis.{command}").main(arguments))

@@ -12,6 +12,17 @@ from tests.helpers import ROOT, reuse_empty_store
 PAGES = {
     path: path.read_text() for path in [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 }
+RELEASED = {
+    "lit_tennis.learning": "Learner TD3 D4PG Algorithm",
+    "lit_tennis.experience": "Experience Gaussian OrnsteinUhlenbeck ScriptedGuidance PolicyGuidance ScaledReward "
+    "GroundedReward BallTracking Priorities Noise Guidance Reward Shaping Potential",
+    "lit_tennis.policy": "Policy MLP FrameConvolution FixedStatistics RunningStatistics Network Statistics",
+    "lit_tennis.envs": "Tennis TennisEnv Gymnasium Unity Spaces Outcome Task BatchedEnv",
+    "lit_tennis.runs": "Run LoopbackDDP",
+    "lit_tennis.tennis": "Courts Step",
+    "lit_tennis.compat": "UnityEnvironment BrainInfo BrainParameters UnityEnvironmentException UnityActionException",
+    "lit_tennis.interop": "TennisParallelEnv TennisGymEnv",
+}
 
 
 @pytest.mark.parametrize("page", [path for path, text in PAGES.items() if "```python" in text], ids=lambda p: p.name)
@@ -33,9 +44,13 @@ def test_links_lead_somewhere():
 
 
 def test_every_public_name_and_setting_is_documented():
-    for module in ("learning", "experience", "policy", "envs", "runs", "tennis", "compat", "interop"):
-        for name in importlib.import_module(f"lit_tennis.{module}").__all__:
-            assert f"`{name}`" in PAGES[ROOT / "docs/architecture.md"]
+    table = re.findall(r"^\| `(lit_tennis\.\w+)` \|(.*)", PAGES[ROOT / "docs/architecture.md"], re.MULTILINE)
+    documented = {module: set(re.findall(r"`(\w+)`", names)) for module, names in table}
+    assert set(documented) == set(RELEASED)
+    for module, names in documented.items():
+        imported = importlib.import_module(module)
+        assert set(RELEASED[module].split()) <= names == set(imported.__all__)
+        assert all(hasattr(imported, name) for name in names)
     for cls in (Learner, Experience, Run):
         for setting in inspect.signature(cls).parameters:
             assert re.search(rf"[`.]{setting}`", "".join(PAGES.values())), setting

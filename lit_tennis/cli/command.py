@@ -2,15 +2,20 @@
 
 import functools
 import gc
+import os
 import signal
+import socket
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from lit_tennis.core.errors import UserError
+from lit_tennis.core.processes import stop_signals
 
 Main = Callable[[Sequence[str]], int | None]
 
+GRACE_SECONDS = 8
 POLICY_HELP = "a run's id or name, `latest`, a checkpoint, an exported file, `pretrained` or `scripted`"
 
 
@@ -19,10 +24,11 @@ def command(main: Main) -> Callable[[Sequence[str]], int]:
 
     @functools.wraps(main)
     def run(arguments: Sequence[str]) -> int:
-        for number in (signal.SIGTERM, signal.SIGHUP):  # unwind, so that players and workers are closed
+        for number in set(stop_signals()) - {signal.SIGINT}:  # unwind, so that players and workers are closed
             signal.signal(number, lambda number, _: sys.exit(128 + number))
         try:
-            return main(arguments) or 0
+            with _ending_on_a_second_signal():
+                return main(arguments) or 0
         except (UserError, OSError) as error:
             print(f"error: {error}", file=sys.stderr)
             return 1
@@ -30,6 +36,33 @@ def command(main: Main) -> Callable[[Sequence[str]], int]:
             return 130
 
     return run
+
+
+@contextmanager
+def _ending_on_a_second_signal() -> Iterator[None]:
+    """Python's handlers cannot run while a library's own code hangs, but a thread can still hear the signals."""
+    ended, stops = threading.Event(), stop_signals()
+
+    def watch() -> None:
+        heard: list[int] = []
+        while len(heard) < 2 and (number := reader.recv(1)):
+            heard += [number[0]] * (number[0] in stops)
+        if len(heard) == 2 and not ended.wait(GRACE_SECONDS):
+            os._exit(128 + heard[0])
+
+    reader, writer = socket.socketpair()
+    writer.setblocking(False)
+    previous, watcher = signal.set_wakeup_fd(writer.fileno()), threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        signal.set_wakeup_fd(previous)
+        writer.shutdown(socket.SHUT_RDWR)
+        watcher.join()
+        writer.close()
+        reader.close()
 
 
 @contextmanager

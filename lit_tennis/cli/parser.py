@@ -1,14 +1,10 @@
 """The LightningCLI behind `fit`."""
 
-import argparse
 import json
 import logging
-import re
-import signal
 import sys
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,25 +13,24 @@ from jsonargparse import ArgumentError, Namespace, set_loader
 from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import Checkpoint
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
+from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
-from lit_tennis.cli.presets import find_config
-from lit_tennis.core.describe import class_path
-from lit_tennis.core.errors import UserError, require, require_range
-from lit_tennis.core.yaml_files import EXPONENT, dump_yaml, load_yaml, read_settings
+from lit_tennis.cli.mistakes import plainly, require_values
+from lit_tennis.cli.sources import DEFAULT_CLASSES, Sources
+from lit_tennis.core.changes import require_unchanged
+from lit_tennis.core.describe import class_path, describe
+from lit_tennis.core.errors import UserError, first_line, require, require_range
+from lit_tennis.core.yaml_files import load_yaml
 from lit_tennis.envs import Task, Unity
 from lit_tennis.experience import Experience
 from lit_tennis.learning import Learner
-from lit_tennis.learning.checkpoints import read_checkpoint
-from lit_tennis.learning.flags import FLAGS
+from lit_tennis.runs.interruption import Stopped
 from lit_tennis.runs.loopback import LoopbackDDP
 from lit_tennis.runs.run import Run
-from lit_tennis.runs.store import CHECKPOINT, CONFIG, Store
 
 set_loader("lit_tennis", load_yaml, exceptions=(yaml.YAMLError,))
 
-TEXT_OPTIONS = re.compile(r"\b(config|ckpt_path|resume|init|unity|name|experiment|tags|path|id|behaviour)\b")
-LIGHTNING_NAMES = re.compile(r"^--(?=(optimizer|lr_scheduler)\b)")  # other LightningCLIs take these at the top
 TRAINER_DEFAULTS = {
     "devices": 1,
     "max_epochs": -1,
@@ -51,11 +46,12 @@ class FitCLI(LightningCLI):
     def __init__(self, arguments: Sequence[str], base: dict[str, Any] | None = None) -> None:
         """`base` holds settings that the arguments override."""
         _quieten()
+        self.sources = Sources(arguments, base)
         try:
             super().__init__(
                 Learner,
                 Experience,
-                args=self._with_files_read(_with_whole_numbers(arguments), base),
+                args=self.sources.arguments,
                 run=False,
                 save_config_callback=None,
                 seed_everything_default=0,
@@ -70,18 +66,22 @@ class FitCLI(LightningCLI):
                     "allow_abbrev": False,
                 },
             )
-        except (ArgumentError, MisconfigurationException, ValueError) as error:
-            raise UserError(_first_cause(error)) from error
+        except (ArgumentError, MisconfigurationException, ValueError, TypeError) as error:
+            raise UserError(plainly(error)) from error
 
     def train(self) -> int:
         """Returns the exit status."""
         try:
-            self.trainer.fit(self.model, self.datamodule, ckpt_path=self.checkpoint, weights_only=True)
+            self.trainer.fit(self.model, self.datamodule, ckpt_path=self.sources.checkpoint, weights_only=True)
+        except Stopped:
+            pass
+        except MisconfigurationException as error:
+            raise UserError(f"trainer: {first_line(error)}") from error
         except RuntimeError as error:
             if "gloo/transport" not in str(error):  # gloo has no error class of its own
                 raise
-            raise UserError(f"another rank is lost. Start them all again with --resume. {error}") from error
-        return 128 + (self.run.interruption.signal or signal.SIGTERM) if self.run.killed else 0
+            raise UserError(f"another rank is lost. Start them all again with --resume. {first_line(error)}") from error
+        return self.run.interruption.exit_status if self.run.killed else 0
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_class_arguments(Run, "run", instantiate=False)
@@ -100,79 +100,64 @@ class FitCLI(LightningCLI):
 
     def before_instantiate_classes(self) -> None:
         config = self.config
+        require(config.run.max_frames is not None, "run.max_frames has no value. Give it one, or remove the line.")
         if path := config.pop("unity"):
             if config.data.task is None or config.data.task.class_path != class_path(Unity):
                 config.data.task = Namespace(class_path=class_path(Unity), init_args=Namespace())
             config.data.task.init_args.path = path
 
-        settings = config.run.as_dict()
+        for key, cls in (("trainer", Trainer), ("model", Learner), ("data", Experience), ("run", Run)):
+            require_values(config[key], cls, key)
+
+        settings = config.run.as_dict() | {"tracking_uri": self.sources.tracking_uri}
         del settings["max_frames"]
         self.run = Run(**settings)
-        self.checkpoint = Path(config.ckpt_path).expanduser() if config.ckpt_path else None
-        if self._resumed:
-            store, run = self._resumed
-            self.run.tracking_uri, self.run.resumes = store.uri, run.info.run_id
-            self.checkpoint = store.fetch(run, CHECKPOINT)  # with none, it starts again from its first frame
-        if config.init and not self.checkpoint:
-            store = Store(self.run.tracking_uri)
-            source = store.find(config.init)
-            config.init, self.run.initial_weights = source.info.run_id, store.require_file(source, CHECKPOINT)
+        self.run.resumes = self.sources.run_id
+        if config.init and not self.sources.checkpoint:
+            config.init, self.run.initial_weights = self.sources.initial_weights(config.init)
 
-        self.run.config = json.loads(self.parser.dump(config, format="json"))
+        self.run.config = record = json.loads(self.parser.dump(config, format="json", skip_unset=False))
         for key in ("resume", "ckpt_path", "unity"):
-            self.run.config.pop(key, None)
-        self.run.config["run"].pop("tracking_uri", None)  # the store may move, and its address may hold a password
+            record.pop(key, None)
+        del record["run"]["tracking_uri"]  # the store may move, and its address may hold a password
+        fixed = "seed_everything|init$" + r"|run\.experiment" * bool(self.sources.run_id)
+        require_unchanged(self.sources.recorded, record, fixed)
+
+    def after_instantiate_classes(self) -> None:
+        """A part that was given as null is the default one, and the record should name it."""
+        record, built = self.run.config or {}, {"model": self.model, "data": self.datamodule}
+        for section, name in (key.split(".") for key in DEFAULT_CLASSES):
+            record[section][name] = record[section][name] or describe(getattr(built[section], name))
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         settings = self.config_init.trainer
-        accelerator = settings.accelerator
-        if accelerator == "auto" and not torch.cuda.is_available():
-            accelerator = "cpu"  # and not Apple's GPU, which is untested
-        several = settings.num_nodes > 1 or settings.devices not in (1, "1", "auto")
-        several &= not (isinstance(settings.devices, list) and len(settings.devices) == 1)
-        use_ddp = settings.strategy == "ddp" or (settings.strategy == "auto" and several)
         callbacks = (
             settings.callbacks if isinstance(settings.callbacks, list) else list(filter(None, [settings.callbacks]))
         )
+        kwargs["callbacks"] = [*callbacks, self.run]
+        kwargs["enable_checkpointing"] = settings.enable_checkpointing or any(
+            isinstance(c, Checkpoint) for c in callbacks
+        )
+        if settings.accelerator == "auto" and not torch.cuda.is_available():
+            kwargs["accelerator"] = "cpu"  # and not Apple's GPU, which is untested
         try:
-            return super().instantiate_trainer(
-                accelerator=accelerator,
-                strategy=LoopbackDDP() if use_ddp else settings.strategy,
-                callbacks=[*callbacks, self.run],
-                enable_checkpointing=settings.enable_checkpointing or any(isinstance(c, Checkpoint) for c in callbacks),
-            )
-        except (MisconfigurationException, ValueError, TypeError, RuntimeError) as error:
-            raise UserError(f"trainer: {error}") from error
+            trainer = super().instantiate_trainer(**kwargs | {"callbacks": list(kwargs["callbacks"])})
+            if type(trainer.strategy) is DDPStrategy and isinstance(settings.strategy, str):
+                require(
+                    settings.strategy in ("auto", "ddp") or settings.strategy.startswith("ddp_find"),
+                    f"strategy {settings.strategy} would listen beyond this machine, so use ddp",
+                )
+                trainer = super().instantiate_trainer(**kwargs, strategy=LoopbackDDP())
+        except (MisconfigurationException, ValueError, TypeError, RuntimeError, ImportError) as error:
+            raise UserError(f"trainer: {first_line(error)}") from error
+        return trainer
 
     def _set_seed(self) -> None:
+        require(
+            self.config.seed_everything is not None, "seed_everything has no value. Give it one, or remove the line."
+        )
         require_range("seed_everything", self.config.seed_everything, 0, 2**32 - 1)
         super()._set_seed()
-
-    def _with_files_read(self, arguments: Sequence[str], base: dict[str, Any] | None) -> list[str]:
-        """Put each config's content in place of its name, after that of the run to resume."""
-        arguments = [LIGHTNING_NAMES.sub("--model.", argument) for argument in arguments]
-        early = argparse.ArgumentParser("lit-tennis fit", add_help=False, allow_abbrev=False)
-        source = early.add_mutually_exclusive_group()
-        source.add_argument("--resume")
-        source.add_argument("--ckpt_path")
-        early.add_argument("--run.tracking_uri", dest="tracking_uri")
-        early.add_argument("-c", "--config", action="append", default=[])
-        known, rest = early.parse_known_args(arguments)
-        configs = ([base] if base else []) + [read_settings(find_config(name)) for name in known.config]
-
-        self._resumed = None
-        if known.resume:
-            in_files = [config["run"].get("tracking_uri") for config in configs if isinstance(config.get("run"), dict)]
-            store = Store(known.tracking_uri or next(filter(None, reversed(in_files)), None))
-            run = store.find(known.resume)
-            self._resumed = store, run
-            configs.insert(0, _without_ignored_flags(read_settings(store.require_file(run, CONFIG))))
-        if known.ckpt_path:
-            configs.insert(0, _without_ignored_flags(_settings_in(Path(known.ckpt_path).expanduser())))
-            rest.append(f"--ckpt_path={known.ckpt_path}")
-        if known.tracking_uri:
-            rest.append(f"--run.tracking_uri={known.tracking_uri}")
-        return [f"--config={dump_yaml(config)}" for config in configs] + rest
 
 
 def resolve_config(arguments: Sequence[str], base: dict[str, Any]) -> dict[str, Any]:
@@ -183,43 +168,6 @@ def resolve_config(arguments: Sequence[str], base: dict[str, Any]) -> dict[str, 
 def configured_task(config: str) -> Task:
     """The `data.task` of a config file or preset."""
     return FitCLI(["--config", config, "--trainer.accelerator=cpu", "--trainer.devices=1"]).datamodule.task
-
-
-def _settings_in(path: Path) -> dict[str, Any]:
-    require(path.is_file(), f"--ckpt_path: there is no file {path}")
-    checkpoint = read_checkpoint(path)
-    return checkpoint.get("callbacks", {}).get("Run", {}).get("config") or {"model": checkpoint["hyper_parameters"]}
-
-
-def _without_ignored_flags(config: dict[str, Any]) -> dict[str, Any]:
-    """A run of release 0.2 may have recorded flags that it ignored, and that are now refused."""
-    flags = config.get("trainer", {})
-    for flag, (harmless, _) in (FLAGS | {"val_check_interval": ((), "")}).items():
-        if flags.get(flag) not in harmless:
-            flags.pop(flag, None)
-    return config
-
-
-def _with_whole_numbers(arguments: Sequence[str]) -> list[str]:
-    """jsonargparse reads an override such as 1e6 by itself, as a float, and then refuses it for a count."""
-    rewritten, option = [], ""
-    for argument in arguments:
-        prefix, value = "", argument
-        if argument.startswith("--"):
-            option, equals, value = argument.partition("=")
-            prefix = option + equals
-        if EXPONENT.match(value) and not TEXT_OPTIONS.search(option) and isinstance(number := load_yaml(value), int):
-            value = str(number)
-        rewritten.append(prefix + value)
-    return rewritten
-
-
-def _first_cause(error: BaseException) -> str:
-    """Our own message, where the parser has wrapped one."""
-    cause: BaseException | None = error
-    while cause and not isinstance(cause, UserError):
-        cause = cause.__cause__ or cause.__context__
-    return str(cause or error)
 
 
 def _quieten() -> None:

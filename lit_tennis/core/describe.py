@@ -67,6 +67,8 @@ def dotted(settings: Any, key: str = "") -> Iterator[tuple[str, Any]]:
     if not isinstance(settings, dict):
         yield key, settings
         return
+    if "class_path" not in settings and key.endswith(".options"):  # a task's keyword arguments, as a whole too
+        yield key, dict(sorted(settings.items())) or None
     for name, value in settings.items():
         yield from dotted(value, key if name in ("class_path", "init_args") else f"{key}.{name}".lstrip("."))
 

@@ -1,6 +1,8 @@
 """Errors that the user can cure, and the checks that raise them."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class UserError(ValueError):
@@ -20,3 +22,17 @@ def require_range(key: str, value: float, low: float, high: float = math.inf) ->
 
 def require_positive(key: str, value: float) -> None:
     require(math.isfinite(value) and value > 0, f"{key} must be above 0, not {value}")
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's error, brief enough to end one of our messages."""
+    return next(filter(None, str(error).splitlines()), type(error).__name__).strip()[:300]
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Around code that takes a stored record apart."""
+    try:
+        yield
+    except KeyError as error:
+        raise UserError(f"{name} is damaged or incomplete: it lacks {error}. Use another copy.") from error

@@ -1,9 +1,11 @@
-"""Writing files so that a crash or a full disk leaves the old one whole."""
+"""Writing files so that a crash or a full disk leaves the old one whole, and noticing one that is damaged."""
 
 import os
+import zipfile
+from contextlib import suppress
 from pathlib import Path
 
-from lit_tennis.core.errors import UserError
+from lit_tennis.core.errors import UserError, first_line, require
 
 
 def write_atomically(path: Path, content: bytes | memoryview) -> None:
@@ -16,6 +18,23 @@ def write_atomically(path: Path, content: bytes | memoryview) -> None:
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
-        if partial.exists():
+        with suppress(OSError):
             partial.unlink()
         raise UserError(f"cannot write {path}: {error.strerror}") from error
+
+
+def checked_members(path: Path) -> set[str]:
+    """The names in one of torch's archives. torch writes their checksums, but never reads them."""
+    require(path.is_file(), f"there is no file {path}")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if member := archive.testzip():
+                raise zipfile.BadZipFile(f"the checksum of {member} is wrong")
+            return {name.partition("/")[2] for name in archive.namelist()}
+    except Exception as error:  # a damaged directory leads zipfile to errors of many kinds
+        raise UserError(f"{path} is cut off or damaged ({first_line(error)}). Use another copy.") from error
+
+
+def is_archive(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2) == b"PK" or zipfile.is_zipfile(file)

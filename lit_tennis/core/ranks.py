@@ -1,15 +1,19 @@
 """The processes of a run, and what they agree on. With one process, each method does the obvious thing."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any, TypeVar
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, TypeVar, cast
 
 import torch
 import torch.distributed as dist
 from pytorch_lightning.strategies import ParallelStrategy, Strategy
 from torch import Tensor
 
+from lit_tennis.core.errors import UserError
+
 T = TypeVar("T")
+HEARTBEAT_SECONDS = 1.0
 
 
 class Ranks:
@@ -18,6 +22,7 @@ class Ranks:
         self.own: int = getattr(strategy, "global_rank", 0)
         self.count: int = getattr(strategy, "world_size", 1)
         self.device = strategy.root_device
+        self._cpu_group: Any = None
 
     def broadcast(self, value: T) -> T:
         """The first rank's value."""
@@ -44,11 +49,53 @@ class Ranks:
         return rows if self.count == 1 else self._strategy.all_gather(rows.to(self.device)).cpu().flatten(0, 1)
 
     def gather(self, share: Any) -> list[Any]:
-        shares = [share] * self.count
-        if self.count > 1:
-            dist.all_gather_object(shares, share)
+        """Every rank's share, on the first rank alone. It travels by gloo, since NCCL would put it on the GPUs."""
+        if self.count == 1:
+            return [share]
+        if self._cpu_group is None and dist.get_backend() != "gloo":
+            self._cpu_group = dist.new_group(backend="gloo")
+        shares: list[Any] = [None] * self.count if self.own == 0 else []
+        dist.gather_object(share, shares or None, dst=0, group=self._cpu_group)
         return shares
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """An error on one rank becomes one on all, so that all of them can join in a last save."""
+        try:
+            yield
+        except BaseException as error:
+            self.all(False)
+            raise _shared(error)  # noqa: B904 (it is the same error)
+        if not self.all(True):
+            raise _shared(UserError("another rank has stopped, and says why"))
+
+    def on_first(self, work: Callable[[Callable[[], None]], T]) -> T:
+        """The first rank works, for any time. It must often call the function given, which keeps the others waiting."""
+        last_call, result = time.monotonic(), None
+
+        def still_working() -> None:
+            nonlocal last_call
+            if self.count > 1 and time.monotonic() - last_call > HEARTBEAT_SECONDS:
+                self.broadcast(True)
+                last_call = time.monotonic()
+
+        with self.together():
+            try:
+                result = work(still_working) if self.own == 0 else None
+            finally:
+                while self.broadcast(False):
+                    pass
+        return cast(T, self.broadcast(result))
+
+    def share(self, error: BaseException) -> bool:
+        """Whether every rank is handling this error."""
+        return self.count == 1 or hasattr(error, "is_on_all_ranks")
 
     def without_ddp_reducer(self) -> AbstractContextManager[None]:
         """DDP's own averaging cannot follow two optimisers that take turns within one step."""
         return self._strategy.block_backward_sync() if isinstance(self._strategy, ParallelStrategy) else nullcontext()
+
+
+def _shared(error: BaseException) -> BaseException:
+    vars(error)["is_on_all_ranks"] = True
+    return error

@@ -2,6 +2,12 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from lit_tennis.core.errors import require
+
+LARGEST_BOUND = 1e30  # beyond it, a bound stands for infinity, and sums of actions overflow
+
 
 @dataclass(frozen=True)
 class Spaces:
@@ -18,6 +24,22 @@ class Spaces:
     @property
     def action_size(self) -> int:
         return len(self.action_low)
+
+    def inner_bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """The action bounds in float32, rounded inwards, so that what lies between them lies in the task's space."""
+        exact = np.array([self.action_low, self.action_high], np.float64)
+        require(
+            (np.abs(exact) < LARGEST_BOUND).all(),
+            f"data.task: each action needs a finite range, and this task has {self}",
+        )
+        low, high = exact.astype(np.float32)
+        low = np.where(low < exact[0], np.nextafter(low, np.float32(np.inf)), low)
+        high = np.where(high > exact[1], np.nextafter(high, np.float32(-np.inf)), high)
+        require(
+            (low < high).all(),
+            f"data.task: each action needs a finite range that is not empty, and this task has {self}",
+        )
+        return low, high
 
     def fits(self, other: "Spaces") -> bool:
         """Whether a policy made for one can play the other."""

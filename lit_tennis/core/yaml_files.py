@@ -10,9 +10,19 @@ import yaml
 from lit_tennis.core.errors import UserError, require
 
 SECTIONS = ("trainer", "model", "data", "run")
+TAG = "tag:yaml.org,2002:"
+TEXT = re.compile(
+    r"(config|resume|init|unity|ckpt_path|run\.(name|experiment|tracking_uri|tags\..*)"
+    r"|data\.task\.(id|path|behaviour|arguments)|data\.guidance\.path)$"
+)
+OUR_NUMBERS = re.compile(r"(seed_everything|model|data|run)\b")  # to the Trainer, 1.0 and 1 differ
+OTHERS_VALUES = re.compile(r"\.(options|dict_kwargs)\b")
 
 
 class _Loader(yaml.SafeLoader):
+    key = ""
+    """The dotted name of the setting that the document gives, if it is not a whole config."""
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         """PyYAML would let a repeated section silently replace the first."""
         seen = set()
@@ -22,30 +32,58 @@ class _Loader(yaml.SafeLoader):
             seen.add(str(key.value))
         return super().construct_mapping(node, deep)
 
+    def construct_document(self, node: yaml.Node) -> Any:
+        _retag(node, self.key, set())
+        return super().construct_document(node)
+
     def construct_number(self, node: yaml.ScalarNode) -> int | float:
-        """A whole number becomes an int, which suits counts and floats alike."""
+        """With an exponent, a whole number becomes an int, which suits counts and floats alike."""
+        if not EXPONENT.match(node.value):
+            return self.construct_yaml_float(node)
         number = Decimal(node.value.replace("_", ""))
         return int(number) if number.adjusted() < 19 and number == number.to_integral_value() else float(number)
 
-    def construct_float(self, node: yaml.ScalarNode) -> int | float:
-        return self.construct_number(node) if EXPONENT.match(node.value) else self.construct_yaml_float(node)
+
+def _retag(node: yaml.Node, key: str, seen: set[int]) -> None:
+    """Read each unquoted value as the person who typed it meant it, where YAML 1.1 would not."""
+    if id(node) in seen:
+        return
+    seen.add(id(node))
+    if isinstance(node, yaml.MappingNode):
+        for name, value in node.value:
+            _retag(value, key if name.value == "init_args" else f"{key}.{name.value}".lstrip("."), seen)
+    elif isinstance(node, yaml.SequenceNode):
+        for item in node.value:
+            _retag(item, key, seen)
+    elif node.style is None and (kind := node.tag.removeprefix(TAG)) != "null":  # type: ignore[attr-defined]
+        is_ours = OUR_NUMBERS.match(key) and not OTHERS_VALUES.search(key)
+        if TEXT.match(key) or kind == "timestamp" or (kind in ("int", "float") and ":" in node.value):  # base 60
+            node.tag = TAG + "str"
+        elif whole := re.fullmatch(r"([-+]?)0*(\d[\d_]*)" + r"(\.0*)?" * bool(is_ours), node.value):  # never octal
+            node.tag, node.value = TAG + "int", whole[1] + whole[2]
+        elif is_ours and node.value == "None":
+            node.tag = TAG + "null"
 
 
 # YAML 1.1 reads 1e-3 and 1e6 as text.
 EXPONENT = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d{1,3}$")
-_Loader.add_implicit_resolver("tag:yaml.org,2002:float", EXPONENT, list("-+.0123456789"))
-_Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_float)
+_Loader.add_implicit_resolver(TAG + "float", EXPONENT, list("-+.0123456789"))
+_Loader.add_constructor(TAG + "float", _Loader.construct_number)
 
 
 class _Dumper(yaml.SafeDumper):
-    """Quotes text that `load_yaml` would read as a number."""
+    """Quotes text that `load_yaml` would read as something else."""
 
 
-_Dumper.add_implicit_resolver("tag:yaml.org,2002:float", EXPONENT, list("-+.0123456789"))
+_Dumper.add_implicit_resolver(TAG + "float", EXPONENT, list("-+.0123456789"))
+_Dumper.add_implicit_resolver(TAG + "int", re.compile(r"[-+]?\d[\d_]*\.?0*$"), list("-+0123456789"))
+_Dumper.add_implicit_resolver(TAG + "null", re.compile("None$"), ["N"])
 
 
-def load_yaml(content: str | bytes) -> Any:
-    return yaml.load(content, _Loader)
+def load_yaml(content: str | bytes, key: str = "") -> Any:
+    loader = _Loader(content)
+    loader.key = key
+    return loader.get_single_data()
 
 
 def dump_yaml(settings: dict[str, Any]) -> str:

@@ -19,6 +19,7 @@ from torchrl.data import Bounded, Categorical, Composite, Unbounded
 from torchrl.envs import EnvBase
 
 from lit_tennis.core.spaces import Spaces
+from lit_tennis.envs.boundary import checked
 
 Scoring = Literal["max", "mean", "min", "sum"]
 
@@ -68,6 +69,8 @@ class BatchedEnv(EnvBase):
         self.courts, self.agents, self.spaces = courts, agents, spaces
         self.scoring, self.solved_score = scoring, solved_score
         self.returns = np.zeros((courts, agents))
+        self.frames_played = 0
+        self._action_low, self._action_high = spaces.inner_bounds()
 
         def flag() -> Categorical:
             return Categorical(2, shape=torch.Size([courts, 1]), dtype=torch.bool)
@@ -103,10 +106,11 @@ class BatchedEnv(EnvBase):
         """Abandon the chosen courts' episodes, by default all, and start new ones."""
         mask = np.ones(self.courts, bool) if mask is None else mask
         self.returns[mask] = 0
-        return self.restart(mask)
+        return self._checked_observation(self.restart(mask))
 
     def play(self, action: np.ndarray) -> Played:
-        outcome = self.advance(action)
+        action = self._checked_action(action)
+        outcome = self._checked_outcome(self.advance(action))
         self.returns += outcome.reward
         status = np.empty((self.courts, self.agents), np.int8)
         status[:] = np.where(outcome.terminated, Status.TERMINATED.value, Status.TRUNCATED.value * outcome.truncated)[
@@ -118,6 +122,26 @@ class BatchedEnv(EnvBase):
     def carry_on(self, played: Played) -> np.ndarray:
         """The observations to act on next, with finished courts restarted."""
         return self.begin(played.done) if played.done.any() else played.outcome.observation
+
+    def _checked_action(self, action: np.ndarray) -> np.ndarray:
+        shape = (self.courts, self.agents, self.spaces.action_size)
+        action = checked(action, "the policy gave an action", shape, self.frames_played)
+        return np.minimum(np.maximum(action, self._action_low), self._action_high)
+
+    def _checked_observation(self, observation: np.ndarray) -> np.ndarray:
+        shape = (self.courts, self.agents, self.spaces.observation_size)
+        return checked(observation, "the task gave an observation", shape, self.frames_played)
+
+    def _checked_outcome(self, outcome: Outcome) -> Outcome:
+        frame, courts = self.frames_played, self.courts
+        outcome = Outcome(
+            self._checked_observation(outcome.observation),
+            checked(outcome.reward, "the task gave a reward", (courts, self.agents), frame),
+            checked(outcome.terminated, "the task gave `terminated`", (courts,), frame, bool),
+            checked(outcome.truncated, "the task gave `truncated`", (courts,), frame, bool),
+        )
+        self.frames_played += courts
+        return outcome
 
     def step_and_maybe_reset(self, tensordict: TensorDictBase) -> tuple[TensorDictBase, TensorDictBase]:
         """What collectors call. TorchRL's general partial reset would cost more than the step itself."""
@@ -171,7 +195,9 @@ class Task(ABC):
     courts: int = 1
     """How many courts each worker trains on."""
     exclusive: bool = False
-    """Whether only one environment can exist at a time."""
+    """Whether only one environment can exist, and it cannot be made again. There are then no evaluations."""
+    one_at_a_time: bool = False
+    """Whether the training environment must be closed while an evaluation plays, on one court."""
 
     @abstractmethod
     def make(self, seeds: Sequence[int]) -> BatchedEnv:

@@ -22,7 +22,7 @@ class Collecting:
         self.noise_factors = np.linspace(1, last_noise, workers).tolist()
         self.in_workers = workers > 1 or asynchronous
         self.frames = 0
-        self.in_progress = False
+        self._unaccepted = False
         self.saved_episodes: dict[str, Any] | None = None
         self._collector: LocalCollector | Workers | None = None
         self.env = task.make(self._worker(0).court_seeds)
@@ -30,44 +30,58 @@ class Collecting:
         if self.in_workers:
             self.env.close()
 
+    @property
+    def is_started(self) -> bool:
+        return self._collector is not None
+
     def start(self, explorer: Explorer) -> None:
         if self.in_workers:
             workers = [self._worker(number) for number in range(len(self.noise_factors))]
             self._collector = Workers(
                 self.task, explorer.cpu(), workers, self.env.courts * self.steps, self.asynchronous
             )
-        else:
-            self._collector = LocalCollector(self.env, explorer, self._worker(0), self.steps)
-            if self.saved_episodes:
-                self._collector.load_episode_state(self.saved_episodes)
+            return
+        if self.env.is_closed:
+            self.env = self.task.make(self._worker(0).court_seeds)
+        self.env.frames_played = self.frames
+        collector = LocalCollector(self.env, explorer, self._worker(0), self.steps)
+        if self.saved_episodes:
+            collector.load_episode_state(self.saved_episodes)
+        self._collector = collector
 
     def collect(self) -> Sequence[TensorDictBase]:
-        """A round's batches of [courts, time], each from one worker."""
-        self.in_progress = True
+        """A round's batches of [courts, time], each from one worker. Until `accept`, a save leaves them out."""
         assert self._collector is not None
-        collected = self._collector.collect()
-        self.frames += sum(batch.numel() for batch in collected)
-        self.in_progress = False
-        return collected
+        self._collector.remember_episodes()
+        self._unaccepted = True
+        return self._collector.collect()
+
+    def accept(self) -> None:
+        self.frames += self.frames_per_round
+        self._unaccepted = False
 
     def episode_state(self) -> dict[str, Any] | None:
-        """The open episodes, if the environment can be saved."""
+        """The open episodes after the last accepted round, if the environment can be saved."""
         if self._collector is None:
             return self.saved_episodes
-        return None if self.in_progress else self._collector.episode_state()  # a broken round left them half played
+        if not self._unaccepted:
+            self._collector.remember_episodes()
+        return self._collector.remembered_episodes()
 
     def close(self) -> None:
-        if self._collector is not None:
-            self.saved_episodes = self.episode_state()  # `trainer.save_checkpoint` may yet be called
-            self._collector.shutdown()
+        self.saved_episodes = self.episode_state()  # a save may yet follow
+        collector, self._collector = self._collector, None
+        if collector is not None:
+            collector.shutdown()
         elif not self.env.is_closed:
             self.env.close()
-        self._collector = None
+        self.env.is_closed = True
 
     def _worker(self, number: int) -> Worker:
+        again = (self.frames,) * (self.frames > 0)  # or an environment that is made again would repeat its episodes
         return Worker(
             number,
-            court_seeds=derive_seeds(self.seed, Stream.TRAINING, self.rank, number, count=self.task.courts),
+            court_seeds=derive_seeds(self.seed, Stream.TRAINING, self.rank, number, *again, count=self.task.courts),
             noise_seed=one_seed(self.seed, Stream.EXPLORATION, self.rank, number, self.frames),
             noise_factor=self.noise_factors[number],
         )

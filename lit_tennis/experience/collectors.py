@@ -1,5 +1,6 @@
 """TorchRL's collectors, in this process or in workers, behind one small interface."""
 
+import json
 import multiprocessing
 import signal
 import sys
@@ -7,7 +8,6 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from multiprocessing.connection import wait
 from multiprocessing.queues import SimpleQueue
 from typing import Any
 
@@ -17,6 +17,7 @@ from torchrl.collectors import Collector, MultiAsyncCollector, MultiSyncCollecto
 from torchrl.weight_update import SharedMemWeightSyncScheme
 
 from lit_tennis.core.errors import UserError
+from lit_tennis.core.processes import stop_signals
 from lit_tennis.envs import BatchedEnv, Task
 from lit_tennis.experience.explorer import Explorer, Worker
 
@@ -42,20 +43,29 @@ class LocalCollector(Collector):
         """Batches of [courts, time], each from one worker."""
         return [self.next()]
 
-    def episode_state(self) -> dict[str, Any] | None:
-        if (snapshot := self.env.snapshot()) is None:
+    def remember_episodes(self) -> None:
+        """Keep the open episodes as they are now. It runs before every round, so it leaves slow work to a save."""
+        self._remembered = None
+        if (snapshot := self.env.snapshot()) is not None:
+            arrays = {key: array.copy() for key, array in snapshot.items()}
+            self._remembered = arrays, dict(self._carrier.items()), self.policy.episode_state()
+
+    def remembered_episodes(self) -> dict[str, Any] | None:
+        if self._remembered is None:
             return None
+        arrays, carrier, (random, noise, guided) = self._remembered
         return {
-            "env": {key: torch.from_numpy(array.copy()) for key, array in snapshot.items()},
-            "carrier": self._carrier.clone().to_dict(),
-            "explorer": self.policy.episode_state(),
+            "env": {key: torch.from_numpy(array) for key, array in arrays.items()},
+            "carrier": {key: carrier[key].clone() for key in ("observation", "is_init")},
+            "explorer": {"random": json.dumps(random), "noise": torch.tensor(noise), "guided": torch.tensor(guided)},
         }
 
     def load_episode_state(self, state: dict[str, Any]) -> None:
         for key, array in self.env.snapshot().items():
             array[...] = state["env"][key].numpy()
         self._carrier.update(state["carrier"])
-        self.policy.load_episode_state(state["explorer"])
+        random, noise, guided = (state["explorer"][key] for key in ("random", "noise", "guided"))
+        self.policy.load_episode_state(json.loads(random), noise.numpy(), guided.numpy())
 
 
 class Workers:
@@ -73,7 +83,7 @@ class Workers:
                 explorer,
                 frames_per_batch=frames if asynchronous else frames * len(workers),
                 collector_class=partial(_WorkerCollector, workers=workers, errors=self.errors),
-                weight_sync_schemes={"policy": _WatchfulSync(atomic=False)},
+                weight_sync_schemes={"policy": SharedMemWeightSyncScheme(atomic=True)},
                 num_threads=torch.get_num_threads(),
                 trust_policy=True,
                 use_buffers=True,
@@ -82,12 +92,16 @@ class Workers:
 
     def collect(self) -> Sequence[TensorDictBase]:
         with self._worker_errors():
+            if not (self.errors.empty() and all(process.is_alive() for process in self.collector.procs)):
+                raise RuntimeError("it was killed")  # a sync would wait minutes for its answer
             self.collector.update_policy_weights_()
             batch = self.collector.next()
         return [batch] if self.asynchronous else batch.unbind(0)
 
-    def episode_state(self) -> None:
+    def remember_episodes(self) -> None:
         """Workers' open episodes are not saved."""
+
+    remembered_episodes = remember_episodes
 
     def shutdown(self) -> None:
         self.collector.shutdown(timeout=5, raise_on_error=False)
@@ -99,16 +113,6 @@ class Workers:
             yield
         except (RuntimeError, OSError, EOFError) as error:
             raise UserError(f"a worker died: {error if self.errors.empty() else self.errors.get()}") from error
-
-
-class _WatchfulSync(SharedMemWeightSyncScheme):
-    """TorchRL's default, which by itself would wait for ever for a dead worker to acknowledge new weights."""
-
-    def _wait_for_ack(self, worker_ids: Any = None, timeout: float | None = None) -> None:
-        for number, queue in self._ack_queues.items():
-            if queue._reader not in wait([queue._reader, self.context.procs[number].sentinel]):
-                raise RuntimeError(f"worker {number} has gone")
-        super()._wait_for_ack(worker_ids, timeout)
 
 
 class _WorkerCollector(Collector):
@@ -123,7 +127,8 @@ class _WorkerCollector(Collector):
         errors: SimpleQueue,
         **kwargs: Any,
     ) -> None:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # the learner decides when to stop, and saves first
+        for number in stop_signals():
+            signal.signal(number, signal.SIG_IGN)  # the learner decides when to stop, and saves first
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # unwind, so that the environment is closed
         self.errors = errors
         with self._reporting():

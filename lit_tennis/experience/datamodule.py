@@ -9,15 +9,18 @@ import torch
 from pytorch_lightning import LightningDataModule
 from torch import Tensor
 
-from lit_tennis.core.errors import require, require_positive, require_range
+from lit_tennis.core.changes import require_unchanged
+from lit_tennis.core.describe import arguments_of
+from lit_tennis.core.errors import reading, require, require_positive, require_range
 from lit_tennis.core.ranks import Ranks
 from lit_tennis.core.seeds import Stream, one_seed
-from lit_tennis.envs.base import Task
+from lit_tennis.envs.base import BatchedEnv, Task
 from lit_tennis.envs.tennis import Tennis
 from lit_tennis.experience.collecting import Collecting
 from lit_tennis.experience.evaluation import Trial, fresh_seeds, selection_seeds
 from lit_tennis.experience.explorer import Explorer
 from lit_tennis.experience.guidance import Guidance
+from lit_tennis.experience.memory import Need, require_room
 from lit_tennis.experience.noise import Gaussian, Noise
 from lit_tennis.experience.pacing import Pacing
 from lit_tennis.experience.priorities import Priorities
@@ -27,6 +30,13 @@ from lit_tennis.experience.scoreboard import Scoreboard, scores_of
 from lit_tennis.experience.shaping import Reward, ScaledReward, Shaping
 from lit_tennis.experience.shares import load_shares, save_shares
 from lit_tennis.experience.transitions import Transitions
+
+WORKER_BYTES = 300e6  # what each holds for itself, beside the libraries that all of them share
+# What the stored rows and scores depend on. A task's other arguments only say how it is run.
+FIXED_ON_RESUME = (
+    r"data\.(gamma|n_step|random_frames|reward|shaping|priorities\.(alpha|floor)"
+    r"|task(?!\.(courts|one_at_a_time|path|port|timeout|time_scale|realtime|roll_call_steps)$))"
+)
 
 
 class Experience(LightningDataModule):
@@ -126,24 +136,47 @@ class Experience(LightningDataModule):
             self.collecting.close()  # it was built only to show its spaces
             return
 
+        self.needs = self._memory_needs(env)
+        require_room(self.needs, ranks.device, self.trainer.num_devices)
         self._transitions = Transitions(
             env, workers=self.actors, n_step=self.n_step, gamma=self.gamma, reward=self.reward, shaping=self.shaping
         )
         self._pacing = Pacing(self.updates_per_frame, self.updates_per_episode)
-        self.replay = Replay(self.buffer_size, env.spaces, self.priorities, ranks.device)
-        updates = self.collecting.frames_per_round * self.updates_per_frame + self.updates_per_episode
-        self.replay.require_room("data.updates_per_frame, for one round's batches", 3 * int(updates) * self.batch_size)
+        self.replay = Replay(self.buffer_size, self.priorities, ranks.device)
+        self._settings = {key: value for key, value in arguments_of(self).items() if key != "max_frames"}
         # A trial of each, so that one that does not suit the task stops the run before it starts.
         self.noise(*np.zeros((2, 1, env.agents, env.spaces.action_size), np.float32))
         if self.guidance:
             self.guidance.guide(env.spaces)
 
+    def _memory_needs(self, env: BatchedEnv) -> list[Need]:
+        row = 4 * (2 * env.spaces.observation_size + env.spaces.action_size + 2) + 8
+        lanes, frames = env.courts * env.agents * self.actors, self.frames_per_round / self._ranks.count
+        updates = frames * self.updates_per_frame + self.updates_per_episode
+        stored = min(self.buffer_size, self.max_frames * env.agents / self._ranks.count)
+        return [
+            Need(row * self.buffer_size, "the replay", "data.buffer_size", on_device=True),
+            Need(2 * row * stored, "saving the replay", "data.buffer_size"),
+            Need(2 * row * lanes * self.n_step, "the open n-step rows", "data.n_step or data.task.courts"),
+            Need(
+                5 * row * lanes * self.steps_per_round, "a round's frames", "data.steps_per_round or data.task.courts"
+            ),
+            Need(
+                3 * row * updates * self.batch_size,
+                "a round's batches",
+                "data.steps_per_round or data.updates_per_frame",
+                on_device=True,
+            ),
+            Need(WORKER_BYTES * self.actors * (self.actors > 1), "the workers", "data.actors"),
+        ]
+
     def teach(self, student: Student, *, hurried_updates: int = 0) -> None:
         """Explore with this student's policy. With `hurried_updates`, skip the warm-up and give each round so many."""
         self._student, self._hurried_updates = student, hurried_updates
-        self._explorer: Explorer | None = None
         self._starts_at_random: bool | None = None
         self._just_resumed = False
+        self.is_whole = True
+        """False from when a round is stored until it is learnt from. A checkpoint must not fall in between."""
 
     def train_dataloader(self) -> Loader:
         rounds = math.ceil(max(self.max_frames - self.scoreboard.frames, 0) / self.frames_per_round)
@@ -157,11 +190,25 @@ class Experience(LightningDataModule):
 
     def selection_trial(self) -> Trial:
         return Trial(
-            self.task, selection_seeds(self.seed, self.scoreboard.frames, self.eval_episodes), self.eval_episodes
+            self.task,
+            selection_seeds(self.seed, self.scoreboard.frames, self.eval_episodes),
+            self.eval_episodes,
+            self._make_room,
         )
 
     def fresh_trial(self) -> Trial:
-        return Trial(self.task, fresh_seeds(self.seed, self.test_episodes), self.test_episodes)
+        return Trial(self.task, fresh_seeds(self.seed, self.test_episodes), self.test_episodes, self._make_room)
+
+    def _make_room(self) -> bool:
+        """An environment that can be saved is a simulator, and holds nothing that another would need."""
+        assert self.collecting
+        if self.collecting.episode_state() is not None and not self.task.one_at_a_time:
+            return False
+        if self.collecting.is_started and self.collecting.episode_state() is None:
+            for rows in self._transitions.end_episodes():
+                self.replay.add(rows)
+        self.collecting.close()
+        return True
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         if isinstance(batch, Round | Trial):
@@ -175,7 +222,7 @@ class Experience(LightningDataModule):
         observations, due = self._play()
         while self._hurried_updates and not self._ranks.all(len(self.replay) >= self.batch_size):
             self._play()
-        round_ = Round(observations, is_last=self.scoreboard.frames >= self.max_frames)
+        round_ = Round(observations, is_last=self.scoreboard.frames >= self.max_frames, learnt=self._on_learnt)
         if not (due := self._hurried_updates or due):
             return round_
 
@@ -189,29 +236,37 @@ class Experience(LightningDataModule):
             noise_seed=one_seed(self.seed, Stream.TARGET_NOISE, rank) + updates,
         )
 
+    def _on_learnt(self) -> None:
+        self.is_whole = True
+
     def _play(self) -> tuple[Tensor, int]:
         """Collect, score and store one round. Returns its observations, and the number of updates that it earns."""
         assert self.collecting
         frames, episodes, policy = self.collecting.frames, self.scoreboard.episodes, self._student.policy
         if self._starts_at_random is None:
             self._starts_at_random = not self._student.is_trained  # one that is trained plays its own warm-up
-        if self._explorer is None:
-            self._explorer = Explorer(policy, self.spaces, self.noise, self.guidance)
-            self.collecting.start(self._explorer)
-        self._explorer.follow(
-            policy,
-            warming_up=self._starts_at_random and frames < self.random_frames,
-            guide_chance=self.guidance.probability(episodes) if self.guidance else 0.0,
-            noise_level=1 / (1 + frames / (self.noise_half_life or math.inf)),
-        )
-        collected = self.collecting.collect()
+        with self._ranks.together():  # all that calls the user's code comes first, and changes nothing that is saved
+            if not self.collecting.is_started:
+                self._explorer = Explorer(policy, self.spaces, self.noise, self.guidance)
+                self.collecting.start(self._explorer)
+            self._explorer.follow(
+                policy,
+                warming_up=self._starts_at_random and frames < self.random_frames,
+                guide_chance=self.guidance.probability(episodes) if self.guidance else 0.0,
+                noise_level=1 / (1 + frames / (self.noise_half_life or math.inf)),
+            )
+            collected, skips = self.collecting.collect(), policy.wait_for_frames or policy.fill_frames
+            steps = [
+                self._transitions.steps(b, policy.has_empty_frame(b["observation"]) if skips else None)
+                for b in collected
+            ]
 
+        self.is_whole = False
+        self.collecting.accept()
         scores = scores_of(collected, self._ranks)
         self.scoreboard.record(*scores, solved_score=self.solved_score, updates=self._student.updates)
-        for batch in collected:
-            only_full_stacks = policy.wait_for_frames or policy.fill_frames
-            skip = policy.has_empty_frame(batch["observation"]) if only_full_stacks else None
-            self.replay.add(self._transitions(batch, skip))
+        for batch, shaped in zip(collected, steps, strict=True):
+            self.replay.add(self._transitions.rows(batch, shaped))
 
         observations = torch.cat([batch["observation"].flatten(0, -2) for batch in collected])
         if self._pacing.owed is None:
@@ -225,6 +280,7 @@ class Experience(LightningDataModule):
         if not (self.collecting and hasattr(self, "replay")):
             return {}
         return {
+            "settings": self._settings,
             "seed": self.seed,
             "frames": self.collecting.frames,
             "owed": self._pacing.owed,
@@ -233,10 +289,12 @@ class Experience(LightningDataModule):
             **save_shares(self._ranks, self.collecting, self._transitions, self.replay),
         }
 
+    @reading("the checkpoint")
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if not self._is_fitting:
             return
         assert self.collecting
+        require_unchanged({"data": state["settings"]}, {"data": self._settings}, FIXED_ON_RESUME)
         self.seed = self.collecting.seed = state["seed"]
         self.collecting.frames, self._pacing.owed = state["frames"], state["owed"]
         self._starts_at_random, self._just_resumed = state["starts_at_random"], True

@@ -1,13 +1,14 @@
 """Noise-free scores, on seeds that training never used."""
 
 import math
+import warnings
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 import numpy as np
 
-from lit_tennis.core.errors import require
+from lit_tennis.core.errors import UserError, first_line
 from lit_tennis.core.seeds import Stream, derive_seeds
 from lit_tennis.envs import BatchedEnv, Task
 from lit_tennis.policy.saving import Act, SavedPolicy
@@ -36,19 +37,55 @@ class Trial:
     task: Task
     seeds: list[int]
     episodes: int
+    make_room: Callable[[], bool] = lambda: True
+    """Closes the training environment, if that may be what keeps another from opening. Says whether it may."""
 
     def scores(self, policy: SavedPolicy, on_step: Callable[[], object] = bool) -> list[float]:
         """`on_step` may end the trial, by raising."""
-        with closing(self.task.make(self.seeds)) as env:
+        try:
+            env, observation = self._open(policy)
+            with closing(env):
+                return play_episodes(policy.act, env, self.episodes, on_step, observation)
+        except UserError as error:
+            raise UserError(f"in an evaluation, {error}") from error
+
+    def _open(self, policy: SavedPolicy) -> tuple[BatchedEnv, np.ndarray]:
+        if self.task.one_at_a_time:
+            self.make_room()
+            return self._begin(policy, self.seeds[:1])
+        try:
+            return self._begin(policy, self.seeds)
+        except Exception as error:
+            if not self.make_room():
+                raise
+            alone = self._begin(policy, self.seeds[:1])
+            warnings.warn(
+                f"A second copy of the task would not open ({first_line(error)}). "
+                "So each evaluation plays on one court, and ends any training episode that is open.",
+                stacklevel=1,
+            )
+            return alone
+
+    def _begin(self, policy: SavedPolicy, seeds: list[int]) -> tuple[BatchedEnv, np.ndarray]:
+        with ExitStack() as opened:
+            env = opened.enter_context(closing(self.task.make(seeds)))
             policy.require_fit(env.spaces, "the policy")
-            return play_episodes(policy.act, env, self.episodes, on_step)
+            observation = env.begin()
+            opened.pop_all()
+        return env, observation
 
 
-def play_episodes(act: Act, env: BatchedEnv, episodes: int, on_step: Callable[[], object] = bool) -> list[float]:
+def play_episodes(
+    act: Act,
+    env: BatchedEnv,
+    episodes: int,
+    on_step: Callable[[], object] = bool,
+    observation: np.ndarray | None = None,
+) -> list[float]:
     """Each court plays its fixed share of consecutive episodes: the first to finish would be the shortest."""
     remaining = np.bincount(np.arange(episodes) % env.courts, minlength=env.courts)
     scores: list[float] = []
-    observation, steps_since_an_end = env.begin(), 0
+    observation, steps_since_an_end = env.begin() if observation is None else observation, 0
     while len(scores) < episodes:
         on_step()
         played = env.play(act(observation))
@@ -57,9 +94,7 @@ def play_episodes(act: Act, env: BatchedEnv, episodes: int, on_step: Callable[[]
             scores += played.score[counted].tolist()
             remaining -= counted
             steps_since_an_end = 0
-        require(
-            steps_since_an_end < MAX_EPISODE_STEPS,
-            f"an episode ran {MAX_EPISODE_STEPS:,} steps: give the task a time limit",
-        )
+        if steps_since_an_end >= MAX_EPISODE_STEPS:
+            raise UserError(f"an episode ran {MAX_EPISODE_STEPS:,} steps: give the task a time limit")
         observation = env.carry_on(played)
     return scores

@@ -1,6 +1,6 @@
 """The policy that collectors run: a copy of the learner's, with noise, random warm-up and a guide."""
 
-import json
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,14 +84,12 @@ class Explorer(TensorDictModuleBase):
         if self.policy.wait_for_frames:
             action[self.policy.has_empty_frame(observation).numpy()] = (self.high + self.low) / 2
 
-        action = np.minimum(np.maximum(action, self.low), self.high)
+        # The environment clips it to its bounds, and reports the action that it took.
         tensordict.set("action", torch.from_numpy(action)).set("guided", torch.from_numpy(self.guided))
         return tensordict.set("worker", self.numbers)
 
-    def episode_state(self) -> dict[str, Any]:
-        random = json.dumps(self.rng.bit_generator.state)
-        return {"random": random, "noise": torch.tensor(self.last_noise), "guided": torch.tensor(self.guided)}
+    def episode_state(self) -> tuple[Mapping[str, Any], np.ndarray, np.ndarray]:
+        return self.rng.bit_generator.state, self.last_noise.copy(), self.guided.copy()
 
-    def load_episode_state(self, state: dict[str, Any]) -> None:
-        self.rng.bit_generator.state = json.loads(state["random"])
-        self.last_noise, self.guided = state["noise"].numpy().copy(), state["guided"].numpy().copy()
+    def load_episode_state(self, random: dict[str, Any], noise: np.ndarray, guided: np.ndarray) -> None:
+        self.rng.bit_generator.state, self.last_noise, self.guided = random, noise.copy(), guided.copy()

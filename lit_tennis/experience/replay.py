@@ -3,23 +3,19 @@
 from collections.abc import Sequence
 from typing import Any
 
-import psutil
 import torch
 from tensordict import TensorDict
 from torch import Tensor
 from torchrl.data import LazyTensorStorage, RandomSampler, TensorDictReplayBuffer
 
 from lit_tennis.core.errors import require
-from lit_tennis.core.spaces import Spaces
 from lit_tennis.experience.nstep import Rows
 from lit_tennis.experience.priorities import Priorities, PrioritySampler
 
 
 class Replay:
-    def __init__(self, capacity: int, spaces: Spaces, priorities: Priorities | None, device: torch.device) -> None:
+    def __init__(self, capacity: int, priorities: Priorities | None, device: torch.device) -> None:
         self.capacity, self.priorities, self.device = capacity, priorities, device
-        self.row_bytes = 4 * (2 * spaces.observation_size + spaces.action_size + 2) + 8
-        self.require_room("data.buffer_size", capacity)
         self.generator = torch.Generator(device)
         self.buffer = TensorDictReplayBuffer(
             storage=_Storage(capacity, device=device),
@@ -29,11 +25,6 @@ class Replay:
 
     def __len__(self) -> int:
         return len(self.buffer)
-
-    def require_room(self, setting: str, rows: int) -> None:
-        needed, on_gpu = rows * self.row_bytes / 1e9, self.device.type == "cuda"
-        memory = (torch.cuda.mem_get_info(self.device)[1] if on_gpu else psutil.virtual_memory().total) / 1e9
-        require(needed < memory, f"{setting}: {rows:,} rows need {needed:,.1f} GB, and the device has {memory:.1f} GB")
 
     def add(self, rows: Rows) -> None:
         if len(rows.reward):

@@ -28,6 +28,8 @@ class Round(NamedTuple):
     noise_seed: int = 0
     """For the noise on this rank's target actions."""
     is_last: bool = False
+    learnt: Callable[[], None] = lambda: None
+    """To be called once the round's updates are made."""
 
 
 class Loader:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import torch
+
 from lit_tennis.core.describe import class_path
 from lit_tennis.core.ranks import Ranks
 from lit_tennis.experience.collecting import Collecting
@@ -10,7 +12,12 @@ from lit_tennis.experience.transitions import Transitions, open_rows
 
 
 def save_shares(ranks: Ranks, collecting: Collecting, transitions: Transitions, replay: Replay) -> dict[str, Any]:
-    own = {"replay": replay.state_dict(), "transitions": transitions.state(), "episodes": collecting.episode_state()}
+    own: dict[str, Any] = {
+        "replay": replay.state_dict(),
+        "transitions": transitions.state(),
+        "episodes": collecting.episode_state(),
+    }
+    own["torch_random"] = torch.get_rng_state()  # for a network with dropout
     return {"layout": _layout(ranks, collecting, transitions), "ranks": ranks.gather(own)}
 
 
@@ -20,6 +27,8 @@ def load_shares(
     # With fewer ranks than were saved, each takes several shares. With more, some take the same one.
     shares = state["ranks"][ranks.own % len(state["ranks"]) :: ranks.count]
     replay.load([share["replay"] for share in shares])
+    if len(state["ranks"]) == ranks.count and "torch_random" in shares[0]:
+        torch.set_rng_state(shares[0]["torch_random"])
     if state["layout"] == _layout(ranks, collecting, transitions) and shares[0]["episodes"]:
         collecting.saved_episodes = shares[0]["episodes"]
         transitions.load_state(shares[0]["transitions"])

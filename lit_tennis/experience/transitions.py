@@ -8,6 +8,7 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
+from lit_tennis.core.errors import require
 from lit_tennis.envs.base import BatchedEnv, Status
 from lit_tennis.experience.nstep import NStep, Rows, Steps
 from lit_tennis.experience.shaping import Reward, Shaping
@@ -22,8 +23,8 @@ class Transitions:
         self.low, self.high = np.array([env.spaces.action_low, env.spaces.action_high], np.float32)
         self.pending = [NStep(env.courts * env.agents, env.spaces, n_step, gamma) for _ in range(workers)]
 
-    def __call__(self, batch: TensorDictBase, skip: Tensor | None = None) -> Rows:
-        """The rows that one worker's batch completes. `skip`, [courts, time, agents], marks steps to leave out."""
+    def steps(self, batch: TensorDictBase, skip: Tensor | None = None) -> Steps:
+        """One worker's batch, shaped. `skip`, [courts, time, agents], marks the steps to leave out."""
         after = batch["next"]
         observation, action = _by_lane(batch["observation"]), _by_lane(batch["action"])
         next_observation, status = _by_lane(after["observation"]), _by_lane(after["status"])
@@ -37,8 +38,23 @@ class Transitions:
                 observation=observation, action=action, next_observation=next_observation, discount=discount
             )
         unit_action = (2 * action - (self.high + self.low)) / (self.high - self.low)
-        steps = Steps(observation, unit_action, reward.astype(np.float32), next_observation, status)
+        reward = np.asarray(reward, np.float32)
+        require(
+            reward.shape == status.shape and np.isfinite(reward).all(),
+            "data.reward and data.shaping must give one finite number for each step, and did not",
+        )
+        return Steps(observation, unit_action, reward, next_observation, status)
+
+    def rows(self, batch: TensorDictBase, steps: Steps) -> Rows:
+        """The rows that these steps complete."""
         return self.pending[batch["worker"].numpy().flat[0]].feed(steps)
+
+    def end_episodes(self) -> list[Rows]:
+        """Close the open rows, as if at a time limit."""
+        rows = [pending.open_rows() for pending in self.pending]
+        for pending in self.pending:
+            pending.counts[:] = 0
+        return rows
 
     def state(self) -> list[dict[str, Any]]:
         return [

@@ -1,11 +1,14 @@
 """Everything that learning changes: the networks, their targets, and the count of updates."""
 
+from contextlib import suppress
+
 import torch
 from torch import Tensor, nn
 
 from lit_tennis.core.describe import describe
 from lit_tennis.core.errors import require
 from lit_tennis.core.spaces import Spaces
+from lit_tennis.experience.memory import Need
 from lit_tennis.learning import maths
 from lit_tennis.learning.algorithm import Algorithm
 from lit_tennis.learning.critics import Critics
@@ -75,6 +78,18 @@ class Agent:
         """A copy, on the CPU."""
         return {key: value.to("cpu", copy=True) for key, value in self.policy.state_dict().items()}
 
-    def player(self) -> SavedPolicy:
-        """A copy of the policy as it is now, to play on the CPU."""
-        return SavedPolicy(acting(frozen_copy(self.policy).cpu().eval()), self.description)
+    def player(self, weights: dict[str, Tensor] | None = None) -> SavedPolicy:
+        """A copy of the policy to play on the CPU: as it is now, or with the weights given."""
+        policy = frozen_copy(self.policy).cpu().eval()
+        if weights:
+            policy.load_state_dict(weights)
+        return SavedPolicy(acting(policy), self.description)
+
+
+def memory_need(network: Network, spaces: Spaces, algorithm: Algorithm, batch_size: int) -> Need:
+    weights: list[nn.Parameter] = []
+    with torch.random.fork_rng(devices=[]), torch.device("meta"), suppress(Exception):  # a network may need real values
+        weights = [*network.actor(spaces).parameters(), *Critics.build(network, spaces, algorithm).parameters()]
+    # Each weight has a target, a gradient, two moments, and copies of those in a checkpoint.
+    numbers = 12 * sum(w.numel() for w in weights) + 4 * batch_size * sum(len(w) for w in weights if w.ndim > 1)
+    return Need(4 * numbers, "the networks", "model.network.hidden or data.batch_size", on_device=True)

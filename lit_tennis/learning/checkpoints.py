@@ -1,6 +1,7 @@
 """The checkpoint file: what it holds, writing it whole or not at all, and reading it without running code from it."""
 
 import io
+import pickle
 import warnings
 from collections.abc import Container
 from pathlib import Path
@@ -11,9 +12,10 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
+from lit_tennis.core.changes import require_unchanged
 from lit_tennis.core.describe import describe, restore
-from lit_tennis.core.errors import UserError, require
-from lit_tennis.core.files import write_atomically
+from lit_tennis.core.errors import UserError, first_line, require
+from lit_tennis.core.files import checked_members, write_atomically
 from lit_tennis.learning.agent import Agent
 from lit_tennis.learning.algorithm import Algorithm
 from lit_tennis.learning.migrations import FORMAT_VERSION, migrate
@@ -21,6 +23,7 @@ from lit_tennis.policy import Network, Statistics
 
 PARTS: dict[str, Any] = {"algorithm": Algorithm, "network": Network, "normalise": Statistics}
 FACTORIES: dict[str, Any] = {"optimizer": Optimizer, "lr_scheduler": LRScheduler}
+FIXED_ON_RESUME = r"algorithm(?!\.target_noise)|network|normalise(?!\.game)|\w+_frames|optimizer|lr_scheduler"
 
 
 def entries(agent: Agent, algorithm: Algorithm, settings: dict[str, Any]) -> dict[str, Any]:
@@ -56,10 +59,13 @@ def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
+    checked_members(path)
     try:
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # the unpickler raises whatever a damaged file leads it to
-        raise UserError(f"{path} is cut off, damaged, or holds more than tensors and plain values") from error
+    except pickle.UnpicklingError as error:
+        raise UserError(f"{path} holds more than tensors and plain values, so it is not safe to load") from error
+    except Exception as error:
+        raise UserError(f"{path} is not a lit-tennis checkpoint: {first_line(error)}") from error
     migrate(checkpoint, str(path), beside=path.with_name("config.yaml"))
     return checkpoint
 
@@ -77,13 +83,19 @@ def has_same_support(checkpoint: dict[str, Any], algorithm: Algorithm) -> bool:
     return len(saved) == len(ours) and torch.allclose(torch.tensor(saved), torch.tensor(ours))
 
 
-def require_same_support(checkpoint: dict[str, Any], algorithm: Algorithm) -> None:
-    if not has_same_support(checkpoint, algorithm):
-        low, *_, high = checkpoint["support"]
-        raise UserError(
-            f"the checkpoint's critic has model.algorithm.v_min {low:g} and v_max {high:g}. "
-            "Keep those, or start a new run from this one with --init."
-        )
+def require_resumable(checkpoint: dict[str, Any], algorithm: Algorithm, settings: dict[str, Any], data: object) -> None:
+    require(
+        {"optimizer_states", "lr_schedulers", type(data).__qualname__} <= set(checkpoint),
+        "the checkpoint lacks its optimisers or its replay, so it cannot resume. Start a new run from it with --init.",
+    )
+    if checkpoint.get("knows_settings", True):
+        scheduled = "|actor_lr|critic_lr|weight_decay" if settings["lr_scheduler"] else ""
+        fixed = rf"model\.({FIXED_ON_RESUME}{scheduled})"
+        require_unchanged({"model": checkpoint["hyper_parameters"]}, {"model": settings}, fixed)
+    require(
+        has_same_support(checkpoint, algorithm),
+        "the checkpoint's critic has another support: start a new run with --init",
+    )
 
 
 def require_same_shapes(state: dict[str, Tensor], module: nn.Module) -> None:

@@ -1,6 +1,5 @@
 """The LightningModule: one manual-optimisation update, for either algorithm, on any number of devices."""
 
-import statistics
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,9 +17,10 @@ from lit_tennis.core.ranks import Ranks
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.experience import Experience
 from lit_tennis.experience.evaluation import Trial
+from lit_tennis.experience.memory import require_room
 from lit_tennis.experience.rounds import Round
 from lit_tennis.learning import checkpoints, maths
-from lit_tennis.learning.agent import Agent
+from lit_tennis.learning.agent import Agent, memory_need
 from lit_tennis.learning.algorithm import Algorithm
 from lit_tennis.learning.batches import Batch, batches_of
 from lit_tennis.learning.critics import Critics
@@ -110,22 +110,21 @@ class Learner(LightningModule):
     def training_step(self, round_: Round) -> None:
         if self.normalise and round_.observations is not None:
             self.normalise.update(self.policy.normaliser, round_.observations.to(self.device), self._ranks.sum)
-        if round_.batches is None:
-            return
+        if round_.batches is not None:
+            row_losses = []
+            with updating(self._ranks):
+                for batch in batches_of(round_, self.policy.normaliser, with_noise=self.algorithm.target_noise > 0):
+                    row_losses.append(self._descend_critics(batch)[1])
+                    self.agent.updates += 1
+                    if self.agent.updates % self.policy_delay == 0:
+                        self._descend_actor(batch)
+                        self.agent.move_targets(self.tau)
 
-        row_losses = []
-        with updating(self._ranks):
-            for batch in batches_of(round_, self.policy.normaliser, with_noise=self.algorithm.target_noise > 0):
-                row_losses.append(self._descend_critics(batch)[1])
-                self.agent.updates += 1
-                if self.agent.updates % self.policy_delay == 0:
-                    self._descend_actor(batch)
-                    self.agent.move_targets(self.tau)
-
-        if round_.set_priorities:
-            round_.set_priorities(self.algorithm.priority(torch.cat(row_losses, 1)))
-        self._ranks.average_(self.agent.layer_statistics)
-        self._rates.after_round(new_updates=len(row_losses), updates=self.updates)
+            if round_.set_priorities:
+                round_.set_priorities(self.algorithm.priority(torch.cat(row_losses, 1)))
+            self._ranks.average_(self.agent.layer_statistics)
+            self._rates.after_round(new_updates=len(row_losses), updates=self.updates)
+        round_.learnt()
 
     @torch.no_grad()
     def critic_target(self, batch: Batch) -> Tensor:
@@ -156,12 +155,7 @@ class Learner(LightningModule):
     # Playing without noise
 
     def validation_step(self, trial: Trial) -> Any:
-        score = (
-            statistics.fmean(trial.scores(self.agent.player(), self._reporter.on_evaluation_step))
-            if self._ranks.own == 0
-            else 0.0
-        )
-        score = self._ranks.broadcast(score)
+        score = self._reporter.score(trial, self.agent.player)
         if fitting := self.trainer.state.fn == "fit":
             self._rates.after_evaluation(score=score, updates=self.updates)
         # In a fit, the reporter passes it to the loggers, with frames as the step.
@@ -197,7 +191,7 @@ class Learner(LightningModule):
         return {key: value.item() for key, value in metrics.items()}
 
     def is_finite(self) -> bool:
-        return self.agent.is_finite(*self._descend_critics.latest[:1])
+        return self.agent.is_finite(*self._descend_critics.latest[:1], self.policy.normaliser.variance)
 
     # Setting up
 
@@ -219,6 +213,9 @@ class Learner(LightningModule):
             game in (None, experience.spaces.game),
             f"model.normalise holds the statistics of {game}, and this is another task: set it to RunningStatistics",
         )
+        if stage == "fit":
+            networks = memory_need(self.network, experience.spaces, self.algorithm, experience.batch_size)
+            require_room([*experience.needs, networks], self._ranks.device, self.trainer.num_devices)
         if self.agent:
             self.agent.move_to_task(experience.spaces, experience.task)
         else:
@@ -294,8 +291,9 @@ class Learner(LightningModule):
         migrate(checkpoint, "the checkpoint")
         if not self.agent:
             self._build_agent(spaces_of(checkpoint["policy_description"]), checkpoint["policy_description"]["task"])
+        if self._trainer and self.trainer.state.fn == "fit":
+            checkpoints.require_resumable(checkpoint, self.algorithm, arguments_of(self), self.trainer.datamodule)  # type: ignore[attr-defined]
         checkpoints.require_same_shapes(checkpoint["state_dict"], self)
-        checkpoints.require_same_support(checkpoint, self.algorithm)
         self.agent.updates = checkpoint["updates"]
         # Our counters say where the run is. Lightning's would take a finished epoch for the end, whatever the budget.
         checkpoint.pop("loops", None)

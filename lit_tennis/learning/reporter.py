@@ -3,13 +3,17 @@
 import statistics
 import sys
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import ModelCheckpoint
 
 from lit_tennis.core.errors import require
+from lit_tennis.core.ranks import Ranks
+from lit_tennis.experience.evaluation import Trial
 from lit_tennis.learning.flags import is_default, require_flags_apply
+from lit_tennis.policy.saving import SavedPolicy
 
 EVAL_EVERY = 20_000
 SETTLING_UPDATES = 1000  # before then, the metrics say more about the random start than about the settings
@@ -19,12 +23,14 @@ BORROWED_FLAGS = ("val_check_interval", "check_val_every_n_epoch", "limit_val_ba
 class Reporter(Callback):
     """Every fit has one. `Run` is one with intervals of its own, and this one takes them from the Trainer's flags."""
 
+    ranks: Ranks
     log_every: int
     eval_every: int | None
 
     def __init__(self) -> None:
         self._borrowed: dict[str, Any] = {}
         self.evaluated_at, self.evaluation_owed = -1, False
+        self.reported_at: int | None = None
 
     def wants_evaluations(self, trainer: Trainer) -> bool:
         monitored = any(getattr(callback, "monitor", None) for callback in trainer.callbacks)  # type: ignore[attr-defined]
@@ -47,7 +53,7 @@ class Reporter(Callback):
         exclusive = getattr(getattr(trainer.datamodule, "task", None), "exclusive", False)  # type: ignore[attr-defined]
         self.evaluates = bool(wanted and trainer.limit_val_batches and not exclusive)
         self._borrowed = {flag: getattr(trainer, flag) for flag in BORROWED_FLAGS}
-        self.evaluated_at, self.evaluation_owed = -1, False
+        self.evaluated_at, self.evaluation_owed, self.reported_at = -1, False, None
         trainer.num_sanity_val_steps, trainer.limit_val_batches = 0, int(self.evaluates)
         if self.evaluates:
             trainer.val_check_interval, trainer.check_val_every_n_epoch = 1, None
@@ -60,17 +66,17 @@ class Reporter(Callback):
             self.log_every, self.experience.eval_episodes = 1, 1
 
     def on_train_start(self, trainer: Trainer, learner: Any) -> None:
-        self._frames_before = self._frames = self.board.frames
+        self.reported_at = self._frames_before = self.board.frames if self.reported_at is None else self.reported_at
         self._steps = trainer.global_step
         self._last_log = (self.board.frames, learner.updates, self.board.seconds)
         self._advised: set[str] = set()
 
     def on_train_batch_end(self, trainer: Trainer, learner: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
-        self._frames_before, self._frames = self._frames, self.board.frames
+        self._frames_before = self.reported_at or 0
         if self.evaluates:
-            self.evaluation_owed |= self.is_due(self.eval_every or sys.maxsize) or _is_ending(trainer)
+            self.evaluation_owed |= self.is_due(self.eval_every or sys.maxsize)
             # Lightning validates on every `val_check_batch`-th step, and on a step that stops the fit.
-            trainer.val_check_batch = 1 if self.evaluation_owed else sys.maxsize
+            trainer.val_check_batch = 1 if self.evaluation_owed or _is_ending(trainer) else sys.maxsize
             trainer.limit_val_batches = int(self.evaluated_at != self.board.frames)
 
         self._report_scores()
@@ -78,7 +84,16 @@ class Reporter(Callback):
             self.report(self._learning_metrics())
         elif self.evaluation_owed or batch.is_last:  # so that what a callback monitors is there, and fresh
             learner.log_dict(learner.metrics(), logger=False)
+        self.reported_at = self.board.frames
         self._save_on_steps_passed(trainer)
+
+    def score(self, trial: Trial, player: Callable[[], SavedPolicy]) -> float:
+        """Played by the first rank, for all."""
+
+        def play(still_working: Callable[[], None]) -> float:
+            return statistics.fmean(trial.scores(player(), lambda: (self.on_evaluation_step(), still_working())))  # type: ignore[func-returns-value]
+
+        return self.ranks.on_first(play)
 
     def on_evaluation_step(self) -> None:
         """A subclass may end an evaluation here, by raising."""
@@ -99,7 +114,7 @@ class Reporter(Callback):
 
     def is_due(self, interval: int) -> bool:
         """Whether this round passed a multiple of so many frames."""
-        return self._frames // interval > self._frames_before // interval
+        return self.board.frames // interval > self._frames_before // interval
 
     def report(self, metrics: dict[str, float], frames: int | None = None) -> None:
         self.learner.log_dict({key: float(value) for key, value in metrics.items()}, logger=False)
@@ -148,6 +163,7 @@ def attach_reporter(trainer: Trainer) -> Reporter:
     if not any(isinstance(callback, Reporter) for callback in callbacks):
         callbacks.insert(0, Reporter())
     reporter = next(callback for callback in callbacks if isinstance(callback, Reporter))
+    reporter.ranks = Ranks(trainer.strategy)
     if not reporter._borrowed:
         require_flags_apply(trainer)
         reporter.borrow_flags(trainer)

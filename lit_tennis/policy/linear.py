@@ -8,7 +8,9 @@ from torch import Tensor, nn
 WIDE = 128 * 128  # with fewer weights, oneDNN's set-up costs more than it saves
 
 _CPU = torch.cpu.get_capabilities()
-ONEDNN_IS_FASTER = torch.backends.mkldnn.is_available() and "AMD" in _CPU["cpu_name"] and _CPU.get("avx512_f", False)
+ONEDNN_IS_FASTER = (
+    torch.backends.mkldnn.is_available() and "AMD" in _CPU.get("cpu_name", "") and _CPU.get("avx512_f", False)
+)
 
 
 def linear(inputs: int, outputs: int) -> nn.Linear:

@@ -94,6 +94,7 @@ class RunningStatistics(Statistics):
         normaliser.clip.fill_(self.clip)
 
     def inherit(self, normaliser: Normaliser) -> None:
+        normaliser.clip.fill_(self.clip)
         if not normaliser.count.any():  # the statistics were fixed, and the first round must not sweep them away
             normaliser.count.fill_(INHERITED_ROWS)
             normaliser.variance.copy_(normaliser.scale**2)

@@ -31,9 +31,22 @@ class Policy(nn.Module):
         self.wait_for_frames, self.fill_frames = wait_for_frames, fill_frames
         self.normaliser = Normaliser(spaces.observation_size)
         self.actor = network.actor(spaces)
-        low, high = torch.tensor(spaces.action_low), torch.tensor(spaces.action_high)
+        low, high = map(torch.from_numpy, spaces.inner_bounds())
         self.register_buffer("action_centre", (high + low) / 2)
         self.register_buffer("action_radius", (high - low) / 2)
+        self.keep_within(spaces)
+
+    def keep_within(self, spaces: Spaces) -> None:
+        """Rounding can carry centre + radius past a bound, so narrow the radius until it does not."""
+        (low, high), centre, radius = (
+            map(torch.from_numpy, spaces.inner_bounds()),
+            self.action_centre,
+            self.action_radius,
+        )
+        centre.clamp_(low, high)
+        if ((centre + radius > high) | (centre - radius < low)).any():
+            room = torch.minimum(high - centre, centre - low)
+            radius.copy_(torch.minimum(radius, room.nextafter(torch.zeros(()))))
 
     def forward(self, observation: Tensor) -> Tensor:
         """[..., observation_size] to [..., action_size]"""
@@ -45,7 +58,7 @@ class Policy(nn.Module):
         unit_action = self.actor(self.normaliser(rows)).tanh()
         if self.wait_for_frames:
             unit_action = torch.where(self.has_empty_frame(rows).unsqueeze(-1), 0.0, unit_action)
-        action = self.action_centre + self.action_radius * unit_action
+        action = self.action_centre + self.action_radius * unit_action.clamp(-1.0, 1.0)  # ONNX's tanh may pass 1
         return action.reshape(list(observation.shape[:-1]) + [action.shape[-1]])  # noqa: RUF005 (TorchScript)
 
     def has_empty_frame(self, observation: Tensor) -> Tensor:

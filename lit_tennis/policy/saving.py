@@ -1,10 +1,10 @@
 """Policies as files. Each format carries the same description of its inputs and actions."""
 
+import hashlib
 import io
 import json
 import logging
 import warnings
-import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -16,7 +16,8 @@ import torch
 from torch import Tensor
 
 from lit_tennis.core.describe import describe, restore
-from lit_tennis.core.errors import UserError, require
+from lit_tennis.core.errors import UserError, first_line, require
+from lit_tennis.core.files import checked_members, is_archive
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.policy.networks import Network
 from lit_tennis.policy.policy import Policy, frozen_copy
@@ -25,7 +26,7 @@ Format = Literal["torchscript", "onnx", "pt2"]
 Act = Callable[[np.ndarray], np.ndarray]
 Description = dict[str, Any]
 
-DESCRIPTION = "description.json"
+DESCRIPTION, CHECKSUM = "description.json", "sha256"
 
 
 @dataclass
@@ -71,6 +72,7 @@ def rebuild(description: Description, weights: dict[str, Tensor]) -> Policy:
     with torch.random.fork_rng(devices=[]):
         policy = Policy(spaces_of(description), network, **description["options"])
     policy.load_state_dict(weights)
+    policy.keep_within(spaces_of(description))
     return policy.eval().requires_grad_(False)
 
 
@@ -106,27 +108,23 @@ def serialise(description: Description, weights: dict[str, Tensor], format: Form
         onnx = torch.onnx.export(program, dynamic_shapes=any_batch, output_names=["action"], verbose=False)
     assert onnx is not None
     onnx.model.metadata_props[DESCRIPTION] = text
-    return onnx.model_proto.SerializeToString()
+    content = onnx.model_proto.SerializeToString()
+    return content + _onnx_checksum(content)
 
 
 def load_exported(path: Path) -> SavedPolicy:
     """Read a file that `serialise` wrote, in any format."""
     require(path.is_file(), f"there is no policy file {path}")
+    members = checked_members(path) if is_archive(path) else None
     try:
         with _quiet():
-            if not zipfile.is_zipfile(path):
+            if members is None:
                 return _load_onnx(path)
-            return _load_pt2(path) if holds(path, "archive_format") else _load_torchscript(path)
-    except Exception as error:  # each loader has its own errors for a damaged file
-        raise UserError(f"{path} is cut off, damaged, or not a policy that lit-tennis exported") from error
-
-
-def holds(path: Path, member: str) -> bool:
-    """Whether a file is one of torch's archives, with this member."""
-    if not zipfile.is_zipfile(path):
-        return False
-    with zipfile.ZipFile(path) as archive:
-        return any(name.partition("/")[2] == member for name in archive.namelist())
+            return _load_pt2(path) if "archive_format" in members else _load_torchscript(path)
+    except Exception as error:  # each loader has its own errors
+        raise UserError(
+            f"{path} is cut off, damaged, or not a policy that lit-tennis exported: {first_line(error)}"
+        ) from error
 
 
 def _load_torchscript(path: Path) -> SavedPolicy:
@@ -145,9 +143,21 @@ def _load_onnx(path: Path) -> SavedPolicy:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
-    session = onnxruntime.InferenceSession(path.read_bytes(), providers=["CPUExecutionProvider"])
+    content, size = path.read_bytes(), len(_onnx_checksum(b""))
+    is_checked = CHECKSUM.encode() in content[-size:]  # not in release 0.2, or after another tool has rewritten it
+    if is_checked and content[-size:] != _onnx_checksum(content[:-size]):
+        raise ValueError("its checksum is wrong")
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     description = json.loads(session.get_modelmeta().custom_metadata_map[DESCRIPTION])
     return SavedPolicy(_over_rows(lambda rows: session.run(None, {"observation": rows})[0]), description)
+
+
+def _onnx_checksum(content: bytes) -> bytes:
+    """ONNX has no checksum of its own. Appended to a model, these bytes add one to its metadata."""
+    from onnx import ModelProto
+
+    entry = {"key": CHECKSUM, "value": hashlib.sha256(content).hexdigest()}
+    return ModelProto(metadata_props=[entry]).SerializeToString()
 
 
 def _over_rows(act: Act) -> Act:

@@ -10,7 +10,7 @@ import torch
 from lit_tennis.envs.tennis import plays_tennis
 from lit_tennis.policy.saving import SavedPolicy
 from lit_tennis.runs import plots
-from lit_tennis.runs.store import POLICY
+from lit_tennis.runs.files import POLICY
 from lit_tennis.runs.tracker import Tracker
 from lit_tennis.tennis.drawing import rally_gif
 
@@ -23,7 +23,6 @@ def log_all(tracker: Tracker, policy: SavedPolicy, solved_score: float | None) -
 
 
 def log_learning_curve(tracker: Tracker, solved_score: float | None) -> None:
-    tracker.flush()
     curves = {key: plots.as_curve(tracker.history(key)) for key in ("train/score", "train/score_100", "eval/score")}
     tracker.write("learning_curve.png", plots.learning_curve(curves, solved_score, title=tracker.run.info.run_name))
 
@@ -42,4 +41,4 @@ def log_model(tracker: Tracker, policy: SavedPolicy) -> None:
             pip_requirements=[f"torch=={torch.__version__.partition('+')[0]}"],  # inferring them takes many seconds
             serialization_format="pickle",  # for a scripted module, MLflow then writes TorchScript
         )
-    tracker.store.publish(tracker.run, "model")
+    tracker.publish("model")

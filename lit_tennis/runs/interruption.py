@@ -1,29 +1,42 @@
-"""Ctrl-C and SIGTERM as a request to stop at the end of the round, when there is a whole state to save."""
+"""A signal as a request to stop where there is a whole state to save."""
 
 import signal
 import threading
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from lit_tennis.core.processes import stop_signals
+
+
+class Stopped(SystemExit):
+    """A signal has ended something that could not wait for the end of the round."""
+
 
 class Interruption:
+    """The first signal is only noted. A second breaks off at once where that loses nothing, and a third anywhere."""
+
     def __init__(self) -> None:
-        self.signal: int | None = None
+        self.signals: list[int] = []
         self._previous: dict[int, Any] = {}
 
     def __bool__(self) -> bool:
-        return self.signal is not None
+        return bool(self.signals)
 
-    def listen(self) -> None:
-        self.signal = None
+    @property
+    def exit_status(self) -> int:
+        return 128 + (self.signals[0] if self.signals else signal.SIGTERM)
+
+    def listen(self, can_break_off: Callable[[], bool]) -> None:
+        self.signals, self._can_break_off = [], can_break_off
         if threading.current_thread() is threading.main_thread():
-            self._previous = {number: signal.signal(number, self._note) for number in (signal.SIGINT, signal.SIGTERM)}
+            self._previous = {number: signal.signal(number, self._note) for number in stop_signals()}
 
     def restore(self) -> None:
         while self._previous:
             signal.signal(*self._previous.popitem())
 
     def _note(self, number: int, frame: FrameType | None) -> None:
-        if self.signal == number == signal.SIGINT:
-            raise KeyboardInterrupt  # a second Ctrl-C does not wait
-        self.signal = number
+        self.signals.append(number)
+        if len(self.signals) > (1 if self._can_break_off() else 2):
+            raise Stopped(self.exit_status)

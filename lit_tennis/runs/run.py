@@ -11,21 +11,22 @@ import torch
 from pytorch_lightning import Trainer
 
 from lit_tennis.core.describe import arguments_of
-from lit_tennis.core.errors import UserError, require, require_range
-from lit_tennis.core.ranks import Ranks
+from lit_tennis.core.errors import UserError, reading, require, require_range
 from lit_tennis.learning.flags import is_default
 from lit_tennis.learning.reporter import EVAL_EVERY, Reporter
-from lit_tennis.policy.saving import from_weights, serialise
 from lit_tennis.runs import artifacts
-from lit_tennis.runs.interruption import Interruption
+from lit_tennis.runs.files import CHECKPOINT
+from lit_tennis.runs.interruption import Interruption, Stopped
 from lit_tennis.runs.judge import Judge
+from lit_tennis.runs.keeper import Keeper, run_to_go_on_with
 from lit_tennis.runs.logger import FrameLogger
 from lit_tennis.runs.progress import Progress, summary
 from lit_tennis.runs.saving import SafeCheckpointIO, start_from
-from lit_tennis.runs.store import CHECKPOINT, POLICY, Store
+from lit_tennis.runs.store import Store
 from lit_tennis.runs.tracker import Tracker
 
 OURS = ("train/", "eval/score", "solved/")  # each is logged when it happens
+PROGRESS = ("reported_at", "evaluated_at", "evaluation_owed")  # so that a resume makes up for what a stop cut off
 
 
 class Run(Reporter):
@@ -76,8 +77,11 @@ class Run(Reporter):
         self.resumes: str | None = None  # the id of a run to go on with, even if it has no checkpoint yet
         self.run_id: str | None = None
         self.interruption, self.killed = Interruption(), False
-        self._tracker: Tracker | None = None
+        self._keeper: Keeper | None = None
         self._progress: Progress | None = None
+        self._has_begun = False
+
+    # When it logs and evaluates
 
     def wants_evaluations(self, trainer: Trainer) -> bool:
         require(
@@ -88,6 +92,12 @@ class Run(Reporter):
     def choose_intervals(self, trainer: Trainer) -> None:
         """They are its arguments."""
 
+    def on_evaluation_step(self) -> None:
+        if self.interruption:
+            raise Stopped(self.interruption.exit_status)
+
+    # Lightning's hooks
+
     def setup(self, trainer: Trainer, learner: Any, stage: str) -> None:
         trainer.strategy.checkpoint_io = SafeCheckpointIO()
         torch.set_num_threads(self.threads)
@@ -96,7 +106,6 @@ class Run(Reporter):
             experience.test_episodes = self.final_episodes or experience.test_episodes
         if stage == "fit":
             self.run_id, self.judge, self.killed = self.resumes, Judge(), False
-            self._ranks, self._tracker = Ranks(trainer.strategy), None
 
     def on_fit_start(self, trainer: Trainer, learner: Any) -> None:
         super().on_fit_start(trainer, learner)
@@ -108,123 +117,146 @@ class Run(Reporter):
 
     def on_train_start(self, trainer: Trainer, learner: Any) -> None:
         super().on_train_start(trainer, learner)
-        self.interruption.listen()
         self._evaluation: float | None = None
-        self._is_dry = bool(trainer.fast_dev_run)  # type: ignore[attr-defined]
-        if trainer.is_global_zero and not self._is_dry:
-            store = Store(self.tracking_uri, create=True)
-            if self.run_id and not store.holds(self.run_id):  # a checkpoint from elsewhere goes on as a new run
-                self.run_id = None
-            self._logger.tracker = self._tracker = Tracker(
-                store, experiment=self.experiment, name=self.name, tags=self.tags or {}, resume=self.run_id
+        self._saved, self._is_writing = (-1, -1), False
+        self.interruption.listen(lambda: self.experience.is_whole and not self._is_writing)
+        if not trainer.fast_dev_run:  # type: ignore[attr-defined]
+            self.run_id = self.ranks.on_first(lambda _: self._open())
+            require(
+                self.ranks.all(self.ranks.broadcast(self.board.frames) == self.board.frames),
+                "the nodes had different checkpoints. The newest is in the store now, so start them all again.",
             )
-            self._tracker.log_config(self._config())
-            self._write_policy()
-        self.run_id, self._folder = self._ranks.broadcast(
-            (self._tracker.id, self._tracker.folder) if self._tracker else (None, Path())
-        )
+            self._has_begun = True
 
         bar = trainer.progress_bar_callback
-        self._progress = Progress(self.board, self.experience.max_frames, shown=bool(bar and self._tracker))
+        self._progress = Progress(self.board, self.experience.max_frames, shown=bool(bar and self._keeper))
         if bar:
             bar.disable()  # it counts rounds, and ours counts frames
 
     def on_train_batch_end(self, trainer: Trainer, learner: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
-        require(
-            learner.is_finite(),
-            f"the loss became non-finite at frame {self.board.frames:,}: lower model.critic_lr and model.actor_lr, "
-            "or check the rewards. The last good checkpoint, if any, is kept.",
-        )
+        if not learner.is_finite():
+            raise UserError(
+                f"the loss became non-finite at frame {self.board.frames:,}: lower model.critic_lr and model.actor_lr, "
+                "or scale the task's values. The last good checkpoint, if any, is kept."
+            )
         super().on_train_batch_end(trainer, learner, outputs, batch, batch_idx)
         if self.is_due(self.log_every):  # Lightning passes on what others log only every `log_every_n_steps`
             others = {key: float(value) for key, value in trainer.callback_metrics.items() if not key.startswith(OURS)}
             self._logger.log_metrics(others)
         if self.is_due(self.checkpoint_every):
             self._save()
+        with self.ranks.together():
+            if self._keeper:
+                self._keeper.tracker.flush_if_due()
         if self._progress:
             self._progress.update(self._evaluation)
 
-        self.killed = self._ranks.any(bool(self.interruption))
+        self.killed = self.ranks.any(bool(self.interruption))
         trainer.should_stop |= self.killed or (self.stop_when_solved and self.board.solved is not None)
         if self.killed:
-            trainer.limit_val_batches = 0
+            trainer.limit_val_batches = 0  # an evaluation that is owed is made on resuming
 
     def on_validation_batch_end(
         self, trainer: Trainer, learner: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
-        super().on_validation_batch_end(trainer, learner, outputs, batch, batch_idx)
         if trainer.state.fn == "fit":
-            self._evaluation = outputs
-            if self.judge.consider(learner.agent, outputs):
-                self._write_policy()
+            self._evaluation, is_best = outputs, self.judge.consider(learner.agent, outputs)
+            super().on_validation_batch_end(trainer, learner, outputs, batch, batch_idx)
+            if is_best and self._keeper:
+                self._keeper.write_policy(self.board.frames)
 
     def on_train_end(self, trainer: Trainer, learner: Any) -> None:
         self._save()
         self._close_progress()
-        if self._tracker:
-            self._finish(self._tracker)
-        elif self._is_dry and trainer.is_global_zero:
+        if self._keeper and self.killed:
+            self._keeper.write_policy(self.board.frames)
+            self._mark_killed(self._keeper.tracker)
+        elif self._keeper:
+            self._finish(self._keeper)
+        elif trainer.is_global_zero:
             print(f"The trial made {learner.updates} updates, and left no run.")
-        self.interruption.restore()
 
     def on_exception(self, trainer: Trainer, learner: Any, exception: BaseException) -> None:
+        """The one place where any stop is made safe: if the learner is whole, it is saved."""
         self._close_progress()
-        if self._tracker:
-            # A failure in the environment leaves the learner whole. Other ranks would not join in a save.
-            if self.experience.collecting.in_progress and trainer.world_size == 1:
-                with suppress(UserError):
-                    self._save()
-            with suppress(UserError):  # the store may be what failed
-                killed = self.interruption or isinstance(exception, KeyboardInterrupt)
-                self._tracker.finish("KILLED" if killed else "FAILED")
-        self.interruption.restore()
+        self.killed = bool(self.interruption) or isinstance(exception, KeyboardInterrupt | SystemExit)
+        if self._has_begun and self.ranks.share(exception) and self.experience.is_whole and learner.is_finite():
+            with suppress(UserError):  # the disk may be what failed
+                self._save()
+                if self._keeper:
+                    self._keeper.write_policy(self.board.frames)
+        if self._keeper:
+            with suppress(UserError):  # or the store
+                self._mark_killed(self._keeper.tracker) if self.killed else self._keeper.tracker.finish("FAILED")
         super().on_exception(trainer, learner, exception)
 
     def teardown(self, trainer: Trainer, learner: Any, stage: str) -> None:
         super().teardown(trainer, learner, stage)
+        self.interruption.restore()
         trainer.loggers = [logger for logger in trainer.loggers if not isinstance(logger, FrameLogger)]
-        self._tracker = None
+        self._keeper, self._has_begun = None, False
 
     def state_dict(self) -> dict[str, Any]:
-        evaluations = {"evaluated_at": self.evaluated_at, "evaluation_owed": self.evaluation_owed}
-        return {"run_id": self.run_id, "config": self._config(), **vars(self.judge), **evaluations}
+        progress = {key: getattr(self, key) for key in PROGRESS}
+        return {"run_id": self.run_id, "config": self._config(), **vars(self.judge), **progress}
 
+    @reading("the checkpoint")
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.run_id, self.judge = state["run_id"], Judge(state["best_score"], state["best_weights"])
-        self.evaluated_at, self.evaluation_owed = state["evaluated_at"], state["evaluation_owed"]
+        self.run_id = state["run_id"]
+        self.judge = Judge(state["best_score"], state["best_weights"]) if self.eval_every else Judge()
+        vars(self).update({key: state[key] for key in PROGRESS})
 
-    def _write_policy(self) -> None:
-        if self._tracker:
-            agent = self.learner.agent
-            self._tracker.write(POLICY, serialise(agent.description, self.judge.weights(agent), "torchscript"))
+    # Opening, saving and closing
+
+    def _open(self) -> str:
+        store = Store(self.tracking_uri, create=True)
+        checkpoint = Path(self.trainer.ckpt_path) if self.trainer.ckpt_path else None
+        resume = run_to_go_on_with(store, self.run_id, checkpoint, self.board.frames)
+        tracker = Tracker(store, experiment=self.experiment, name=self.name, tags=self.tags or {}, resume=resume)
+        self._logger.tracker, self._keeper = tracker, Keeper(tracker, self.learner.agent, self.judge)
+        tracker.log_config(self._config())
+        if resume and self.eval_every:
+            self._keeper.take_over()
+        if resume and (tracker.folder / CHECKPOINT).exists():
+            tracker.publish(CHECKPOINT)  # the store may have been away when it was written
+        self._keeper.write_policy(self.board.frames)
+        return tracker.id
 
     def _save(self) -> None:
-        if self._is_dry:
+        if not self._has_begun or self._saved == (self.board.frames, self.evaluated_at):
             return
+        self._is_writing = True
         try:
-            if self._tracker:
-                self._tracker.flush()  # first, so that a kill leaves no gap between the log and the checkpoint
+            with self.ranks.together():
+                folder = self._keeper.tracker.folder if self._keeper else Path()
+                if self._keeper:
+                    self._keeper.tracker.keep_unsent()
+            self.trainer.save_checkpoint(folder / CHECKPOINT, weights_only=False)
         finally:
-            self.trainer.save_checkpoint(self._folder / CHECKPOINT, weights_only=False)
-        if self._tracker:
-            self._tracker.store.publish(self._tracker.run, CHECKPOINT)
+            self._is_writing = False
+        self._saved = (self.board.frames, self.evaluated_at)
+        if self._keeper:
+            self._keeper.tracker.publish(CHECKPOINT)
 
-    def _finish(self, tracker: Tracker) -> None:
-        self._write_policy()
-        if self.killed:
-            tracker.finish("KILLED")
-            print(f"Stopped and saved. To go on: lit-tennis fit --resume {tracker.id}", file=sys.stderr)
-            return
-
-        policy = from_weights(self.learner.agent.description, self.judge.weights(self.learner.agent))
+    def _finish(self, keeper: Keeper) -> None:
+        keeper.write_policy(self.board.frames)
+        policy = self.learner.agent.player(self.judge.best_weights)
         quality = "The policy was not evaluated afresh."
         if self.final_episodes and not self.experience.task.exclusive:
-            score = statistics.fmean(self.experience.fresh_trial().scores(policy))
+            score = statistics.fmean(self.experience.fresh_trial().scores(policy, self.on_evaluation_step))
             self.send({"eval/fresh_score": score})
             quality = f"The best policy scores {score:.2f} in a fresh evaluation of {self.final_episodes} episodes."
-        artifacts.log_all(tracker, policy, self.experience.solved_score)
-        tracker.finish("FINISHED")
-        print(summary(self.board, self.experience.solved_score, quality, tracker))
+        keeper.tracker.flush(patient=True)
+        artifacts.log_all(keeper.tracker, policy, self.experience.solved_score)
+        keeper.tracker.finish("FINISHED")
+        self._keeper = None  # nothing that follows can undo that
+        print(summary(self.board, self.experience.solved_score, quality, keeper.tracker))
+
+    def _mark_killed(self, tracker: Tracker) -> None:
+        self._keeper = None
+        tracker.finish("KILLED")
+        with suppress(OSError):  # the terminal may have closed
+            print(f"Stopped. To go on from the last checkpoint: lit-tennis fit --resume {tracker.id}", file=sys.stderr)
 
     def _close_progress(self) -> None:
         if self._progress:

@@ -1,13 +1,17 @@
 """The MLflow store: opening it safely, finding runs, and finding their files after a move."""
 
+import getpass
 import logging
 import os
 import random
 import re
 import sqlite3
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote, unquote, urlparse
 
 import sqlalchemy
@@ -16,33 +20,41 @@ from mlflow import MlflowClient
 from mlflow.entities import Run
 from mlflow.exceptions import MlflowException
 from mlflow.utils.file_utils import local_file_uri_to_path
+from mlflow.utils.mlflow_tags import MLFLOW_USER
 from mlflow.utils.uri import is_local_uri
 
 from lit_tennis.core.errors import UserError, require
+from lit_tennis.runs.files import frames_in
 
 DEFAULT_URI = "sqlite:///mlruns/mlflow.db"
 SQLITE = "sqlite:///"
 
-POLICY, CHECKPOINT, CONFIG = "policy.pt", "last.ckpt", "config.yaml"  # a run's artifacts
 VERSION_TAG = "version.lit-tennis"  # on every training run
 RESUMED_TAG = "resumed."  # MLflow's parameters cannot change, so a setting changed on resuming becomes a tag
 BESIDE_DATABASE_TAG = "lit_tennis.artifacts_beside_database"
+
+
+class StoreError(UserError):
+    """The store cannot be reached or written, perhaps only for a while."""
 
 
 class Store:
     def __init__(self, tracking_uri: str | None = None, *, create: bool = False) -> None:
         self.uri = tracking_uri or os.environ.get("MLFLOW_TRACKING_URI") or DEFAULT_URI
         self.shown_uri = _without_password(self.uri)
-        self.database = Path(unquote(self.uri.removeprefix(SQLITE))).resolve() if self.uri.startswith(SQLITE) else None
+        address, mark, query = self.uri.partition("?")
+        self.database = Path(unquote(address.removeprefix(SQLITE))).resolve() if address.startswith(SQLITE) else None
         self.root = self.database.parent if self.database else Path("mlruns").resolve()
-        logging.getLogger("mlflow").setLevel(logging.ERROR)
+        logging.getLogger("mlflow").setLevel(
+            logging.CRITICAL
+        )  # it logs each error, with a traceback, before raising it
         # MLflow's defaults would hold a run up for minutes before admitting that a server has gone.
-        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
+        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
 
         if self.database:
             require(create or self.database.is_file(), f"there are no runs: {self.database} does not exist")
-            self.uri = SQLITE + quote(self.database.as_posix(), safe="/:")
+            self.uri = SQLITE + quote(self.database.as_posix(), safe="/:") + mark + query
         with self.reporting_errors(), self._lock():
             self.client = MlflowClient(self.uri)
             if self.database:
@@ -58,7 +70,7 @@ class Store:
             yield
         except (MlflowException, sqlalchemy.exc.SQLAlchemyError, sqlite3.Error, OSError) as error:
             cause = _without_password(str(error).partition("\n")[0])[:400]
-            raise UserError(f"the MLflow store at {self.shown_uri} failed: {cause}") from error
+            raise StoreError(f"the MLflow store at {self.shown_uri} failed: {cause}") from error
 
     def experiment_id(self, name: str) -> str:
         """Of the experiment with this name, which is created if need be."""
@@ -78,33 +90,54 @@ class Store:
         random.seed()  # MLflow draws a name from this generator, and one seed would always get the same
         try:
             with self.reporting_errors():
-                return self.client.create_run(self.experiment_id(experiment), tags=tags, run_name=name)
+                return self.client.create_run(
+                    self.experiment_id(experiment), tags={MLFLOW_USER: _user()} | tags, run_name=name
+                )
         finally:
             random.setstate(seeded)
 
     def runs(self, experiment: str | None = None) -> list[Run]:
-        """Newest first. Names are matched here, so that no user's text enters a query."""
+        """Newest first."""
+        return list(self._runs(experiment, page_size=1000))
+
+    def find(self, name: str, tag: str = VERSION_TAG) -> Run:
+        """A run with this tag: by its id, the newest by that name, or the user's own newest for "latest"."""
+        if (run := self.by_id(name)) and tag in run.data.tags:
+            return run
+        strangers = []
+        for run in self._runs(None, page_size=100):  # names are matched here, so that no user's text enters a query
+            if tag in run.data.tags and name in ("latest", run.info.run_name):
+                if name != "latest" or self._is_own(run):
+                    return run
+                strangers.append(run)
+        if strangers and self.database:  # a file of one's own, written under another account or in a container
+            return strangers[0]
+        whose = " of your own" * bool(strangers)
+        raise UserError(f"there is no {'run' if tag == VERSION_TAG else 'sweep'} {name}{whose} in {self.shown_uri}")
+
+    def by_id(self, run_id: str) -> Run | None:
+        if not re.fullmatch("[0-9a-f]{32}", run_id):
+            return None
+        with self.reporting_errors():
+            try:
+                run = self.client.get_run(run_id)
+            except MlflowException as error:
+                if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                    raise
+                return None
+        return run if run.info.lifecycle_stage == "active" else None
+
+    def _is_own(self, run: Run) -> bool:
+        """Release 0.2 recorded no user, but left a folder where it trained."""
+        return run.data.tags[MLFLOW_USER] == _user() if MLFLOW_USER in run.data.tags else self.folder(run).exists()
+
+    def _runs(self, experiment: str | None, page_size: int) -> Iterator[Run]:
         with self.reporting_errors():
             ids = [
-                found.experiment_id for found in self.client.search_experiments() if experiment in (None, found.name)
+                each.experiment_id for each in _pages(self.client.search_experiments) if experiment in (None, each.name)
             ]
             require(ids, f"there is no experiment named {experiment} in {self.shown_uri}")
-            page = self.client.search_runs(ids)
-            runs = list(page)
-            while page.token:
-                page = self.client.search_runs(ids, page_token=page.token)
-                runs += page
-        return runs
-
-    def find(self, name: str) -> Run:
-        """A training run by its id, the newest by that name, or the newest of all for "latest"."""
-        for run in self.runs():
-            if VERSION_TAG in run.data.tags and name in ("latest", run.info.run_id, run.info.run_name):
-                return run
-        raise UserError(f"there is no run {name} in {self.shown_uri}")
-
-    def holds(self, run_id: str) -> bool:
-        return any(run.info.run_id == run_id for run in self.runs())
+            yield from _pages(partial(self.client.search_runs, ids, max_results=page_size))
 
     @contextmanager
     def claim(self, run: Run) -> Iterator[None]:
@@ -126,29 +159,35 @@ class Store:
 
     def folder(self, run: Run) -> Path:
         """Where a run's files are written. For a remote store they are then uploaded from there."""
-        if is_local_uri(run.info.artifact_uri, is_tracking_or_registry_uri=False):
+        if not self.is_remote(run):
             return Path(local_file_uri_to_path(run.info.artifact_uri))
         return self.root / "artifacts" / run.info.run_id / "artifacts"
 
+    def is_remote(self, run: Run) -> bool:
+        return not is_local_uri(run.info.artifact_uri, is_tracking_or_registry_uri=False)
+
     def publish(self, run: Run, name: str) -> None:
         """Upload a file or folder of `folder(run)`, if the store is remote."""
-        if not is_local_uri(run.info.artifact_uri, is_tracking_or_registry_uri=False):
+        if self.is_remote(run):
             with self.reporting_errors():
                 self.client.log_artifact(run.info.run_id, str(self.folder(run) / name))
 
     def fetch(self, run: Run, name: str) -> Path | None:
-        """The local path of an artifact, if the run has it. A local copy is never older than the server's."""
+        """The local path of an artifact's newest copy, if the run has one. Either copy may be the newer."""
         path = self.folder(run) / name
         with self.reporting_errors():
-            if not path.exists() and name in [file.path for file in self.client.list_artifacts(run.info.run_id)]:
+            if self.is_remote(run) and name in [file.path for file in self.client.list_artifacts(run.info.run_id)]:
                 path.parent.mkdir(parents=True, exist_ok=True)
-                self.client.download_artifacts(run.info.run_id, name, str(path.parent))
+                with tempfile.TemporaryDirectory(dir=path.parent.parent) as folder:
+                    theirs = Path(self.client.download_artifacts(run.info.run_id, name, folder))
+                    if not path.exists() or frames_in(theirs) >= frames_in(path):
+                        theirs.replace(path)
         return path if path.exists() else None
 
     def require_file(self, run: Run, name: str) -> Path:
         if path := self.fetch(run, name):
             return path
-        raise UserError(f"run {run.info.run_name} has no {name}: it stopped before writing one")
+        raise UserError(f"run {run.info.run_name} has no {name}: it was deleted, or the run stopped before writing one")
 
     @property
     def _artifact_root(self) -> str:
@@ -160,7 +199,7 @@ class Store:
         return FileLock(self.root / ".lock")
 
     def _follow_move(self, database: Path) -> None:
-        """MLflow stores absolute artifact paths, and has no call to change them. Point them at the new place."""
+        """MLflow stores absolute artifact paths, and has no call to change them. Its own page needs them mended."""
         with closing(sqlite3.connect(database, timeout=30)) as connection, connection:
             moved = connection.execute(
                 "SELECT experiment_id, artifact_location FROM experiments JOIN experiment_tags USING (experiment_id)"
@@ -173,6 +212,19 @@ class Store:
                         f"UPDATE {table} SET {column} = ? || substr({column}, ?) WHERE experiment_id = ?",
                         (self._artifact_root, len(old_root) + 1, experiment),
                     )
+
+
+def _pages(search: Callable[..., Any]) -> Iterator[Any]:
+    yield from (page := search())
+    while page.token:
+        yield from (page := search(page_token=page.token))
+
+
+def _user() -> str:
+    try:
+        return os.environ.get("MLFLOW_TRACKING_USERNAME") or getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return "unknown"
 
 
 def _without_password(text: str) -> str:

@@ -1,82 +1,168 @@
-"""Writing one run to MLflow, in batches: each call to the store costs as much as several updates."""
+"""Writing one run to MLflow: in batches, since each call costs as much as several updates, and later if it is away."""
 
+import json
 import platform
 import re
 import time
+import uuid
+import warnings
 from contextlib import ExitStack
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from mlflow.entities import Metric, Param, RunTag
 
 from lit_tennis import __version__
 from lit_tennis.core.describe import dotted
+from lit_tennis.core.errors import UserError, require
 from lit_tennis.core.files import write_atomically
 from lit_tennis.core.yaml_files import dump_yaml
-from lit_tennis.runs.store import CONFIG, RESUMED_TAG, VERSION_TAG, Store, settings_of
+from lit_tennis.runs.files import CHECKPOINT, CONFIG
+from lit_tennis.runs.store import RESUMED_TAG, VERSION_TAG, Store, StoreError, settings_of
 
 FLUSH_SECONDS = 5
+PATIENCE_SECONDS = 30  # for a store that is away when the run ends
 MAX_VALUE_LENGTH = 6000  # MLflow's limit. The config artifact keeps longer values whole.
 PACKAGES = ("torch", "pytorch-lightning", "torchrl", "tensordict", "mlflow", "numba", "numpy")
+WRITER_TAG, SAVED_TAG = "lit_tennis.writer", "lit_tennis.has_checkpoint"
+UNSENT = "unsent.json"
 
 
 class Tracker:
     def __init__(
         self, store: Store, *, experiment: str, name: str | None, tags: dict[str, str], resume: str | None
     ) -> None:
-        self.store, self.client = store, store.client
-        self._pending: list[Metric] = []
-        self._flushed_at = time.monotonic()
-        versions = {f"version.{package}": version(package) for package in PACKAGES}
-        tags = tags | versions | {VERSION_TAG: __version__, "version.python": platform.python_version()}
-        with store.reporting_errors():
-            self.run = store.find(resume) if resume else store.create_run(experiment, name, tags)
-            self._claim = ExitStack()
-            self._claim.enter_context(store.claim(self.run))
-            self.client.update_run(self.run.info.run_id, status="RUNNING")
+        self.store, self.client, self._name = store, store.client, name
+        self._metrics: list[Metric] = []  # not sent yet, like the files
+        self._files: set[str] = set()
+        self._next_flush, self._is_away = time.monotonic() + FLUSH_SECONDS, False
+        self._tags = tags | {WRITER_TAG: uuid.uuid4().hex}
+        if not resume:
+            self._tags |= {f"version.{package}": version(package) for package in PACKAGES}
+            self._tags["version.python"] = platform.python_version()
+        with store.reporting_errors(), ExitStack() as claim:
+            self.run = store.find(resume) if resume else store.create_run(experiment, name, self._tags)
             self.id: str = self.run.info.run_id
+            claim.enter_context(store.claim(self.run))
+            self.client.update_run(self.id, status="RUNNING")
+            self.client.log_batch(self.id, tags=[RunTag(*tag) for tag in self._tags.items()])
             # A killed run has logged past its checkpoint. Those steps are played again, but not logged again.
             self._logged_until = {key: max(point.step for point in self.history(key)) for key in self.run.data.metrics}
-        self.folder = store.folder(self.run)
+            self._claim = claim.pop_all()
+        self._folder = store.folder(self.run)
+        self._within_working_folder = (
+            self._folder.relative_to(Path.cwd()) if self._folder.is_relative_to(Path.cwd()) else None
+        )
+
+        if (unsent := self._folder.with_name(UNSENT)).exists():
+            for key, value, step in json.loads(unsent.read_text()):
+                self.log({key: value}, step)
+
+    @property
+    def folder(self) -> Path:
+        """Where the run's files are, even after the working folder has been renamed."""
+        for folder in filter(None, (self._folder, self._within_working_folder)):
+            if folder.is_dir():
+                return folder.absolute()
+        raise UserError(
+            f"{self._folder} was moved or deleted. If it was moved, go on from there with --resume {self.id}"
+        )
 
     def log_config(self, config: dict[str, Any]) -> None:
         self.write(CONFIG, dump_yaml(config).encode())
         settings = {valid_key(key): str(value)[:MAX_VALUE_LENGTH] for key, value in dotted(config)}
         known = settings_of(self.run)
         params = [Param(key, value) for key, value in settings.items() if key not in known]
-        changed = [
-            RunTag(RESUMED_TAG + key, value) for key, value in settings.items() if known.get(key, value) != value
-        ]
+        tags = [RunTag(RESUMED_TAG + key, value) for key, value in settings.items() if known.get(key, value) != value]
+        if VERSION_TAG not in self.run.data.tags:  # only now can it be resumed, so only now is it a training run
+            tags.append(RunTag(VERSION_TAG, __version__))
         with self.store.reporting_errors():
-            self.client.log_batch(self.id, params=params, tags=changed)
+            self.client.log_batch(self.id, params=params, tags=tags)
+            if self._name and known.get("run.name") != self._name and self._name != self.run.info.run_name:
+                self.client.update_run(self.id, name=self._name)
+                self.run = self.client.get_run(self.id)
 
     def log(self, metrics: dict[str, float], step: int) -> None:
         now = int(time.time() * 1000)
         for key, value in metrics.items():
             if step > self._logged_until.get(key, -1):
                 self._logged_until[key] = step
-                self._pending.append(Metric(key, float(value), now, step))
-        if time.monotonic() - self._flushed_at > FLUSH_SECONDS:
+                self._metrics.append(Metric(key, float(value), now, step))
+
+    def write(self, name: str, content: bytes | memoryview) -> None:
+        write_atomically(self.folder / name, content)
+        self.publish(name)
+
+    def publish(self, name: str) -> None:
+        """Of a file or folder that has been written to `folder`."""
+        self._files.add(name)
+        if not self._is_away:
             self.flush()
 
-    def flush(self) -> None:
-        pending, self._pending, self._flushed_at = self._pending, [], time.monotonic()
-        if pending:
-            with self.store.reporting_errors():
-                self.client.log_batch(self.id, pending)
+    def flush_if_due(self) -> None:
+        if time.monotonic() > self._next_flush:
+            self.flush()
+            require(
+                self._folder.is_dir(), f"the working folder was renamed. To go on: lit-tennis fit --resume {self.id}"
+            )
+
+    def flush(self, patient: bool = False) -> None:
+        """If the store is away, all waits for the next try. A `patient` flush tries for a while, and then fails."""
+        start = time.monotonic()
+        while True:
+            try:
+                self._send()
+                self._is_away = False
+                break
+            except StoreError as error:
+                if patient and time.monotonic() - start >= PATIENCE_SECONDS:
+                    raise StoreError(
+                        f"{error}. The work is in {self.folder}. To send it: lit-tennis fit --resume {self.id}"
+                    ) from error
+                if not self._is_away and self._folder.is_dir():
+                    warnings.warn(f"{error}. What it misses will be sent later.", stacklevel=1)
+                self._is_away = True
+                if not patient:
+                    break
+                time.sleep(1)
+        # A store that makes us wait for a time-out may cost a tenth of the run's time, and no more.
+        self._next_flush = time.monotonic() + max(FLUSH_SECONDS, 10 * self._is_away * (time.monotonic() - start))
+
+    def keep_unsent(self) -> None:
+        """Before each checkpoint, so that no stop leaves a gap in the log. A resume sends them."""
+        unsent = [(point.key, point.value, point.step) for point in self._metrics]
+        if unsent:
+            write_atomically(self.folder.with_name(UNSENT), json.dumps(unsent).encode())
 
     def history(self, key: str) -> list[Metric]:
         with self.store.reporting_errors():
             return self.client.get_metric_history(self.id, key)
 
-    def write(self, name: str, content: bytes | memoryview) -> None:
-        write_atomically(self.folder / name, content)
-        self.store.publish(self.run, name)
-
     def finish(self, status: str) -> None:
-        with self._claim, self.store.reporting_errors():
-            self.flush()
-            self.client.set_terminated(self.id, status)
+        with self._claim:
+            self.flush(patient=status == "FINISHED")
+            with self.store.reporting_errors():
+                self.client.set_terminated(self.id, status)
+
+    def _send(self) -> None:
+        if not self._folder.is_dir():
+            raise StoreError("the store has moved")
+        with self.store.reporting_errors():
+            if self.store.is_remote(self.run):  # where the claim's lock cannot be seen
+                writer = self.client.get_run(self.id).data.tags.get(WRITER_TAG)
+                require(
+                    writer == self._tags[WRITER_TAG], f"run {self.id} was resumed elsewhere, so this copy has stopped"
+                )
+            if self._metrics:
+                self.client.log_batch(self.id, self._metrics)
+                self._metrics = []
+                self._folder.with_name(UNSENT).unlink(missing_ok=True)
+            for name in sorted(self._files):
+                self.store.publish(self.run, name)
+                if name == CHECKPOINT:
+                    self.client.set_tag(self.id, SAVED_TAG, "true")
+                self._files.remove(name)
 
 
 def valid_key(key: str) -> str:

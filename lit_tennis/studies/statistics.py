@@ -28,6 +28,7 @@ def band(curves: Sequence[Curve]) -> Band:
     first, last = max(curve.frames[0] for curve in curves), max(curve.frames[-1] for curve in curves)
     frames = np.unique(np.linspace(first, last, GRID_POINTS))
     values = np.array([np.interp(frames, *curve) for curve in curves])
-    resampled = values[np.random.default_rng(0).integers(len(curves), size=(RESAMPLES, len(curves)))]
-    low, high = np.quantile(interquartile_mean(resampled, axis=1), [0.025, 0.975], axis=0)
+    draws = np.random.default_rng(0).integers(len(curves), size=(RESAMPLES, len(curves)))
+    # One point of the grid at a time, since all of them at once would take megabytes for each run.
+    low, high = np.transpose([np.quantile(interquartile_mean(at[draws], axis=1), [0.025, 0.975]) for at in values.T])
     return Band(frames, interquartile_mean(values), low, high)

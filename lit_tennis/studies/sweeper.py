@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from mlflow.entities import Run
@@ -15,8 +15,10 @@ from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 
 from lit_tennis.core.errors import UserError, require
 from lit_tennis.core.files import write_atomically
+from lit_tennis.core.processes import ask_to_stop, own_group
 from lit_tennis.core.yaml_files import dump_yaml, read_settings
-from lit_tennis.runs.store import CONFIG, Store
+from lit_tennis.learning.migrations import upgraded
+from lit_tennis.runs.store import VERSION_TAG, Store
 from lit_tennis.studies.search import Choice, Search
 
 PLAN, SWEEP_TAG, JOB_TAG, TRIAL_TAG = "sweep.yaml", "lit_tennis.sweep", "sweep.job", "sweep.trial."
@@ -53,10 +55,9 @@ class Sweeper:
 
     @classmethod
     def reopen(cls, store: Store, name: str, resolve: Resolve) -> "Sweeper":
-        for run in store.runs():
-            if SWEEP_TAG in run.data.tags and name in ("latest", run.info.run_id, run.info.run_name):
-                return cls(store, run, Plan(**read_settings(store.require_file(run, PLAN))), resolve)
-        raise UserError(f"there is no sweep {name} in {store.shown_uri}")
+        run = store.find(name, SWEEP_TAG)
+        plan = Plan(**read_settings(store.require_file(run, PLAN)))
+        return cls(store, run, replace(plan, config=upgraded(plan.config)), resolve)
 
     def run_all(self, at_once: int) -> None:
         """Play every job that has not finished. On a stop, the running ones save first."""
@@ -81,7 +82,7 @@ class Sweeper:
                 raise
             finally:
                 for process in running.values():
-                    process.terminate()
+                    ask_to_stop(process)
                 for process in running.values():
                     process.wait()
                 with self.store.reporting_errors():
@@ -127,7 +128,7 @@ class Sweeper:
 
     def _start(self, job: Job) -> subprocess.Popen[bytes]:
         (trial, seed), name, begun = job, self._name(job), self.children().get(job)
-        if begun and self.store.fetch(begun, CONFIG):
+        if begun and VERSION_TAG in begun.data.tags:
             source = f"--resume={begun.info.run_id}"
         else:
             config: dict[str, Any] = self.config(self.choices[trial]) | {"seed_everything": seed}
@@ -138,7 +139,7 @@ class Sweeper:
         command = [sys.executable, "-m", "lit_tennis.fit", source, "--trainer.enable_progress_bar=false"]
         (self.folder / "jobs").mkdir(exist_ok=True)
         with (self.folder / "jobs" / f"{trial}-{seed}.log").open("wb") as log:
-            return subprocess.Popen(command, stdout=log, stderr=log, env=self.store.environment())
+            return subprocess.Popen(command, stdout=log, stderr=log, env=self.store.environment(), **own_group())
 
     def _report(self, job: Job, exit_status: int) -> None:
         log = (self.folder / "jobs" / f"{job[0]}-{job[1]}.log").read_text(errors="replace").strip().splitlines()

@@ -1,4 +1,5 @@
 import json
+import warnings
 from pathlib import Path
 
 import mlflow.pyfunc
@@ -27,13 +28,14 @@ from tests.helpers import (
 )
 
 
-def test_a_run_in_an_empty_folder_leaves_everything_in_mlflow(cli, recwarn):
+def test_a_run_in_an_empty_folder_leaves_everything_in_mlflow(cli):
+    warnings.simplefilter("ignore", DeprecationWarning)  # as outside pytest
     note = "long " * 1400
     printed = cli("fit", "--config=d4pg", *BRIEF, "--run.name=first", "--run.tags", json.dumps({"note": note}))
     assert [path.name for path in Path().iterdir()] == ["mlruns"]
     assert all(word in printed.err for word in ("episodes", "mean", "eval", "frames/s"))
     assert all(word in printed.out for word in ("Not solved", "scores", str(artifact("policy.pt")), "mlflow ui"))
-    assert not [warning for warning in recwarn if warning.category is UserWarning]
+    assert "warning" not in printed.err
 
     run = Store().find("first")
     assert run.info.status == "FINISHED"
@@ -124,9 +126,10 @@ def test_a_plain_trainer_takes_a_users_environment_and_callbacks():
             learner.log("own/number", 7.0)
 
     reuse_empty_store()
-    train(data={"task": EchoTask()}, callbacks=[Own(), Run(log_every=100)])
+    learner = train(data={"task": EchoTask()}, callbacks=[Own(), Run(log_every=100)])
     assert Store().find("latest").data.metrics["own/number"] == 7
-    assert 1 <= torch.jit.load(artifact("policy.pt"))(torch.zeros(1)) <= 5
+    rows = torch.linspace(-1, 1, 9)[:, None]
+    torch.testing.assert_close(torch.jit.load(artifact("policy.pt"))(rows), learner.policy(rows))
 
     train(data={"task": EchoTask(), "max_frames": 960}, callbacks=[Run()], ckpt_path=artifact("last.ckpt"))
     assert len(Store().runs()) == 1

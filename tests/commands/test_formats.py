@@ -37,7 +37,8 @@ def test_format_1_resumes_whole(folder, cli):
     after = checkpoint()
     for key in ("state_dict", "updates", "global_step"):
         assert_identical(after[key], before[key])
-    assert_identical(after["Experience"]["ranks"], before["Experience"]["ranks"])
+    [ours], [theirs] = (saved["Experience"]["ranks"] for saved in (after, before))
+    assert_identical({key: ours[key] for key in theirs}, theirs)
     assert_identical(*([each["state"] for each in saved["optimizer_states"]] for saved in (after, before)))
     assert_identical(*(saved["callbacks"]["Run"]["best_weights"] for saved in (after, before)))
     cli("fit", "--resume=latest", "--run.max_frames=400")

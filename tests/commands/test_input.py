@@ -1,6 +1,7 @@
 """Input as people write it."""
 
 import os
+import random
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,10 @@ import torch
 
 from lit_tennis.cli.parser import FitCLI
 from lit_tennis.cli.presets import find_config
+from lit_tennis.core.describe import describe
+from lit_tennis.core.yaml_files import dump_yaml
+from lit_tennis.experience import memory
+from lit_tennis.learning import TD3
 from tests.helpers import artifact, checkpoint
 
 PRESET = find_config("d4pg").read_text()
@@ -17,7 +22,7 @@ def settings(*arguments):
     return FitCLI(arguments).run.config
 
 
-@pytest.mark.parametrize("count", ["1e6", "1E+6", "1.0e6", "1_000_000"])
+@pytest.mark.parametrize("count", ["1e6", "1E+6", "1.0e6", "1_000_000", "1000000.0", "01000000"])
 def test_numbers_in_files_and_overrides(count):
     Path("own.yaml").write_text(f"model: {{actor_lr: 1e-3}}\nrun: {{max_frames: {count}, eval_every: {count}}}")
     typed = settings("--model.actor_lr", "1e-3", "--run.max_frames", count, f"--run.eval_every={count}")
@@ -25,9 +30,63 @@ def test_numbers_in_files_and_overrides(count):
     assert (typed["model"]["actor_lr"], typed["run"]["max_frames"], typed["run"]["eval_every"]) == (0.001, 10**6, 10**6)
 
 
-@pytest.mark.parametrize("name", ["1e3", "007", 'it\'s 50% "done"; DROP TABLE runs', "a: b", "été"])
+@pytest.mark.parametrize(
+    "name", ["1e3", "007", 'it\'s 50% "done"; DROP TABLE runs', "a: b", "été", "2024-01-05", "None", "yes", "1:30"]
+)
 def test_a_name_stays_text(name):
-    assert settings("--run.name", name)["run"]["name"] == name
+    config = settings("--run.name", name)
+    assert config["run"]["name"] == name
+    Path("own.yaml").write_text(dump_yaml(config), "utf-8")
+    assert settings("--config=own.yaml") == config
+
+
+def test_values_as_people_type_them():
+    Path("own.yaml").write_text("run: {name: 2024-01-05, experiment: 007, eval_every: None, tags: {lr: 1e-3}}")
+    run = settings("--config=own.yaml")["run"]
+    assert [run[key] for key in ("name", "experiment", "eval_every", "tags")] == [
+        "2024-01-05",
+        "007",
+        None,
+        {"lr": "1e-3"},
+    ]
+
+
+def test_with_no_preset_the_default_parts_can_be_set_and_are_recorded():
+    model = settings("--model.algorithm.v_max", "50", "--model.network.hidden", "[64]")["model"]
+    assert (model["algorithm"]["init_args"]["v_max"], model["network"]["init_args"]["hidden"]) == (50, [64])
+    assert settings("--data.noise=null")["data"]["noise"]["class_path"] == "lit_tennis.experience.Gaussian"
+    td3 = settings("--model.algorithm=TD3")["model"]["algorithm"]
+    assert td3 == settings("--config=td3_pendulum")["model"]["algorithm"] == describe(TD3())
+
+
+CHOICES = {
+    "model.lr_half_life": ["null", "1e3"],
+    "model.max_grad_norm": ["null", "1e-7", "3"],
+    "model.normalise": ["null", "RunningStatistics"],
+    "model.optimizer": ["null", "RMSprop"],
+    "model.network.actor_hidden": ["null", "[]", "[3, 4]"],
+    "data.task.solved_score": ["null", "-1e-5", "1e20"],
+    "data.noise.scale": ["0", "[0.1, 1e-9]"],
+    "data.priorities": ["null", "Priorities"],
+    "run.eval_every": ["null", "7"],
+    "run.name": ["1.0", "08", "~x", " a\nb ", "{a}"],
+    "run.tags": ["null", '{"010": "1e3", "on": "None"}'],
+    "trainer.limit_train_batches": ["1.0", "1"],
+}
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_config_survives_a_round_trip(seed):
+    rng = random.Random(seed)
+    preset = rng.choice(["d4pg", "td3_pendulum", "d4pg_few_episodes", "td3_guided", "d4pg_unity"])
+    first = FitCLI(
+        [f"--config={preset}", *(f"--{key}={rng.choice(CHOICES[key])}" for key in rng.sample(list(CHOICES), 7))]
+    )
+    Path("own.yaml").write_text(dump_yaml(first.run.config))
+    second = FitCLI(["--config=own.yaml"])
+    assert repr(second.run.config) == repr(first.run.config)
+    for part in ("model", "datamodule", "run"):
+        assert describe(getattr(second, part)) == describe(getattr(first, part))
 
 
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\r\n"), ("utf-8-sig", "\n"), ("utf-16", "\r\n")])
@@ -60,6 +119,11 @@ def test_an_emptied_section_changes_nothing():
         ("--data.updates_per_frame=1e9", "data.updates_per_frame"),
         ("--data.task.courts=0", "data.task.courts"),
         ("--data.noise.scale=[1,2,3]", "data.noise.scale"),
+        ("--model.network.hidden=64", "model.network.hidden must be a list"),
+        ("--model.network.hidden=[99999,99999]", "model.network.hidden"),
+        ("--model.network.hiden=[64]", "model.network.hiden"),
+        ("--model.network=Nothing", "model.network"),
+        ("--run.eval_every=never", "run.eval_every must be a whole number"),
         ("--run.max_frames=0", "run.max_frames"),
         ("--seed_everything=-1", "seed_everything"),
         ("--trainer.precision=64", "trainer.precision"),
@@ -78,6 +142,13 @@ def test_a_wrong_setting_is_named_before_a_run_starts(argument, named, cli):
     ("content", "named"),
     [
         (b"model:\n  tua: 0.1", "tua"),
+        (b"data:\n  gamma:\n", "data.gamma has no value"),
+        (b"model: {network: {init_args: {hidden: }}}", "model.network.hidden has no value"),
+        (b"model: {algorithm: {class_path: TD3, init_args: {critcs: 2}}}", "model.algorithm.critcs"),
+        (b"data: {task: {init_args: {courts: 100000}}, n_step: 1000}", "lower data.n_step"),
+        (b"data: {task: {init_args: {courts: 100000}}, steps_per_round: 1e4}", "lower data.steps_per_round"),
+        (b"model: {network: {init_args: {hidden: [16384, 16384, 16384, 16384, 16384, 16384]}}}", "lower model.network"),
+        (b"resume: latest", "no runs"),
         (b"modle:\n  tau: 0.1", "modle"),
         (b"model:\n  tau: [0.1\n", "own.yaml is not valid YAML at line"),
         (b"model:\n\ttau: 0.1", "line 2"),
@@ -88,13 +159,24 @@ def test_a_wrong_setting_is_named_before_a_run_starts(argument, named, cli):
         (b"model: !!python/object/apply:os.getcwd []", "not valid YAML"),
     ],
 )
-def test_a_wrong_file_is_named(content, named, cli):
+def test_a_wrong_file_is_named(content, named, cli, monkeypatch):
+    monkeypatch.setattr(memory, "_main_memory", lambda: 16e9)
     Path("own.yaml").write_bytes(content)
     assert named in cli.error("fit", "--config=own.yaml")
 
 
 def test_wrong_policies_are_named(cli):
-    cli.fit("--run.eval_every=null", config="td3_pendulum")
+    cli.fit("--run.name=v1.pt", config="td3_pendulum")
+    for format in ("torchscript", "onnx", "pt2"):
+        cli("export", "v1.pt", f"--format={format}", f"--output={format}")
+    for whole in (Path("torchscript"), Path("onnx"), Path("pt2"), artifact("last.ckpt")):
+        content = whole.read_bytes()
+        weights = content.index(torch.jit.load("torchscript").state_dict()["actor.hidden.1.bias"][:8].numpy().tobytes())
+        for place in (weights, len(content) - 120):
+            Path("zeroed").write_bytes(content[:place] + bytes(64) + content[place + 64 :])
+            assert "damaged" in cli.error("evaluate", "zeroed"), (whole, place)
+    torch.save({key: value for key, value in checkpoint().items() if key != "policy"}, "lacking.ckpt")
+    assert "lacks 'policy'" in cli.error("evaluate", "lacking.ckpt")
     Path("cut.ckpt").write_bytes(artifact("last.ckpt").read_bytes()[:5000])
     torch.save(checkpoint() | {"format_version": 99}, "future.ckpt")
     assert "no run nobody" in cli.error("evaluate", "nobody")

@@ -1,13 +1,22 @@
 import errno
 import os
 import random
+import shutil
 import signal
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
+import torch
+from pytorch_lightning import Callback
 
+from lit_tennis.cli import command
+from lit_tennis.envs import TennisEnv
+from lit_tennis.experience import Experience
+from lit_tennis.runs import Run, tracker
 from lit_tennis.runs.store import Store
+from tests.commands.stops import outcome, random_stop
 from tests.helpers import (
     BRIEF,
     artifact,
@@ -16,6 +25,7 @@ from tests.helpers import (
     reuse_empty_store,
     start,
     steps_of,
+    train,
     training_state,
     wait_until,
 )
@@ -30,10 +40,6 @@ EVERYTHING = [
     "--model.policy_delay=3",
 ]
 ENDLESS = ["--config=d4pg", *BRIEF, "--run.max_frames=1e9", "--run.eval_every=null", "--run.final_episodes=0"]
-
-
-def saved_at():
-    return [path.stat().st_mtime_ns for path in Path().rglob("last.ckpt")]
 
 
 @pytest.mark.parametrize(("preset", "options"), [("d4pg", []), ("td3", EVERYTHING)])
@@ -64,6 +70,7 @@ def test_another_environment_keeps_all_but_its_open_episodes(cli):
     old, new = (saved["ranks"][0]["replay"]["rows"]["observation"] for saved in (before, after))
     assert_identical(new[: len(old)], old)
     assert len(new) == len(old) + 40  # each open row of before is stored, and as many are open again
+    assert not torch.equal(new[len(old) + 8], old[0])  # nor does it play its first episodes again
     assert after["scoreboard"]["window"] == before["scoreboard"]["window"]
     assert checkpoint()["updates"] > updates
 
@@ -73,7 +80,7 @@ def test_a_checkpoint_grows_with_the_rows_and_not_the_capacity(cli):
     assert artifact("last.ckpt").stat().st_size < 1_500_000
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP])
 def test_a_signal_saves_and_marks_the_run_as_killed(number, cli):
     reuse_empty_store()
     fit = start("fit", *ENDLESS, "--run.checkpoint_every=1e9")
@@ -86,34 +93,137 @@ def test_a_signal_saves_and_marks_the_run_as_killed(number, cli):
     assert checkpoint()["Experience"]["frames"] >= max(steps_of("train/updates"))
 
 
-def test_twenty_kills_each_leave_a_run_that_resumes(cli):
-    reuse_empty_store()
-    rng, frames, during_a_save = random.Random(0), [0], 0
-    settings = [*ENDLESS, "--data.priorities=Priorities"]
-    arguments = [*settings, "--run.checkpoint_every=256"]
-    for kill in range(20):
-        last = saved_at()
-        fit = start("fit", *arguments)
-        wait_until(lambda last=last: saved_at() != last)
-        folder = next(Path().rglob("last.ckpt")).parent
-        time.sleep(rng.uniform(0, 0.1))
-        while kill % 2 and fit.is_alive() and not (folder / ".last.ckpt.partial").exists():
-            pass
-        fit.kill()
-        fit.join()
-        assert fit.exitcode == -signal.SIGKILL
-        during_a_save += (folder / ".last.ckpt.partial").exists()
-        frames.append(checkpoint()["Experience"]["frames"])
-        assert frames[-1] > frames[-2]
-        arguments = ["--resume=latest"]
-    assert during_a_save >= 3
+def test_stops_of_every_kind_leave_the_run_that_no_stop_would(tmp_path):
+    rng = random.Random(0)
+    kinds = [("SIGKILL", "saving"), ("SIGINT", "evaluating"), ("error", "collecting"), ("SIGINT twice", "collecting")]
+    kinds += [("SIGHUP", "updating"), ("error", "evaluating"), ("SIGKILL", "updating"), ("error", "logging")]
+    battered, made = outcome(tmp_path / "battered", [random_stop(rng, kind) for kind in kinds])
+    assert made == len(kinds)
+    assert_identical(battered, outcome(tmp_path / "unbroken", [])[0])
 
-    end = f"--run.max_frames={frames[-1] + 256}"
-    cli("fit", "--resume=latest", end, "--run.checkpoint_every=1e9")
-    assert steps_of("train/updates") == list(range(256, frames[-1] + 257, 256))
-    battered = checkpoint()
-    cli("fit", *settings, end)
-    assert_identical(training_state(battered), training_state(checkpoint()))
+
+def test_a_signal_in_the_final_evaluation_is_a_stop_and_a_resume_finishes(cli, monkeypatch):
+    def interrupted(self, original=Experience.fresh_trial):
+        signal.raise_signal(signal.SIGINT)
+        return original(self)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Experience, "fresh_trial", interrupted)
+        cli.fit(status=130)
+    assert Store().find("latest").info.status == "KILLED"
+    assert "fresh evaluation" in cli("fit", "--resume=latest").out
+    assert steps_of("eval/score") == [512, 1024]
+
+
+def hang_in_python():
+    Path("hung").touch()
+    time.sleep(600)
+
+
+def hang_deafly():
+    """As a library's own code may, in which no handler of Python's runs."""
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: None)
+    command.GRACE_SECONDS = 0.2
+    hang_in_python()
+
+
+def hang_after_500_frames(hang):
+    advance = TennisEnv.advance
+    TennisEnv.advance = lambda env, action: hang() if env.frames_played >= 500 else advance(env, action)
+
+
+@pytest.mark.parametrize("hang", [hang_in_python, hang_deafly])
+def test_a_second_signal_ends_an_environment_that_hangs(hang):
+    reuse_empty_store()
+    fit = start("fit", *ENDLESS, prepare=partial(hang_after_500_frames, hang))
+    wait_until(Path("hung").exists)
+    for _ in range(2):
+        os.kill(fit.pid, signal.SIGTERM)
+        time.sleep(0.1)
+    fit.join(30)
+    assert fit.exitcode == 143
+    if hang is hang_in_python:
+        assert checkpoint()["Experience"]["frames"] == 512
+
+
+def test_an_error_in_a_callback_saves_first(cli):
+    class Failing(Callback):
+        def on_train_batch_end(self, trainer, learner, *_):
+            assert trainer.datamodule.scoreboard.frames < 320
+
+    reuse_empty_store()
+    with pytest.raises(AssertionError):
+        train(callbacks=[Failing(), Run(eval_every=320, eval_episodes=1)])
+    assert checkpoint()["Experience"]["frames"] == 320
+    resumed = train(callbacks=[Run(eval_every=320, eval_episodes=1, final_episodes=0)], ckpt_path=artifact("last.ckpt"))
+    assert steps_of("eval/score") == [320, 640]
+    assert_identical(resumed.state_dict(), train().state_dict())
+
+
+def test_renaming_the_working_folder_stops_the_run_in_its_new_place(cli, tmp_path, monkeypatch):
+    (tmp_path / "old").mkdir()
+    monkeypatch.chdir("old")
+    monkeypatch.setattr(tracker, "FLUSH_SECONDS", 0)
+    with monkeypatch.context() as patch:
+        patch.setattr(Run, "on_validation_start", lambda *_: (tmp_path / "old").rename(tmp_path / "new"))
+        printed = cli.fit(status=1).err
+    assert "error: the working folder was renamed" in printed
+    assert "Traceback" not in printed
+    assert not (tmp_path / "old").exists()
+    cli("fit", "--resume=latest")
+    assert steps_of("eval/score") == [512, 1024]
+    assert steps_of("train/updates") == [256, 512, 768, 1024]
+
+
+def test_a_lost_checkpoint_is_no_reason_to_start_again(cli):
+    cli.fit()
+    policy = artifact("policy.pt").read_bytes()
+    artifact("last.ckpt").unlink()
+    assert "--init" in cli.error("fit", "--resume=latest")
+    assert artifact("policy.pt").read_bytes() == policy
+    trained = dict(torch.jit.load(artifact("policy.pt")).state_dict())
+    cli.fit("--init=latest", "--run.max_frames=128")
+    assert_identical(checkpoint()["policy"], trained)
+
+
+def test_an_older_checkpoint_goes_on_as_a_new_run(cli):
+    cli.fit("--run.name=first")
+    shutil.copy(artifact("last.ckpt"), "older.ckpt")
+    cli("fit", "--resume=first", "--run.max_frames=1536")
+    cli("fit", "--ckpt_path=older.ckpt", "--run.max_frames=1280", "--run.name=second")
+    assert [checkpoint(name)["Experience"]["frames"] for name in ("first", "second")] == [1536, 1280]
+
+
+def test_a_change_on_resuming_takes_full_effect_or_is_refused(cli):
+    cli.fit("--model.normalise=RunningStatistics", "--data.priorities=Priorities", "--run.name=before")
+    config = artifact("config.yaml").read_text()
+    for change in (
+        *("data.gamma=0.5", "data.n_step=1", "data.reward.scale=2", "data.shaping=BallTracking"),
+        *("data.priorities.alpha=0.1", "data.task.solved_score=1", "model.normalise.clip=3", "model.normalise=null"),
+        *("model.algorithm.v_max=9", "model.network.change_gains=[1,1,1,1,1,1,1,1]", "model.fill_frames=false"),
+        *("model.optimizer=SGD", "seed_everything=5", "run.experiment=other"),
+    ):
+        message = cli.error("fit", "--resume=latest", f"--{change}")
+        assert change.partition("=")[0] in message
+        assert "--init" in message
+    assert artifact("config.yaml").read_text() == config
+
+    changes = ["--model.actor_lr=0.5e-3", "--model.lr_half_life=null", "--model.weight_decay=0.1", "--run.name=after"]
+    cli("fit", "--resume=latest", "--run.max_frames=1280", *changes, '--run.tags={"a": "b"}')
+    actor, critics = (state["param_groups"][0] for state in checkpoint("after")["optimizer_states"])
+    assert (actor["lr"], critics["lr"], critics["weight_decay"]) == (0.5e-3, 6e-3, 0.1)
+    assert Store().find("after").data.tags["a"] == "b"
+
+
+def test_init_with_another_support_keeps_the_actor_and_not_the_critic(cli):
+    cli.fit("--run.name=first")
+    first = checkpoint()
+    for support, kept in (("0.3", True), ("3", False)):
+        printed = cli.fit("--init=first", f"--model.algorithm.v_max={support}", "--run.max_frames=128")
+        assert_identical(checkpoint()["policy"], first["policy"])
+        same = torch.equal(*(saved["state_dict"]["critics.0.layers.output.bias"] for saved in (first, checkpoint())))
+        assert same == kept != ("afresh" in printed.err)
 
 
 def test_a_full_disk_keeps_the_last_checkpoint(cli, monkeypatch):
@@ -130,9 +240,8 @@ def test_a_full_disk_keeps_the_last_checkpoint(cli, monkeypatch):
 
 
 def test_a_loss_that_turns_non_finite_keeps_the_last_good_checkpoint(cli):
-    Path("own.yaml").write_text("data: {task: {class_path: tests.envs.toys.EchoTask, init_args: {trouble: nan}}}")
-    assert "non-finite" in cli.fit("--run.checkpoint_every=32", config="own.yaml", status=1).err
+    options = ["--model.optimizer=SGD", "--model.critic_lr=1e30", "--run.checkpoint_every=128"]
+    assert "non-finite" in cli.fit(*options, config="td3", status=1).err
     assert Store().find("latest").info.status == "FAILED"
-    assert checkpoint()["updates"] > 0
+    assert checkpoint()["Experience"]["frames"] == 256
     assert all(weight.isfinite().all() for weight in checkpoint()["state_dict"].values())
-    assert checkpoint()["Experience"]["ranks"][0]["replay"]["rows"]["reward"].isfinite().all()

@@ -3,6 +3,7 @@
 import os
 import signal
 from dataclasses import dataclass
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -30,8 +31,6 @@ class Echo(BatchedEnv):
                 raise RuntimeError("the net fell down")
             if self.trouble == "kill":
                 os.kill(os.getpid(), signal.SIGKILL)
-            if self.trouble == "nan":
-                reward *= np.nan
         never = np.zeros(self.courts, bool)
         return Outcome(self.restart(~never), reward, never, never | (self.steps % 5 == 0))
 
@@ -45,12 +44,76 @@ class EchoTask(Task):
         return Echo(seeds, self.trouble)
 
 
+class Delayed(BatchedEnv):
+    """Only the first of three actions counts, and it is paid for at the end. The best is 0.5."""
+
+    def __init__(self, courts):
+        super().__init__(courts, agents=1, spaces=Spaces(4, (-1.0,), (1.0,)))
+
+    def restart(self, mask):
+        self.seen, self.time = np.tile(np.float32([1, 0, 0, 0]), (self.courts, 1, 1)), 0
+        return self.seen
+
+    def advance(self, action):
+        self.time += 1
+        first = action if self.time == 1 else self.seen[..., 3:]
+        self.seen = np.concatenate([np.roll(self.seen[..., :3], 1, -1), first], -1)
+        ended = np.full(self.courts, self.time == 3)
+        return Outcome(self.seen, -np.square(first[..., 0] - 0.5) * (self.time == 3), ended, ended & False)
+
+
+class DelayedTask(Task):
+    courts = 8
+
+    def make(self, seeds):
+        return Delayed(len(seeds))
+
+
 class Shaped(gymnasium.Env):
     def __init__(self, observation_space, action_space):
         self.observation_space, self.action_space = observation_space, action_space
 
 
 gymnasium.register("Shaped-v0", Shaped, disable_env_checker=True)
+
+
+class Quirky(gymnasium.Env):
+    """Episodes of ten steps. After `after` steps of one copy it shows its quirk, unless the file `mended` exists."""
+
+    open_copies = 0
+
+    def __init__(self, quirk=None, after=0, bounds=(-1, 1), dtype="float32"):
+        if quirk == "lock" and Quirky.open_copies:
+            raise OSError("the device is busy")
+        Quirky.open_copies += 1
+        self.observation_space = gymnasium.spaces.Box(-9, 9, (3,))
+        self.action_space = gymnasium.spaces.Box(*np.array(bounds, dtype).reshape(2, -1), dtype=dtype)
+        self.quirk, self.after, self.steps = quirk, after, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.np_random.uniform(-1, 1, 3), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        assert action.dtype == self.action_space.dtype
+        self.steps += 1
+        seen, reward, done = self.np_random.uniform(-1, 1, 3), -1.0, self.steps % 10 == 0
+        quirk = self.quirk if self.steps > self.after and not Path("mended").exists() else None
+        seen = {"infinite observation": seen * [1, np.inf, 1], "huge observation": seen * 1e300, "scalar": 1.0}.get(
+            quirk, seen
+        )
+        reward = {"nan reward": np.nan, "no reward": None, "array": reward if done else np.array([reward])}.get(
+            quirk, reward
+        )
+        return seen, reward, False, done, {}
+
+    def close(self):
+        Quirky.open_copies -= 1
+
+
+gymnasium.register("Quirky-v0", Quirky, disable_env_checker=True)
+gymnasium.register("Normalised-v0", lambda: gymnasium.wrappers.NormalizeReward(Quirky()), disable_env_checker=True)
 
 
 class One(Reward):

@@ -4,15 +4,16 @@ import torch
 from torch.testing import assert_close
 
 from lit_tennis.core.errors import UserError
-from lit_tennis.core.spaces import Spaces
 from lit_tennis.experience import Priorities
 from lit_tennis.experience.nstep import Rows
 from lit_tennis.experience.replay import Replay
+from lit_tennis.learning import TD3
+from lit_tennis.learning.batches import Batch
 from tests.helpers import assert_identical, train
 
 
 def replay(capacity, priorities=None):
-    return Replay(capacity, Spaces(1, (-1,), (1,)), priorities, torch.device("cpu"))
+    return Replay(capacity, priorities, torch.device("cpu"))
 
 
 def numbered(start, stop):
@@ -51,9 +52,15 @@ def test_importance_weights_anneal(updates, weight):
     assert_close(sample["weight"], torch.where(sample["reward"] == 0, 1.0, weight))
 
 
-def test_training_sets_priorities():
-    mass = train(data={"priorities": Priorities()}).trainer.datamodule.replay.state_dict()["priorities"]["mass"]
-    assert len(mass.unique()) > 100
+def test_training_gives_each_row_the_priority_of_its_own_loss():
+    model = {"algorithm": TD3(target_noise=0), "actor_lr": 1e-30, "critic_lr": 1e-30}  # so that losses stay as they are
+    learner = train(model, {"priorities": Priorities(alpha=1, floor=1e-9)})
+    saved = learner.trainer.datamodule.replay.state_dict()
+    expected = learner.algorithm.priority(learner.critic_loss(Batch(**saved["rows"]))[1]).detach()
+    mass, counts = saved["priorities"]["mass"], saved["priorities"]["mass"].unique(return_counts=True)
+    drawn = ~torch.isin(mass, counts[0][counts[1] > 2])  # the others share the largest priority of their time
+    assert drawn.sum() > 300
+    assert torch.isclose(mass[drawn], expected[drawn], atol=1e-4).float().mean() > 0.98
 
 
 @pytest.mark.parametrize("rows", [30, 70])

@@ -15,7 +15,7 @@ from lit_tennis.experience import Priorities
 from lit_tennis.learning import D4PG, TD3, Learner
 from lit_tennis.learning.batches import Batch
 from lit_tennis.policy import MLP, RunningStatistics
-from tests.envs.toys import EchoTask
+from tests.envs.toys import DelayedTask, EchoTask
 from tests.helpers import assert_identical, train
 
 both_algorithms = pytest.mark.parametrize("algorithm", [TD3, D4PG])
@@ -194,3 +194,9 @@ def test_no_update_reads_a_value_back_from_its_device(algorithm):
     train(model, {"priorities": Priorities()}, learner=Watched)
     assert "_fused_adamw_" in seen
     assert not seen & {"_local_scalar_dense", "nonzero", "masked_select", "equal", "_unique2"}
+
+
+def test_td3_learns_a_task_of_many_steps():
+    model = {"algorithm": TD3(), "network": MLP((32, 32)), "actor_lr": 3e-3, "critic_lr": 3e-3, "tau": 0.1}
+    data = {"task": DelayedTask(), "gamma": 0.9, "n_step": 1, "max_frames": 4000, "updates_per_frame": 0.25}
+    assert train(model, data).policy(torch.tensor([1.0, 0, 0, 0])).item() == pytest.approx(0.5, abs=0.2)

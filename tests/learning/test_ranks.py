@@ -41,7 +41,6 @@ def test_two_ranks_are_one_learner_on_the_joined_batch(case):
             assert_close(gradient, parameters_to_vector(torch.autograd.grad(loss(), list(network.parameters()))))
 
 
-@pytest.mark.slow
 def test_two_devices_make_one_run_on_loopback_that_stops_and_resumes(cli):
     helpers.reuse_empty_store()
     options = ["--trainer.devices=2", "--trainer.strategy=ddp", "--run.max_frames=1e9", "--run.checkpoint_every=2048"]

@@ -1,10 +1,16 @@
 """A script for `test_ranks`: each rank trains, and saves what it saw."""
 
 import sys
+import time
+from datetime import timedelta
 
+import pytest
 import torch
+import torch.distributed as dist
 from pytorch_lightning import Callback
 
+from lit_tennis.core.errors import UserError
+from lit_tennis.core.ranks import Ranks
 from lit_tennis.learning import D4PG, TD3, Learner
 from lit_tennis.policy import FrameConvolution, RunningStatistics
 from lit_tennis.runs import LoopbackDDP
@@ -42,4 +48,13 @@ if __name__ == "__main__":
         "board": learner.trainer.datamodule.scoreboard.state_dict() | {"seconds": 0},
     }
     torch.save(witness.seen | end, f"rank{learner.global_rank}.pt")
+
+    # The first rank may work for longer than the others would wait, and its error reaches them all.
+    ranks = Ranks(learner.trainer.strategy)
+    learner.trainer.strategy.barrier()
+    dist.distributed_c10d._set_pg_timeout(timedelta(seconds=3))
+    assert ranks.on_first(lambda waiting: [(time.sleep(0.1), waiting()) for _ in range(40)] and "done") == "done"
+    with pytest.raises(UserError if ranks.own else ZeroDivisionError) as caught:
+        ranks.on_first(lambda _: 1 / 0)
+    assert ranks.share(caught.value)
     learner.trainer.strategy.barrier()

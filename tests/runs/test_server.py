@@ -1,7 +1,7 @@
 """Against a real `mlflow server`, on loopback."""
 
+import getpass
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -13,42 +13,77 @@ import numpy as np
 import pytest
 
 from lit_tennis.learning.checkpoints import read_checkpoint
-from lit_tennis.runs.run import Run
+from lit_tennis.runs import Run, tracker
+from lit_tennis.runs.files import frames_in
 from lit_tennis.runs.store import Store
-from tests.helpers import BRIEF, checkpoint, free_port, python, steps_of, wait_until
+from tests.helpers import BRIEF, artifact, checkpoint, free_port, python, steps_of, wait_until
+
+
+class Server:
+    def __init__(self, folder):
+        self.folder, self.port = folder, free_port()
+
+    def answers(self):
+        with socket.socket() as client:
+            return client.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def start(self):
+        options = ["--host=127.0.0.1", f"--port={self.port}", "--workers=1", "--backend-store-uri=sqlite:///server.db"]
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        self.process = python("-m", "mlflow", "server", *options, cwd=self.folder, start_new_session=True, **quiet)
+        wait_until(self.answers, 120)
+
+    def stop(self):
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+        wait_until(lambda: not self.answers())
 
 
 @pytest.fixture
-def server(monkeypatch):
-    def answers():
-        with socket.socket() as client:
-            return client.connect_ex(("127.0.0.1", port)) == 0
-
-    port = free_port()
+def server(monkeypatch, tmp_path):
+    server = Server(tmp_path)
     monkeypatch.setenv("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
-    options = ["--host=127.0.0.1", f"--port={port}", "--workers=1", "--backend-store-uri=sqlite:///server.db"]
-    process = python("-m", "mlflow", "server", *options, start_new_session=True, stderr=subprocess.DEVNULL)
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     try:
-        wait_until(answers)
-        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
-        yield process
+        server.start()
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{server.port}")
+        yield server
     finally:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+        server.stop()
 
 
-def test_a_run_lives_on_the_server_and_outlives_it(server, cli, monkeypatch):
+def test_the_newest_work_wins_and_outlives_the_server(server, cli, monkeypatch, tmp_path):
+    def work_in(folder):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        monkeypatch.chdir(tmp_path / folder)
+
+    work_in("a")
     cli("fit", "--config=d4pg", *BRIEF)
-    shutil.rmtree("mlruns")  # as on another machine
+    work_in("b")  # as on another machine
     model = mlflow.pyfunc.load_model(f"runs:/{Store().find('latest').info.run_id}/model")
     assert model.predict(np.ones((3, 24), np.float32)).shape == (3, 2)
-    cli("evaluate", "latest", "--episodes=2")
     cli("fit", "--resume=latest", "--run.max_frames=1536")
-    assert steps_of("eval/score") == [512, 1024, 1536]
-    assert checkpoint()["Experience"]["frames"] == 1536
+    work_in("a")
+    assert frames_in(artifact("policy.pt")) == 1536
+    with monkeypatch.context() as patch:
+        patch.setattr(getpass, "getuser", lambda: "a colleague")
+        assert "no run latest of your own" in cli.error("fit", "--resume=latest")
 
-    monkeypatch.setattr(Run, "on_validation_start", lambda *_: os.killpg(server.pid, signal.SIGKILL))
-    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
-    assert "the MLflow store at http://127.0.0.1" in cli.error("fit", "--resume=latest", "--run.max_frames=2048")
-    assert read_checkpoint(next(Path("mlruns").rglob("last.ckpt")))["Experience"]["frames"] == 2048
+    # The server goes away at 2,048 frames, and stays away.
+    with monkeypatch.context() as patch:
+        patch.setattr(Run, "on_validation_start", lambda *_: server.stop())
+        patch.setattr(tracker, "PATIENCE_SECONDS", 0)
+        assert "The work is in" in cli.error("fit", "--resume=latest", "--run.max_frames=2560")
+    assert read_checkpoint(next(Path("mlruns").rglob("last.ckpt")))["Experience"]["frames"] == 2560
+
+    # It comes back, goes away in the next run, and comes back before that ends.
+    server.start()
+    events = iter([server.stop, server.start])
+    monkeypatch.setattr(Run, "on_validation_start", lambda *_: next(events)())
+    printed = cli("fit", "--resume=latest", "--run.max_frames=3584", "--run.checkpoint_every=256")
+    assert printed.err.count("will be sent later") == 1
+    work_in("c")
+    assert checkpoint()["Experience"]["frames"] == 3584
+    assert sorted(steps_of("eval/score")) == list(range(512, 3585, 512))
+    assert sorted(steps_of("train/updates")) == list(range(256, 3585, 256))

@@ -46,12 +46,13 @@ class UnityEnv(BatchedEnv):
         return self.observation.copy()
 
     def begin(self, mask: np.ndarray | None = None) -> np.ndarray:
-        return self.restart(np.ones(self.courts, bool))
+        return self._checked_observation(self.restart(np.ones(self.courts, bool)))
 
     def advance(self, action: np.ndarray) -> Outcome:
         return self.play(action).outcome
 
     def play(self, action: np.ndarray) -> Played:
+        action = self._checked_action(action)
         for seat in self.deciding.values():
             self.action[seat] = action[seat]
         reports = self.scene.step({agent: self.action[seat] for agent, seat in self.deciding.items()})
@@ -61,11 +62,11 @@ class UnityEnv(BatchedEnv):
         score = getattr(self.finished_returns / np.maximum(self.finished_count, 1), self.scoring)(axis=1)
         self.finished_returns[done] = self.finished_count[done] = 0
         terminated = done & (status == Status.TERMINATED.value).any(1)
-        outcome = Outcome(next_observation, reward, terminated, done & ~terminated)
+        outcome = self._checked_outcome(Outcome(next_observation, reward, terminated, done & ~terminated))
         return Played(outcome, self.action.copy(), status, score, done)
 
     def carry_on(self, played: Played) -> np.ndarray:
-        return self.observation.copy()
+        return self._checked_observation(self.observation.copy())
 
     def close(self, *, raise_if_closed: bool = True) -> None:
         self.scene.close()
@@ -91,8 +92,6 @@ class UnityEnv(BatchedEnv):
             self.in_episode[seat] = report.status == Status.GOES_ON
             if report.status == Status.GOES_ON:
                 self.observation[seat], self.deciding[report.agent] = report.observation, seat
-        if not (np.isfinite(self.observation).all() and np.isfinite(reward).all()):
-            raise self.scene.player.error("sent an observation or a reward that is not finite.")
         return next_observation, reward, status
 
     def _seat(self, report: Report) -> Seat | None:

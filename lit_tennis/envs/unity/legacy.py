@@ -24,6 +24,7 @@ class LegacyScene(Scene):
         realtime: bool,
     ) -> None:
         super().__init__(player, behaviour)
+        self._heard: set[Agent] = set()
         hello = self._read(greeting).greeting
         require(
             hello.version == "API-4",
@@ -62,6 +63,7 @@ class LegacyScene(Scene):
 
     def reset(self) -> list[Report]:
         self._state = self._send(order={"command": RESET, **self._settings}).state
+        self._heard |= set(self._infos())
         return self._decisions()
 
     def step(self, actions: dict[Agent, np.ndarray]) -> list[Report]:
@@ -87,7 +89,11 @@ class LegacyScene(Scene):
             for agent, info in infos.items()
             if info.done or scene_ended
         ]
-        everyone_ended = scene_ended or 0 < len(endings) == len(infos)
+        # A message holds only the agents that asked for a decision, so compare with all that have ever been heard.
+        self._heard |= set(infos)
+        everyone_ended = scene_ended or 0 < len(endings) == len(self._heard)
+        if scene_ended:  # the others' rows must not cross the reset
+            endings += [Report(agent, Status.CUT_OFF, 0.0, None) for agent in self._heard - set(infos)]
         return endings + (self.reset() if everyone_ended else self._decisions())
 
     def _action(self, brain: str, id: int, actions: dict[Agent, np.ndarray]) -> dict[str, list[float]]:

@@ -114,6 +114,8 @@ class _Communicator:
             version.startswith("1."),
             f"this build speaks protocol {version}. ML-Agents 1.0 or later and Udacity's builds (API-4) are supported.",
         )
+        if self.greeting.rl_initialization_output.package_version.startswith("1.0."):
+            inputs.rl_initialization_input.package_version = "0.20.0"  # these refuse a trainer newer than they are
         self.exchange(inputs)
         return self.greeting
 

@@ -15,6 +15,7 @@ from multiprocessing.util import Finalize
 from pathlib import Path
 
 from lit_tennis.core.errors import UserError, require
+from lit_tennis.core.processes import group_is_alive, kill_group, own_group
 from lit_tennis.envs.unity.server import Server
 
 LOG_LINES = 15
@@ -46,7 +47,11 @@ class Player:
             with suppress(queue.Empty):
                 return self.server.requests.get(timeout=0.1)
             # A wrapper script may start the player in the background, and end well.
-            if self.process and (code := self.process.poll()) is not None and (code or not self._group_is_alive()):
+            if (
+                self.process
+                and (code := self.process.poll()) is not None
+                and (code or not group_is_alive(self.process))
+            ):
                 how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
                 raise self.error(f"{how} in mid-run." if self.server.service else f"{how} before it connected. {CRASH}")
             if time.monotonic() > deadline:
@@ -79,20 +84,12 @@ class Player:
                     stdout=console,
                     stderr=subprocess.STDOUT,
                     env=os.environ | {"no_proxy": direct, "no_grpc_proxy": direct},
-                    start_new_session=True,  # Ctrl-C must not reach it before we save, and a script's children go too
+                    **own_group(),  # Ctrl-C must not reach it before we save, and a script's children go too
                 )
         except OSError as error:
             self.close()
             hint = " Is it a build for another system, or a script with no #! line?" * (error.errno == errno.ENOEXEC)
             raise UserError(f"cannot start {executable}: {error.strerror}.{hint}") from error
-
-    def _group_is_alive(self) -> bool:
-        assert self.process
-        try:
-            os.killpg(self.process.pid, 0)
-        except OSError:
-            return False
-        return True
 
     def _stop(self) -> None:
         try:
@@ -102,16 +99,14 @@ class Player:
                     self.process.wait(1.5)
         finally:
             if self.process:
-                with suppress(OSError):
-                    os.killpg(self.process.pid, signal.SIGKILL)
-                self.process.wait()
+                kill_group(self.process)
             shutil.rmtree(self._folder, ignore_errors=True)
 
 
 def find_executable(name: str) -> Path:
-    """As people name a build: its executable, with or without `.x86_64`, or a macOS bundle."""
+    """As people name a build: its executable, with or without `.x86_64` or `.exe`, or a macOS bundle."""
     path = Path(name).expanduser().absolute()
-    candidates = [path, Path(f"{path}.x86_64"), *sorted(path.glob("Contents/MacOS/*"))]
+    candidates = [path, Path(f"{path}.x86_64"), Path(f"{path}.exe"), *sorted(path.glob("Contents/MacOS/*"))]
     found = next((candidate for candidate in candidates if candidate.is_file()), None)
     if found is None:
         require(not path.is_dir(), f"{name} is a folder: name the executable in it, such as Tennis.x86_64")

@@ -52,6 +52,7 @@ class Player:
     def play(self):
         welcome = self.exchange({2: self.greeting()})
         self.scene = self.make_scene(first(decode(welcome[2][0]), 1))
+        self.heard["trainer"] = first(decode(welcome[2][0]), 3, b"").decode()
         output = None
         while True:
             order = decode(self.exchange(output)[1][0])
@@ -122,7 +123,12 @@ class Modern(Player):
 
     def greeting(self):
         self.announced = set()
-        return {1: "Academy", 2: self.options.version or "1.5.0", 7: "2.0.0", 8: dict.fromkeys(range(1, 8), True)}
+        return {
+            1: "Academy",
+            2: self.options.version or "1.5.0",
+            7: self.options.package,
+            8: dict.fromkeys(range(1, 8), True),
+        }
 
     def read_settings(self, order):
         data = first(order, 5, b"")
@@ -162,6 +168,7 @@ if __name__ == "__main__":
     parser.add_argument("--respawn", action="store_true", help="an agent's next episode has a new id")
     parser.add_argument("--fault", choices=["camera", "discrete", "idle", "crash", "hang", "nan", "linger"])
     parser.add_argument("--version")
+    parser.add_argument("--package", default="2.0.0")
     parser.add_argument("--report", type=Path, help="where to write the settings that arrived")
     parser.add_argument("-logFile", type=Path)
     options, _ = parser.parse_known_args()

@@ -3,6 +3,7 @@
 import json
 from contextlib import closing
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import psutil
@@ -12,6 +13,8 @@ from torchrl.envs import check_env_specs
 
 from lit_tennis.envs import TennisEnv, Unity
 from lit_tennis.envs.base import Status
+from lit_tennis.envs.unity.legacy import LegacyScene
+from lit_tennis.envs.unity.legacy_messages import CONTINUOUS, EXTERNAL, RESET, STEP, Envelope
 from lit_tennis.experience.evaluation import play_episodes
 from lit_tennis.runs.policies import find_policy
 from tests.helpers import listening_addresses, train
@@ -87,3 +90,34 @@ def test_realtime_shows_the_game_at_its_own_speed(build, protocol, cli):
     assert json.loads(printed.out)["episodes"] == 1
     assert not heard()["training"] if protocol == "legacy" else heard()["time_scale"] == 1
     assert "-nographics" not in heard()["arguments"]
+
+
+@pytest.mark.parametrize(("package", "trainer"), [("1.0.8", "0.20.0"), ("2.0.0", "0.28.0")])
+def test_a_build_hears_a_version_that_it_accepts(build, package, trainer):
+    Unity(build("modern", "--package", package)).make([0]).close()
+    assert heard()["trainer"] == trainer
+
+
+def test_one_agents_end_does_not_reset_a_udacity_scene():
+    def message(*agents):
+        infos = [{"id": id, "done": done, "observation": [0.0]} for id, done in agents]
+        output = {"state": {"brains": [{"name": "Brain", "agents": {"each": infos}}]}}
+        return Envelope(header={"status": 200}, output=output).SerializeToString()
+
+    brain = {
+        "name": "Brain",
+        "brain_type": EXTERNAL,
+        "action_type": CONTINUOUS,
+        "action_size": 1,
+        "frame_size": 1,
+        "frames": 1,
+    }
+    hello = Envelope(header={"status": 200}, output={"greeting": {"version": "API-4", "brains": [brain]}})
+    both = message((0, False), (1, False))
+    player = Mock(exchange=Mock(side_effect=[message(), both, message((0, True)), message((0, True), (1, True)), both]))
+    scene = LegacyScene(player, hello.SerializeToString(), seed=0, behaviour=None, parameters={}, realtime=False)
+    scene.reset()
+    scene.step({})
+    scene.step({})
+    orders = [Envelope.FromString(call.args[0]).input.order.command for call in player.exchange.call_args_list[1:]]
+    assert orders == [RESET, STEP, STEP, RESET]

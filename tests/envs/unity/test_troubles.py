@@ -12,6 +12,7 @@ import pytest
 
 from lit_tennis.core.errors import UserError
 from lit_tennis.envs import Unity
+from lit_tennis.envs.unity.player import find_executable
 from lit_tennis.runs.store import Store
 from tests.helpers import BRIEF, checkpoint, free_port, reuse_empty_store, start, steps_of, wait_until
 
@@ -90,6 +91,7 @@ def test_a_port_in_use_is_named(build):
 def test_paths_as_people_give_them(build, tmp_path):
     path = build("modern", name="my.apps/Mes éssais/Tennis.x86_64")
     assert idle_for(1, Unity(path.removesuffix(".x86_64")))
+    assert find_executable(build("modern", name="Tennis.exe").removesuffix(".exe")).name == "Tennis.exe"
     build("modern", name="Tennis.app/Contents/MacOS/Tennis")
     assert idle_for(1, Unity("Tennis.app"))
     Path(path).chmod(0o644)

@@ -1,0 +1,110 @@
+"""Where the settings of `fit` come from: a run to go on with, then config files, then overrides."""
+
+import argparse
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from lit_tennis.cli.presets import find_config
+from lit_tennis.core.errors import require
+from lit_tennis.core.yaml_files import OUR_NUMBERS, TEXT, dump_yaml, load_yaml, read_settings
+from lit_tennis.learning.checkpoints import read_checkpoint
+from lit_tennis.learning.migrations import upgraded
+from lit_tennis.runs.files import CHECKPOINT, CONFIG, POLICY
+from lit_tennis.runs.keeper import has_lost_its_checkpoint
+from lit_tennis.runs.store import Store
+
+LIGHTNING_NAMES = ("optimizer", "lr_scheduler")  # other LightningCLIs take these outside `model`
+DEFAULT_CLASSES = {
+    "model.algorithm": "lit_tennis.learning.D4PG",
+    "model.network": "lit_tennis.policy.MLP",
+    "data.task": "lit_tennis.envs.Tennis",
+    "data.noise": "lit_tennis.experience.Gaussian",
+    "data.reward": "lit_tennis.experience.ScaledReward",
+}
+
+
+class Sources:
+    """`arguments` is then a command line with each source's content in place of its name."""
+
+    def __init__(self, arguments: Sequence[str], base: dict[str, Any] | None) -> None:
+        early = argparse.ArgumentParser("lit-tennis fit", add_help=False, allow_abbrev=False)
+        for option in ("--resume", "--ckpt_path", "--run.tracking_uri"):
+            early.add_argument(option)
+        early.add_argument("-c", "--config", action="append", default=[])
+        known, overrides = early.parse_known_args(_as_meant(arguments))
+        configs = ([base] if base else []) + [_in_model(read_settings(find_config(name))) for name in known.config]
+
+        def given(key: str) -> Any:
+            section, _, name = key.rpartition(".")
+            places = (config.get(section) if section else config for config in reversed(configs))
+            return vars(known)[key] or next((at[name] for at in places if isinstance(at, dict) and at.get(name)), None)
+
+        self.tracking_uri, resume, path = given("run.tracking_uri"), given("resume"), given("ckpt_path")
+        require(not (resume and path), "--resume and --ckpt_path each name a checkpoint, so give only one")
+        self.recorded: dict[str, Any] = {}
+        self.run_id: str | None = None
+        self.checkpoint = Path(path).expanduser() if path else None
+        if resume:
+            self._find_run(resume)
+        elif self.checkpoint:
+            self.recorded = _settings_in(self.checkpoint)
+
+        defaults = [f"--{key}={name}" for key, name in DEFAULT_CLASSES.items()]
+        files = [f"--config={dump_yaml(config)}" for config in [self.recorded, *configs] if config]
+        self.arguments = [*defaults, *files, *overrides]
+
+    def initial_weights(self, name: str) -> tuple[str, Path]:
+        """For `--init`: the run's id, and its checkpoint or else its policy."""
+        store = Store(self.tracking_uri)
+        run = store.find(name)
+        return run.info.run_id, store.fetch(run, CHECKPOINT) or store.require_file(run, POLICY)
+
+    def _find_run(self, name: str) -> None:
+        store = Store(self.tracking_uri)
+        run = store.find(name)
+        self.tracking_uri, self.run_id = store.uri, run.info.run_id
+        self.recorded = upgraded(read_settings(store.require_file(run, CONFIG)))
+        self.checkpoint = store.fetch(run, CHECKPOINT)  # one that was killed before its first starts again
+        require(
+            self.checkpoint or not has_lost_its_checkpoint(run),
+            f"run {run.info.run_name} has lost its {CHECKPOINT}. To start anew from its policy: --init {self.run_id}",
+        )
+
+
+def _settings_in(path: Path) -> dict[str, Any]:
+    checkpoint = read_checkpoint(path)
+    if config := checkpoint.get("callbacks", {}).get("Run", {}).get("config"):
+        return config
+    return {"model": checkpoint["hyper_parameters"], "data": checkpoint.get("Experience", {}).get("settings", {})}
+
+
+def _in_model(config: dict[str, Any]) -> dict[str, Any]:
+    for name in LIGHTNING_NAMES:
+        if name in config:
+            config["model"] = config.get("model", {}) | {name: config.pop(name)}
+    return config
+
+
+def _as_meant(arguments: Sequence[str]) -> list[str]:
+    """Read each override as a file's value would be read. jsonargparse would take 1e6 for a float, and 010 for 8."""
+    rewritten, key = [], ""
+    for argument in arguments:
+        prefix, value = "", argument
+        if argument.startswith("--"):
+            option, equals, value = re.sub(rf"^--(?=({'|'.join(LIGHTNING_NAMES)})\b)", "--model.", argument).partition(
+                "="
+            )
+            prefix, key = option + equals, option[2:].replace(".init_args", "")
+        if value and not TEXT.match(key):
+            with suppress(yaml.YAMLError, TypeError, ValueError):
+                meant = load_yaml(value, key)
+                if isinstance(meant, int | list | None) and (OUR_NUMBERS.match(key) or isinstance(meant, int)):
+                    value = json.dumps(meant)
+        rewritten.append(prefix + value)
+    return rewritten

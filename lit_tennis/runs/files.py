@@ -1,0 +1,38 @@
+"""A run's artifacts, and how far the run had come when each was written."""
+
+import json
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from lit_tennis.core.errors import UserError
+from lit_tennis.core.files import checked_members
+
+POLICY, CHECKPOINT, CONFIG = "policy.pt", "last.ckpt", "config.yaml"
+
+
+def frames_in(path: Path) -> int:
+    """0 for a file that does not say, and -1 for a damaged one, so that any whole copy is newer."""
+    try:
+        if path.name == POLICY:
+            return policy_notes(path).get("frames", 0)
+        if path.suffix == ".ckpt":
+            from lit_tennis.learning.checkpoints import read_checkpoint  # Lightning takes seconds to import
+
+            return frames_of(read_checkpoint(path))
+    except UserError:
+        return -1
+    return 0
+
+
+def frames_of(checkpoint: dict[str, Any]) -> int:
+    boards = (value["scoreboard"] for value in checkpoint.values() if isinstance(value, dict) and "scoreboard" in value)
+    return next((board["frames"] for board in boards), 0)
+
+
+def policy_notes(path: Path) -> dict[str, Any]:
+    """The description in a run's policy, to which the run adds `frames` and `score`."""
+    checked_members(path)
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if name.endswith("/description.json")]
+        return json.loads(archive.read(names[0])) if names else {}

@@ -1,0 +1,47 @@
+"""What a run keeps: its MLflow run, its best policy and its checkpoint. Older work never replaces newer."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from lit_tennis.learning.agent import Agent
+from lit_tennis.policy.saving import load_exported, serialise
+from lit_tennis.runs.files import CHECKPOINT, POLICY, frames_in, policy_notes
+from lit_tennis.runs.judge import Judge
+from lit_tennis.runs.store import Store
+from lit_tennis.runs.tracker import SAVED_TAG, Tracker
+
+
+class Keeper:
+    """Only the first rank has one."""
+
+    def __init__(self, tracker: Tracker, agent: Agent, judge: Judge) -> None:
+        self.tracker, self.agent, self.judge = tracker, agent, judge
+
+    def take_over(self) -> None:
+        """A run that was killed may have found a better policy after its last checkpoint."""
+        path = self.tracker.store.fetch(self.tracker.run, POLICY)
+        if path and frames_in(path) > 0 and policy_notes(path).get("score", -math.inf) > self.judge.best_score:
+            self.judge.best_score, self.judge.best_weights = policy_notes(path)["score"], load_exported(path).weights
+
+    def write_policy(self, frames: int) -> None:
+        notes = {"frames": frames} | ({"score": self.judge.best_score} if self.judge.best_weights else {})
+        self.tracker.write(
+            POLICY, serialise(self.agent.description | notes, self.judge.weights(self.agent), "torchscript")
+        )
+
+
+def run_to_go_on_with(store: Store, run_id: str | None, checkpoint: Path | None, frames: int) -> str | None:
+    """A checkpoint from another store, or one older than its run's own, goes on as a new run."""
+    if not (run := store.by_id(run_id or "")):
+        return None
+    if checkpoint and checkpoint.resolve() == (store.folder(run) / CHECKPOINT).resolve() and not store.is_remote(run):
+        return run_id
+    if last := store.fetch(run, CHECKPOINT):
+        return run_id if frames_in(last) <= frames else None
+    return None if has_lost_its_checkpoint(run) else run_id
+
+
+def has_lost_its_checkpoint(run: Any) -> bool:
+    """Of a run that has none."""
+    return SAVED_TAG in run.data.tags or run.info.status == "FINISHED"

@@ -1,0 +1,96 @@
+"""What comes from an environment is finite and of the right shape, and what goes to it lies in its own space."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from lit_tennis.core.errors import UserError
+from lit_tennis.envs import Gymnasium
+from lit_tennis.policy import MLP, Policy
+from lit_tennis.policy.saving import scripted
+from tests.envs.toys import Quirky
+from tests.helpers import checkpoint, steps_of, train
+
+
+def quirky(courts=2, **options):
+    task = {"id": "tests.envs.toys:Quirky-v0", "courts": courts, "options": options}
+    Path("own.yaml").write_text(json.dumps({"data": {"task": {"class_path": "Gymnasium", "init_args": task}}}))
+    return "own.yaml"
+
+
+@pytest.mark.parametrize(
+    ("quirk", "message"),
+    [
+        ("nan reward", "a reward of nan, on court 0 at frame 101"),
+        ("infinite observation", "inf at index 1, on court 0 at frame 101"),
+        ("huge observation", "inf at index 0, on court 0 at frame 101"),
+        ("scalar", "an observation of shape (), on court 0 after frame 100"),
+        ("no reward", "a reward of None after frame 100"),
+    ],
+)
+def test_a_bad_value_is_named_and_never_stored(quirk, message, cli):
+    assert message in cli.fit(config=quirky(quirk=quirk, after=50), status=1).err
+    saved = checkpoint()["Experience"]
+    assert saved["frames"] == 96
+    assert all(column.isfinite().all() for column in saved["ranks"][0]["replay"]["rows"].values())
+    if quirk == "nan reward":
+        Path("mended").touch()
+        cli("fit", "--resume=latest")
+        Path("mended").unlink()
+        assert "in an evaluation, the task gave a reward of nan" in cli.error("evaluate", "latest", "--task=own.yaml")
+
+
+def test_a_reward_may_be_an_array_on_some_steps():
+    learner = train(data={"task": Gymnasium("Quirky-v0", 2, options={"quirk": "array"})})
+    assert learner.trainer.datamodule.scoreboard.mean == -10
+
+
+def test_a_task_with_room_for_one_copy_is_trained_and_evaluated(cli, monkeypatch):
+    monkeypatch.setattr(Quirky, "open_copies", 0)
+    printed = cli.fit("--run.eval_episodes=20", config=quirky(courts=1, quirk="lock"))
+    assert "the device is busy" in printed.err
+    assert "scores -10.00" in printed.out
+    assert steps_of("eval/score") == [512, 1024]
+    assert len(checkpoint()["Experience"]["ranks"][0]["replay"]["rows"]["reward"]) == 1024
+    assert Quirky.open_copies == 0
+
+
+def test_a_wrapper_with_statistics_of_its_own_is_named():
+    with pytest.warns(UserWarning, match="NormalizeReward .* RunningStatistics"):
+        Gymnasium("Normalised-v0").make([0])
+
+
+@pytest.mark.parametrize("largest", [np.inf, np.finfo(np.float32).max])
+def test_endless_action_bounds_are_refused(largest):
+    with pytest.raises(UserError, match="finite range"):
+        Gymnasium("Quirky-v0", options={"bounds": (-largest, largest)}).make([0])
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_every_action_lies_in_the_tasks_own_space(dtype):
+    rng = np.random.default_rng(0)
+    for trial in range(40):
+        size = 10 ** rng.uniform(-2, 3, 8)
+        low = rng.normal(size=8) * size
+        bounds = (low, low + size * rng.uniform(0.1, 3, 8)) if trial else (np.full(8, -np.pi), np.full(8, np.pi))
+        env = Gymnasium("Quirky-v0", options={"bounds": bounds, "dtype": dtype}).make([0])
+        env.begin()
+        policy, space = Policy(env.spaces, MLP(())), env.envs[0].action_space
+        exported = policy if trial % 10 else scripted(policy)
+        for sign in (-1, 1):
+            env.play(np.full((1, 1, 8), sign * 1e9, np.float32))  # the task itself checks what it is sent
+            policy.actor.output.bias.data.fill_(sign * 99)
+            action = exported(torch.zeros(3)).detach().numpy().astype(np.float64)
+            assert ((space.low <= action) & (action <= space.high)).all()
+            assert (abs(action - (space.high if sign > 0 else space.low)) < 1e-5 * (size + abs(space.low))).all()
+
+
+def test_a_non_finite_action_is_never_sent():
+    env = Gymnasium("Quirky-v0").make([0])
+    env.begin()
+    with pytest.raises(UserError, match="the policy gave an action of nan"):
+        env.play(np.full((1, 1, 1), np.nan, np.float32))
+    assert env.envs[0].unwrapped.steps == 0
