@@ -1,7 +1,9 @@
 """Other systems, as far as they can be imitated here."""
 
+import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -16,9 +18,10 @@ from tests.helpers import alive, wait_until
 
 @pytest.fixture
 def without_posix(monkeypatch):
+    lightnings = "pytorch_lightning.trainer.connectors.signal_connector.signal"  # it asks which system this is
+    monkeypatch.setattr(lightnings, SimpleNamespace(**vars(signal)))
     for name in ("signal.SIGHUP", "signal.SIGKILL", "os.killpg", "os.setsid", "os.getpgid"):
         monkeypatch.delattr(name)
-    monkeypatch.setattr("pytorch_lightning.trainer.connectors.signal_connector._IS_WINDOWS", True)
     monkeypatch.setattr(psutil.Process, "kill", lambda process: process.send_signal(9))  # psutil has its own way there
 
 

@@ -1,6 +1,7 @@
 """One rank's play: its environments, and the collector that explores them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,9 @@ class Collecting:
             return
         if self.env.is_closed:
             self.env = self.task.make(self._worker(0).court_seeds)
+        elif self.frames and not self.saved_episodes:
+            with suppress(NotImplementedError):
+                self.env.reseed(self._worker(0).court_seeds)
         self.env.frames_played = self.frames
         collector = LocalCollector(self.env, explorer, self._worker(0), self.steps)
         if self.saved_episodes:
