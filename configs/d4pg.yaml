@@ -5,6 +5,7 @@ trainer:
   accelerator: cpu  # networks this small are slower on a GPU
 
 model:
+  compile: true
   algorithm:
     class_path: lit_tennis.learning.D4PG
     init_args: {v_min: -0.1, v_max: 0.3, atoms: 32}

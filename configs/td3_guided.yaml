@@ -5,6 +5,7 @@ trainer:
   accelerator: cpu  # networks this small are slower on a GPU
 
 model:
+  compile: true
   algorithm:
     class_path: lit_tennis.learning.TD3
     init_args: {target_noise: 0.1, target_noise_clip: 0.3}

@@ -5,6 +5,7 @@ trainer:
   accelerator: cpu  # networks this small are slower on a GPU
 
 model:
+  compile: true
   algorithm:
     class_path: lit_tennis.learning.TD3
   network:

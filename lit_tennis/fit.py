@@ -10,7 +10,9 @@ from lit_tennis.cli.command import command, quick_imports
 def main(arguments: Sequence[str]) -> int:
     with quick_imports():
         from lit_tennis.cli.parser import FitCLI
-    return FitCLI(arguments).train()
+
+        cli = FitCLI(arguments)
+    return cli.train()
 
 
 if __name__ == "__main__":

@@ -35,6 +35,7 @@ BRIEF = [
     "--data.random_frames=256",
     "--data.batch_size=32",
     "--trainer.accelerator=cpu",
+    "--model.compile=false",
 ]
 
 

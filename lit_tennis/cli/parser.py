@@ -19,6 +19,7 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from lit_tennis.cli.mistakes import plainly, require_values
 from lit_tennis.cli.sources import DEFAULT_CLASSES, Sources
 from lit_tennis.core.changes import require_unchanged
+from lit_tennis.core.compiling.compiled import Compiling
 from lit_tennis.core.describe import class_path, describe
 from lit_tennis.core.errors import UserError, first_line, require, require_range
 from lit_tennis.core.yaml_files import load_yaml
@@ -180,6 +181,6 @@ def _quieten() -> None:
     warnings.filterwarnings("ignore", ".*functional.all_gather is deprecated")  # and another
 
     def show(message: Warning | str, *_: Any, **__: Any) -> None:
-        print(f"\nwarning: {message}", file=sys.stderr)
+        print(f"\n{'warning: ' * (not isinstance(message, Compiling))}{message}", file=sys.stderr)
 
     warnings.showwarning = show

@@ -112,16 +112,14 @@ class BatchedEnv(EnvBase):
         action = self._checked_action(action)
         outcome = self._checked_outcome(self.advance(action))
         self.returns += outcome.reward
-        status = np.empty((self.courts, self.agents), np.int8)
-        status[:] = np.where(outcome.terminated, Status.TERMINATED.value, Status.TRUNCATED.value * outcome.truncated)[
-            :, None
-        ]
-        score = getattr(self.returns, self.scoring)(axis=1)
-        return Played(outcome, action, status, score, outcome.terminated | outcome.truncated)
+        done, status = outcome.terminated | outcome.truncated, np.zeros((self.courts, self.agents), np.int8)
+        if np.count_nonzero(done):
+            status[outcome.truncated], status[outcome.terminated] = Status.TRUNCATED.value, Status.TERMINATED.value
+        return Played(outcome, action, status, getattr(self.returns, self.scoring)(axis=1), done)
 
     def carry_on(self, played: Played) -> np.ndarray:
         """The observations to act on next, with finished courts restarted."""
-        return self.begin(played.done) if played.done.any() else played.outcome.observation
+        return self.begin(played.done) if np.count_nonzero(played.done) else played.outcome.observation
 
     def _checked_action(self, action: np.ndarray) -> np.ndarray:
         shape = (self.courts, self.agents, self.spaces.action_size)

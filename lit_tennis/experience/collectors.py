@@ -11,8 +11,9 @@ from functools import partial
 from multiprocessing.queues import SimpleQueue
 from typing import Any
 
+import numpy as np
 import torch
-from tensordict import TensorDictBase
+from tensordict import TensorDict, TensorDictBase
 from torchrl.collectors import Collector, MultiAsyncCollector, MultiSyncCollector
 from torchrl.weight_update import SharedMemWeightSyncScheme
 
@@ -43,6 +44,38 @@ class LocalCollector(Collector):
         """Batches of [courts, time], each from one worker."""
         return [self.next()]
 
+    def rollout(self) -> TensorDictBase:
+        """TorchRL's own loop, in numpy, since a TensorDict for each step would cost several times the step itself."""
+        env, explorer, steps = self.env, self.policy, []
+        explore = explorer.exploring()
+        observation, starting = self._carrier["observation"].numpy(), self._carrier["is_init"].numpy()[:, 0]
+        for _ in range(self.frames_per_batch):
+            played = env.play(explore(observation, starting))
+            outcome = played.outcome
+            steps.append(
+                (
+                    observation,
+                    played.action,
+                    explorer.guided,
+                    outcome.observation,
+                    outcome.reward,
+                    played.status,
+                    played.score,
+                    played.done,
+                )
+            )
+            observation, starting = env.carry_on(played), played.done
+        self._carrier = _batch((env.courts,), observation=observation, is_init=starting[:, None])
+
+        seen, action, guided, reached, reward, status, score, done = (
+            np.array(part).swapaxes(0, 1) for part in zip(*steps, strict=True)
+        )
+        after = _batch(
+            done.shape, observation=reached, reward=reward[..., None], status=status, score=score, done=done[..., None]
+        )
+        worker = np.zeros(done.shape, int)
+        return _batch(done.shape, observation=seen, action=action, guided=guided, worker=worker, next=after)
+
     def remember_episodes(self) -> None:
         """Keep the open episodes as they are now. It runs before every round, so it leaves slow work to a save."""
         self._remembered = None
@@ -66,6 +99,11 @@ class LocalCollector(Collector):
         self._carrier.update(state["carrier"])
         random, noise, guided = (state["explorer"][key] for key in ("random", "noise", "guided"))
         self.policy.load_episode_state(json.loads(random), noise.numpy(), guided.numpy())
+
+
+def _batch(shape: tuple[int, ...], **parts: Any) -> TensorDict:
+    tensors = {key: torch.from_numpy(part) if isinstance(part, np.ndarray) else part for key, part in parts.items()}
+    return TensorDict._new_unsafe(tensors, torch.Size(shape))  # checking the shapes would cost a step's time
 
 
 class Workers:

@@ -131,7 +131,7 @@ class Experience(LightningDataModule):
             last_noise=self.last_actor_noise,
         )
         env, self.frames_per_round = self.collecting.env, self.collecting.frames_per_round * ranks.count
-        self.spaces, self.solved_score = env.spaces, env.solved_score
+        self.spaces, self.solved_score, self.seats = env.spaces, env.solved_score, env.courts * env.agents
         if not self._is_fitting:
             self.collecting.close()  # it was built only to show its spaces
             return
@@ -247,7 +247,8 @@ class Experience(LightningDataModule):
             self._starts_at_random = not self._student.is_trained  # one that is trained plays its own warm-up
         with self._ranks.together():  # all that calls the user's code comes first, and changes nothing that is saved
             if not self.collecting.is_started:
-                self._explorer = Explorer(policy, self.spaces, self.noise, self.guidance)
+                compiled_for = 0 if self.collecting.in_workers else self._student.compiled_for
+                self._explorer = Explorer(policy, self.spaces, self.noise, self.guidance, compiled_for)
                 self.collecting.start(self._explorer)
             self._explorer.follow(
                 policy,

@@ -90,7 +90,7 @@ def play_episodes(
         on_step()
         played = env.play(act(observation))
         steps_since_an_end += 1
-        if played.done.any() and (counted := played.done & (remaining > 0)).any():
+        if np.count_nonzero(played.done) and (counted := played.done & (remaining > 0)).any():
             scores += played.score[counted].tolist()
             remaining -= counted
             steps_since_an_end = 0

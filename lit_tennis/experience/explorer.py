@@ -1,6 +1,6 @@
 """The policy that collectors run: a copy of the learner's, with noise, random warm-up and a guide."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,13 +32,16 @@ class Explorer(TensorDictModuleBase):
     guide_chance: Tensor
     noise_level: Tensor
 
-    def __init__(self, policy: Policy, spaces: Spaces, noise: Noise, guidance: Guidance | None) -> None:
+    def __init__(
+        self, policy: Policy, spaces: Spaces, noise: Noise, guidance: Guidance | None, compiled_for: int = 0
+    ) -> None:
         super().__init__()
         self.in_keys, self.out_keys = ["observation", "is_init"], ["action", "guided", "worker"]
         # In evaluation mode, so that batch norm acts on its running statistics.
         self.policy = frozen_copy(policy).eval()
         self.spaces, self.noise, self.guidance = spaces, noise, guidance
         self.low, self.high = np.array(spaces.action_low, np.float32), np.array(spaces.action_high, np.float32)
+        self.act: Act | None = acting(self.policy, compiled_for) if compiled_for else None
         self.copying: tuple[list[Tensor], list[Tensor]] | None = None
         self.register_buffer("warming_up", torch.tensor(False))
         self.register_buffer("guide_chance", torch.tensor(0.0))
@@ -50,7 +53,6 @@ class Explorer(TensorDictModuleBase):
         self.numbers = torch.full((courts,), worker.number)
         self.last_noise = np.zeros((courts, agents, self.spaces.action_size), np.float32)
         self.guided = np.zeros(courts, bool)
-        self.act: Act | None = None
         self.guide: Act | None = self.guidance.guide(self.spaces) if self.guidance else None
 
     @torch.no_grad()
@@ -64,29 +66,35 @@ class Explorer(TensorDictModuleBase):
         self.noise_level.fill_(noise_level)
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
-        observation, starting = tensordict.get("observation"), tensordict.get("is_init").numpy()[:, 0]
-        self.last_noise[starting] = 0
-        self.last_noise[:] = self.noise(self.last_noise, self.rng.standard_normal(self.last_noise.shape, np.float32))
-        noise = self.last_noise * (self.noise_level.item() * self.noise_factor / 2 * (self.high - self.low))
-
-        if self.warming_up:
-            action = self.rng.uniform(self.low, self.high, noise.shape).astype(np.float32)
-        else:
-            self.act = self.act or acting(self.policy)  # only now does a worker hold the weights that it will share
-            action = self.act(observation.numpy()) + noise
-
-        if self.guidance and self.guide:
-            self.guided = np.where(starting, self.rng.random(len(starting)) < self.guide_chance.item(), self.guided)
-            if self.guided.any():
-                action[self.guided] = (
-                    self.guide(observation.numpy()[self.guided]) + self.guidance.noise * noise[self.guided]
-                )
-        if self.policy.wait_for_frames:
-            action[self.policy.has_empty_frame(observation).numpy()] = (self.high + self.low) / 2
-
-        # The environment clips it to its bounds, and reports the action that it took.
+        action = self.exploring()(tensordict.get("observation").numpy(), tensordict.get("is_init").numpy()[:, 0])
         tensordict.set("action", torch.from_numpy(action)).set("guided", torch.from_numpy(self.guided))
         return tensordict.set("worker", self.numbers)
+
+    def exploring(self) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+        """For one round: from observations, and which courts start, to actions that the environment will clip."""
+        scale = self.noise_level.item() * self.noise_factor / 2 * (self.high - self.low)
+        warming_up, guide_chance = bool(self.warming_up), self.guide_chance.item()
+        act = self.act = self.act or acting(self.policy)  # a worker holds the weights that it shares only by now
+        rng, last_noise, guidance, waits = self.rng, self.last_noise, self.guidance, self.policy.wait_for_frames
+
+        def explore(observation: np.ndarray, starting: np.ndarray) -> np.ndarray:
+            last_noise[starting] = 0
+            last_noise[:] = self.noise(last_noise, rng.standard_normal(last_noise.shape, np.float32))
+            noise = last_noise * scale
+            if warming_up:
+                action = rng.uniform(self.low, self.high, noise.shape).astype(np.float32)
+            else:
+                action = act(observation) + noise
+
+            if guidance and self.guide:
+                self.guided = guided = np.where(starting, rng.random(len(starting)) < guide_chance, self.guided)
+                if guided.any():
+                    action[guided] = self.guide(observation[guided]) + guidance.noise * noise[guided]
+            if waits:
+                action[~observation[..., : self.policy.frame_size].any(-1)] = (self.high + self.low) / 2
+            return action
+
+        return explore
 
     def episode_state(self) -> tuple[Mapping[str, Any], np.ndarray, np.ndarray]:
         return self.rng.bit_generator.state, self.last_noise.copy(), self.guided.copy()

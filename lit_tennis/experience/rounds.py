@@ -13,7 +13,11 @@ class Student(Protocol):
 
     policy: Policy
     updates: int
-    is_trained: bool
+    compiled_for: int
+    """The number of rows for which its policy is compiled, or 0."""
+
+    @property
+    def is_trained(self) -> bool: ...
 
 
 class Round(NamedTuple):

@@ -64,8 +64,10 @@ class Scoreboard:
 
 def scores_of(collected: Sequence[TensorDictBase], ranks: Ranks) -> tuple[np.ndarray, np.ndarray]:
     """What `Scoreboard.record` takes, from every rank's batches."""
-    scores = torch.cat([b["next", "score"].masked_fill(~b["next", "done"][..., 0], math.nan) for b in collected])
-    guided = torch.cat([batch["guided"] for batch in collected])
-    if ranks.count > 1:
-        scores, guided = ranks.joined(torch.stack([scores, guided], -1)).unbind(-1)
-    return scores.numpy(), guided.bool().numpy()
+    after = [batch["next"] for batch in collected]
+    scores = np.concatenate([np.where(each["done"].numpy()[..., 0], each["score"].numpy(), math.nan) for each in after])
+    guided = np.concatenate([batch["guided"].numpy() for batch in collected])
+    if ranks.count == 1:
+        return scores, guided
+    both = ranks.joined(torch.from_numpy(np.stack([scores, guided], -1))).numpy()
+    return both[..., 0], both[..., 1] > 0

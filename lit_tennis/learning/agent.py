@@ -39,6 +39,7 @@ class Agent:
         # The targets stay in training mode: like the online networks, their batch norm uses the batch's statistics.
         self.target_actor, self.target_critics = frozen_copy(self.policy.actor), frozen_copy(self.critics)
         self.updates = 0
+        self.compiled_for = 0  # the rows of a step, if the policy acts through compiled code
         self.inherited = False  # whether its weights come from another run
 
     @property
@@ -66,7 +67,8 @@ class Agent:
         self.actor_weights, self.critic_weights = flats
         self._online = [flat.values for flat in flats]
         networks = (self.policy.actor, self.critics, self.target_actor, self.target_critics)
-        self.layer_statistics = [b for network in networks for b in network.buffers() if b.is_floating_point()]
+        self.layer_state = [buffer for network in networks for buffer in network.buffers()]
+        self.layer_statistics = [buffer for buffer in self.layer_state if buffer.is_floating_point()]
 
     def move_targets(self, tau: float) -> None:
         maths.soft_update(targets=self._targets, sources=self._online, tau=tau)
@@ -83,7 +85,7 @@ class Agent:
         policy = frozen_copy(self.policy).cpu().eval()
         if weights:
             policy.load_state_dict(weights)
-        return SavedPolicy(acting(policy), self.description)
+        return SavedPolicy(acting(policy, self.compiled_for), self.description)
 
 
 def memory_need(network: Network, spaces: Spaces, algorithm: Algorithm, batch_size: int) -> Need:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from lit_tennis.core.spaces import Spaces
 from lit_tennis.experience.rounds import Round
 
 
@@ -33,3 +34,15 @@ def batches_of(round_: Round, normalise: Callable[[Tensor], Tensor], with_noise:
         columns["white_noise"] = torch.randn(shape, generator=generator, device=device)
     for values in zip(*columns.values(), strict=True):
         yield Batch(**dict(zip(columns, values, strict=True)))
+
+
+def example_batch(spaces: Spaces, rows: int, device: torch.device, *, with_noise: bool, with_weights: bool) -> Batch:
+    """Made-up rows of the right shapes, to trace a loss with."""
+    generator = torch.Generator().manual_seed(0)
+
+    def column(*size: int) -> Tensor:
+        return torch.rand(rows, *size, generator=generator).to(device)
+
+    seen, acted = spaces.observation_size, spaces.action_size
+    extras = column(acted) if with_noise else None, column() if with_weights else None
+    return Batch(column(seen), column(acted), column(), column(), column(seen), *extras)

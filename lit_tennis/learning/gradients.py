@@ -1,11 +1,13 @@
 """The ways in which a loss becomes a flat gradient. Eager autograd is the reference, and the others replay it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from lit_tennis.core.compiling.compiled import Compiled
 from lit_tennis.learning.batches import Batch
 from lit_tennis.learning.weights import FlatWeights
 
@@ -26,6 +28,39 @@ class Eager:
         self.weights.gradient.zero_()
         self.backward(values[0], inputs=self.weights.parameters)  # so the actor's loss leaves the critics alone
         return tuple(value.detach() for value in values)
+
+
+class Traced:
+    """The objective and its backward pass as one compiled graph. Where that cannot be had, `eager` stands in."""
+
+    def __init__(
+        self,
+        eager: Eager,
+        example: Batch,
+        state: Sequence[Tensor],
+        name: str,
+        hooks: Callable[[Tensor], None] | None,
+        context: Callable[[], AbstractContextManager[None]],
+    ) -> None:
+        """`hooks` calls those that a backward pass would. The objective is traced within `context`."""
+        self.eager, self.hooks, parameters = eager, hooks, eager.weights.parameters
+        names = [key for key, column in example._asdict().items() if column is not None]
+
+        def gradient_and_values(*columns: Tensor) -> list[Tensor]:
+            with context():
+                values = eager.objective(Batch(**dict(zip(names, columns, strict=True))))
+                parts = torch.autograd.grad(values[0], parameters, materialize_grads=True)
+            return [torch.cat([part.flatten() for part in parts]), *(value.detach() for value in values)]
+
+        self.compiled = Compiled(gradient_and_values, _columns(example), state, name)
+
+    def __call__(self, batch: Batch) -> tuple[Tensor, ...]:
+        if not (results := self.compiled(*_columns(batch))):
+            return self.eager(batch)
+        self.eager.weights.gradient.copy_(results[0])
+        if self.hooks:
+            self.hooks(results[1])
+        return tuple(results[1:])
 
 
 class Captured:
@@ -50,6 +85,10 @@ class Captured:
             self.batch = Batch._make(None if column is None else column.clone() for column in batch)
             with torch.cuda.graph(self.graph, stream=self.stream):  # records the kernels, and runs none
                 self.values = self.gradient(self.batch)
-        torch._foreach_copy_([c for c in self.batch if c is not None], [c for c in batch if c is not None])
+        torch._foreach_copy_(_columns(self.batch), _columns(batch))
         self.graph.replay()
         return tuple(value.clone() for value in self.values)
+
+
+def _columns(batch: Batch) -> list[Tensor]:
+    return [column for column in batch if column is not None]

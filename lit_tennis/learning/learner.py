@@ -25,7 +25,7 @@ from lit_tennis.learning.algorithm import Algorithm
 from lit_tennis.learning.batches import Batch, batches_of
 from lit_tennis.learning.critics import Critics
 from lit_tennis.learning.d4pg import D4PG
-from lit_tennis.learning.descent import Descent, updating
+from lit_tennis.learning.descent import Descent, gradient_for, updating
 from lit_tennis.learning.migrations import migrate
 from lit_tennis.learning.optimisers import OptimizerFactory, Rates, SchedulerFactory, make_optimiser, settle_groups
 from lit_tennis.learning.reporter import attach_reporter
@@ -58,6 +58,7 @@ class Learner(LightningModule):
         cuda_graphs: bool = False,
         optimizer: OptimizerFactory | None = None,
         lr_scheduler: SchedulerFactory | None = None,
+        compile: bool = False,
     ) -> None:
         """An actor, its critics and their targets.
 
@@ -78,6 +79,7 @@ class Learner(LightningModule):
             cuda_graphs: Capture each gradient and replay it. It applies on one GPU, without `16-mixed`.
             optimizer: A torch optimiser in place of AdamW. An `lr` of its own replaces the two rates above.
             lr_scheduler: A torch scheduler for each optimiser. It steps once for each update of the critics.
+            compile: Compile the gradients and the policy. It needs a C++ compiler, and takes half a minute once.
         """
         super().__init__()
         require_positive("model.actor_lr", actor_lr)
@@ -102,7 +104,8 @@ class Learner(LightningModule):
         self.action_penalty, self.max_grad_norm, self.weight_decay = action_penalty, max_grad_norm, weight_decay
         self.wait_for_frames, self.fill_frames, self.cuda_graphs = wait_for_frames, fill_frames, cuda_graphs
         self.optimizer, self.lr_scheduler = optimizer, lr_scheduler
-        self.save_hyperparameters(arguments_of(self))  # as plain data, so that a checkpoint holds no code
+        self.compiles = compile  # a torch module's `compile` is a method
+        self.save_hyperparameters(self.settings)  # as plain data, so that a checkpoint holds no code
         self.agent: Agent = cast(Agent, None)
 
     # The update
@@ -152,6 +155,9 @@ class Learner(LightningModule):
         value = self.algorithm.value(self.critics[0](observation, before_tanh.tanh()).float())
         return self.action_penalty * before_tanh.square().mean() - value.mean()
 
+    def _actor_objective(self, batch: Batch) -> tuple[Tensor]:
+        return (self.actor_loss(batch.observation),)
+
     # Playing without noise
 
     def validation_step(self, trial: Trial) -> Any:
@@ -173,6 +179,11 @@ class Learner(LightningModule):
         return self(torch.as_tensor(batch[0] if isinstance(batch, list | tuple) else batch, device=self.device))
 
     # What a callback may read
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The constructor's arguments, as plain data."""
+        return arguments_of(self) | {"compile": self.compiles}
 
     @property
     def updates(self) -> int:
@@ -221,6 +232,7 @@ class Learner(LightningModule):
         else:
             self._build_agent(experience.spaces, experience.task)
         if stage == "fit":
+            self.agent.compiled_for = experience.seats * self.compiles
             experience.teach(self.agent, hurried_updates=self.policy_delay if self.trainer.fast_dev_run else 0)  # type: ignore[attr-defined]
             self._is_flat = False
             self._restored: dict[str, Any] | None = None
@@ -245,7 +257,7 @@ class Learner(LightningModule):
     def on_fit_start(self) -> None:
         self.train()  # one that was loaded, to act at once, is not
         if restored := self._restored:
-            settle_groups(restored, self.trainer.optimizers, arguments_of(self))
+            settle_groups(restored, self.trainer.optimizers, self.settings)
             steps = self.trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress
             steps.total.completed, self._restored = restored["global_step"], None
 
@@ -254,10 +266,13 @@ class Learner(LightningModule):
             self.agent.flatten()
         optimisers = cast(list[LightningOptimizer], self.optimizers())
         require(len(self.trainer.optimizers) == 2, "configure_optimizers must give the actor's, and then the critics'")
-        self._descend_actor = Descent(
-            self, lambda batch: (self.actor_loss(batch.observation),), self.agent.actor_weights, optimisers[0]
+        self._descend_critics, self._descend_actor = (
+            Descent(gradient_for(self, objective, weights, name), weights, optimiser, self._ranks)
+            for objective, weights, optimiser, name in (
+                (self.critic_loss, self.agent.critic_weights, optimisers[1], "the critics' update"),
+                (self._actor_objective, self.agent.actor_weights, optimisers[0], "the actor's update"),
+            )
         )
-        self._descend_critics = Descent(self, self.critic_loss, self.agent.critic_weights, optimisers[1])
         schedulers = [config.scheduler for config in self.trainer.lr_scheduler_configs]
         self._rates = Rates(self.trainer.optimizers, schedulers, self.lr_half_life)
         self._rates.after_round(new_updates=0, updates=self.updates)
@@ -285,14 +300,14 @@ class Learner(LightningModule):
         return learner.to(map_location or "cpu").eval()
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint.update(checkpoints.entries(self.agent, self.algorithm, dict(self.hparams) | arguments_of(self)))
+        checkpoint.update(checkpoints.entries(self.agent, self.algorithm, dict(self.hparams) | self.settings))
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         migrate(checkpoint, "the checkpoint")
         if not self.agent:
             self._build_agent(spaces_of(checkpoint["policy_description"]), checkpoint["policy_description"]["task"])
         if self._trainer and self.trainer.state.fn == "fit":
-            checkpoints.require_resumable(checkpoint, self.algorithm, arguments_of(self), self.trainer.datamodule)  # type: ignore[attr-defined]
+            checkpoints.require_resumable(checkpoint, self.algorithm, self.settings, self.trainer.datamodule)  # type: ignore[attr-defined]
         checkpoints.require_same_shapes(checkpoint["state_dict"], self)
         self.agent.updates = checkpoint["updates"]
         # Our counters say where the run is. Lightning's would take a finished epoch for the end, whatever the budget.

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from pytorch_lightning import Callback, Trainer
-from pytorch_lightning.callbacks import ModelCheckpoint
+from pytorch_lightning.callbacks import ModelCheckpoint, ProgressBar
 
 from lit_tennis.core.errors import require
 from lit_tennis.core.ranks import Ranks
@@ -70,6 +70,9 @@ class Reporter(Callback):
         self._steps = trainer.global_step
         self._last_log = (self.board.frames, learner.updates, self.board.seconds)
         self._advised: set[str] = set()
+        self._unlogged: dict[str, float] = {}
+        others = [each for each in trainer.callbacks if not isinstance(each, Reporter | ProgressBar)]  # type: ignore[attr-defined]
+        self._has_audience, self._monitored = bool(others), {getattr(each, "monitor", "") for each in others}
 
     def on_train_batch_end(self, trainer: Trainer, learner: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         self._frames_before = self.reported_at or 0
@@ -82,8 +85,11 @@ class Reporter(Callback):
         self._report_scores()
         if self.is_due(self.log_every):
             self.report(self._learning_metrics())
-        elif self.evaluation_owed or batch.is_last:  # so that what a callback monitors is there, and fresh
-            learner.log_dict(learner.metrics(), logger=False)
+        # Each call to `self.log` costs as much as an update, so it waits until someone may read the result.
+        if self.evaluation_owed or batch.is_last or _is_ending(trainer):
+            self._log(learner.metrics(), *self._unlogged)
+        elif self._has_audience:
+            self._log({}, *(self._unlogged if self.is_due(self.log_every) else self._monitored & set(self._unlogged)))
         self.reported_at = self.board.frames
         self._save_on_steps_passed(trainer)
 
@@ -117,8 +123,11 @@ class Reporter(Callback):
         return self.board.frames // interval > self._frames_before // interval
 
     def report(self, metrics: dict[str, float], frames: int | None = None) -> None:
-        self.learner.log_dict({key: float(value) for key, value in metrics.items()}, logger=False)
+        self._unlogged |= metrics
         self.send(metrics, frames)
+
+    def _log(self, metrics: dict[str, float], *unlogged: str) -> None:
+        self.learner.log_dict({key: float(self._unlogged.pop(key)) for key in unlogged} | metrics, logger=False)
 
     def send(self, metrics: dict[str, float], frames: int | None = None) -> None:
         """To the loggers. Lightning would give them its own count of steps."""

@@ -3,16 +3,44 @@
 import numpy as np
 import torch
 
+from lit_tennis.core.compiling.compiled import Compiled
 from lit_tennis.policy.policy import Policy
 from lit_tennis.policy.saving import Act
 
+BLOCKS = (4, 32)  # the rows in a call of the compiled policy, so that one piece of code serves any number of courts
+MOST_CALLS = 16  # beyond that, torch's cost for each operation no longer matters
 
-def acting(policy: Policy) -> Act:
-    """From raw observations to actions. It follows changes that are made to the policy's tensors in place."""
+
+def acting(policy: Policy, compiled_for: int = 0) -> Act:
+    """From raw observations to actions. It follows changes that are made to the policy's tensors in place.
+
+    With `compiled_for`, it is compiled for calls of about so many rows, though it takes any number.
+    """
     device = policy.action_centre.device
 
     @torch.no_grad()
-    def act(observation: np.ndarray) -> np.ndarray:
+    def eagerly(observation: np.ndarray) -> np.ndarray:
         return policy(torch.from_numpy(observation).to(device)).cpu().numpy()
+
+    if not compiled_for or device.type != "cpu":
+        return eagerly
+
+    size = BLOCKS[compiled_for > BLOCKS[0]]
+    example = torch.linspace(1, 2, size * policy.observation_size).view(size, -1).clone()
+    twin = Compiled(torch.no_grad()(lambda rows: [policy(rows)]), [example], list(policy.buffers()), "acting")
+    block = example.clone()
+    block_rows = block.numpy()
+
+    def act(observation: np.ndarray) -> np.ndarray:
+        rows, actions = observation.reshape(-1, block_rows.shape[1]), []
+        for start in range(0, len(rows), size):
+            part = rows[start : start + size]
+            block_rows[: len(part)] = part
+            if len(rows) > size * MOST_CALLS or not (results := twin(block)):
+                return eagerly(observation)
+            actions.append(results[0].numpy())
+        return (actions[0] if len(actions) == 1 else np.concatenate(actions))[: len(rows)].reshape(
+            *observation.shape[:-1], -1
+        )
 
     return act

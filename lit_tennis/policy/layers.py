@@ -6,8 +6,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from lit_tennis.policy.linear import linear
-
 
 class Joined(nn.Module):
     """Layers over one input's features, joined to a second input."""
@@ -25,9 +23,9 @@ class Dense(nn.Module):
 
     def __init__(self, widths: Sequence[int], norm: type[nn.Module] | None) -> None:
         super().__init__()
-        self.hidden = nn.ModuleList(itertools.starmap(linear, itertools.pairwise(widths[:-1])))
+        self.hidden = nn.ModuleList(itertools.starmap(nn.Linear, itertools.pairwise(widths[:-1])))
         self.norms = nn.ModuleList(norm(width) if norm else nn.Identity() for width in widths[1:-1])
-        self.output = linear(widths[-2], widths[-1])
+        self.output = nn.Linear(widths[-2], widths[-1])
 
     def forward(self, x: Tensor) -> Tensor:
         for layer, norm in zip(self.hidden, self.norms):  # noqa: B905 (TorchScript has no strict zip)

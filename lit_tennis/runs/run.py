@@ -14,7 +14,6 @@ from lit_tennis.core.describe import arguments_of
 from lit_tennis.core.errors import UserError, reading, require, require_range
 from lit_tennis.learning.flags import is_default
 from lit_tennis.learning.reporter import EVAL_EVERY, Reporter
-from lit_tennis.runs import artifacts
 from lit_tennis.runs.files import CHECKPOINT
 from lit_tennis.runs.interruption import Interruption, Stopped
 from lit_tennis.runs.judge import Judge
@@ -25,7 +24,7 @@ from lit_tennis.runs.saving import SafeCheckpointIO, start_from
 from lit_tennis.runs.store import Store
 from lit_tennis.runs.tracker import Tracker
 
-OURS = ("train/", "eval/score", "solved/")  # each is logged when it happens
+OURS = ("train/", "eval/score", "solved/", "loss/critic", "loss/actor", "q/m", "speed/")  # each is sent when it is new
 PROGRESS = ("reported_at", "evaluated_at", "evaluation_owed")  # so that a resume makes up for what a stop cut off
 
 
@@ -247,6 +246,8 @@ class Run(Reporter):
             self.send({"eval/fresh_score": score})
             quality = f"The best policy scores {score:.2f} in a fresh evaluation of {self.final_episodes} episodes."
         keeper.tracker.flush(patient=True)
+        from lit_tennis.runs import artifacts  # matplotlib need not delay the start
+
         artifacts.log_all(keeper.tracker, policy, self.experience.solved_score)
         keeper.tracker.finish("FINISHED")
         self._keeper = None  # nothing that follows can undo that
@@ -268,7 +269,7 @@ class Run(Reporter):
         """The command line's, or else that of a run that was put together in Python."""
         if self.config:
             return self.config
-        model, data, run = (arguments_of(part) for part in (self.learner, self.experience, self))
+        model, data, run = self.learner.settings, arguments_of(self.experience), arguments_of(self)
         run["max_frames"] = data.pop("max_frames")
         del run["tracking_uri"]  # the store may move, and its address may hold a password
         trainer = {"devices": self.trainer.num_devices, "precision": self.trainer.precision}

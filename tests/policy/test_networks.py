@@ -9,7 +9,6 @@ from lit_tennis.core.spaces import Spaces
 from lit_tennis.core.yaml_files import read_settings
 from lit_tennis.envs.tennis import SPACES
 from lit_tennis.policy import MLP, FixedStatistics, FrameConvolution, RunningStatistics
-from lit_tennis.policy.linear import OneDNNLinear
 from lit_tennis.policy.normaliser import Normaliser
 from tests.helpers import train
 
@@ -75,19 +74,6 @@ def test_batch_norm_learns_from_updates_and_never_from_acting():
     acting = learner.trainer.datamodule._explorer.policy.actor[0][2]
     assert not acting.training
     assert acting.num_batches_tracked == learner.updates - 2  # its copy is from before the last round
-
-
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs a torch built with oneDNN")
-def test_the_onednn_layer_has_the_outputs_and_gradients_of_torchs_own():
-    ours, theirs, rows, results = OneDNNLinear(40, 30), nn.Linear(40, 30), torch.randn(9, 40), []
-    theirs.load_state_dict(ours.state_dict())
-    for layer in (ours, theirs):
-        inputs = rows.clone().requires_grad_()
-        layer(inputs).sin().sum().backward(inputs=[inputs])
-        assert layer.weight.grad is None
-        layer(inputs).square().sum().backward()
-        results.append([layer(rows), inputs.grad, layer.weight.grad, layer.bias.grad])
-    assert_close(*results)
 
 
 def test_running_statistics_are_those_of_all_rows_so_far():

@@ -1,0 +1,73 @@
+"""Compiling a trace. For the CPU it runs as a process of its own, which takes Inductor's memory away with it."""
+
+import gc
+import os
+import pickle
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch._inductor
+from filelock import FileLock
+from torch import Tensor
+
+from lit_tennis.core.compiling.trace import Trace
+
+PRODUCTS = Path(__file__).with_name("products.h")
+
+
+def graph_of(trace: Trace, inputs: Sequence[Tensor]) -> torch.fx.GraphModule:
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    table: Any = {torch.ops.aten.native_layer_norm.default: _layer_norm} if inputs[0].is_cpu else None
+    return make_fx(lambda *tensors: trace.replay(*tensors), table, tracing_mode="fake")(*inputs)
+
+
+def _layer_norm(x: Tensor, shape: list[int], weight: Tensor | None, bias: Tensor | None, eps: float) -> Any:
+    """Two plain sums. Inductor's own takes one pass by Welford's method, which is slower on rows this short."""
+    if x.dtype != torch.float32 or weight is None or bias is None:
+        return NotImplemented
+    axes = list(range(-len(shape), 0))
+    mean = x.mean(axes, keepdim=True)
+    inverse_deviation = ((x - mean).square().mean(axes, keepdim=True) + eps).rsqrt()
+    return (x - mean) * inverse_deviation * weight + bias, mean, inverse_deviation
+
+
+@torch.no_grad()
+def build_here(trace: Trace, inputs: Sequence[Tensor]) -> Callable[[list[Tensor]], Any]:
+    """For a GPU, whose kernels Inductor caches by itself."""
+    compiled = torch._inductor.compile(graph_of(trace, inputs), list(inputs))
+    return lambda tensors: compiled(*tensors)
+
+
+@torch.no_grad()
+def build_library(trace: Trace, library: Path, threads: int) -> None:
+    torch.set_num_threads(threads)
+    inputs = tuple(torch.empty_strided(each.shape, each.stride, dtype=each.dtype) for each in trace.inputs)
+    options: dict[str, Any] = {
+        "cpp.threads": threads,
+        "cpp.vec_isa_ok": True,  # or it would first compile a trial for each instruction set
+        "cpp.enable_floating_point_contract_flag": "fast",
+        "aot_inductor.precompile_headers": False,
+        "aot_inductor.compile_wrapper_opt_level": "O1",
+    }
+    if threads == 1:  # Inductor writes each of these after an `extern`, which is our way into its code
+        options["aot_inductor.custom_ops_to_c_shims"] = {
+            torch.ops.aten.mm.out: [f'"C++" {{\n#include "{PRODUCTS.as_posix()}"\n}}']
+        }
+    with tempfile.TemporaryDirectory(dir=library.parent) as folder:
+        options["aot_inductor.output_path"] = str(Path(folder, library.name))
+        built = torch._inductor.aot_compile(graph_of(trace, inputs), inputs, options=options)
+        Path(str(built)).replace(library)
+
+
+if __name__ == "__main__":
+    gc.disable()
+    trace, library, threads = pickle.load(sys.stdin.buffer)
+    with FileLock(library.with_suffix(".lock")):  # a sweep's other runs wait, and then find it built
+        if not library.exists():
+            build_library(trace, library, threads)
+    os._exit(0)  # Python would take a second to clear up

@@ -1,0 +1,107 @@
+"""What a function does to tensors, as plain data: both the key to its compiled code and the source of it.
+
+torch's own tracers take seconds to start, and this one some hundredths, so a warm start hardly notices it.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+Function = Callable[..., Sequence[Tensor]]
+
+
+class Untraceable(Exception):
+    """Its message says why, for the user."""
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A tensor of a trace, by the order in which it appeared."""
+
+    number: int
+
+
+class Input(NamedTuple):
+    slot: Slot
+    shape: tuple[int, ...]
+    stride: tuple[int, ...]
+    dtype: torch.dtype
+
+
+class Step(NamedTuple):
+    operation: str
+    arguments: tuple[Any, ...]
+    keywords: dict[str, Any]
+    results: list[Slot | None]
+
+
+class Trace(NamedTuple):
+    inputs: list[Input]
+    """The function's arguments, and then every other tensor that it read, such as a network's weights."""
+    steps: list[Step]
+    outputs: list[Slot]
+
+    def replay(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        tensors = {each.slot: tensor for each, tensor in zip(self.inputs, inputs, strict=True)}
+        for step in self.steps:
+            arguments, keywords = tree_map_only(Slot, tensors.__getitem__, step[1:3])
+            if step.operation == LITERAL:
+                results = torch.tensor(*arguments, **keywords)
+            else:
+                results = functools.reduce(getattr, step.operation.split("."), torch.ops)(*arguments, **keywords)  # type: ignore[operator]
+            tensors |= {slot: value for slot, value in zip(step.results, tree_leaves(results), strict=True) if slot}
+        return tuple(tensors[slot] for slot in self.outputs)
+
+
+LITERAL = "aten.lift_fresh.default"  # what `torch.tensor(...)` calls
+
+
+def record(function: Function, arguments: Sequence[Tensor], state: Sequence[Tensor]) -> tuple[Trace, list[Tensor]]:
+    """The trace, and its further inputs. `state` and the random generators are left as they were."""
+    recorder, before = _Recorder(), [tensor.clone() for tensor in state]
+    for argument in arguments:
+        recorder.slot(argument)
+    device = arguments[0].device
+    try:
+        with torch.random.fork_rng([device] * (device.type == "cuda")), recorder:
+            outputs = [recorder.slot(output) for output in function(*arguments)]
+    finally:
+        for tensor, value in zip(state, before, strict=True):
+            tensor.detach().copy_(value)
+    return Trace(recorder.inputs, recorder.steps, outputs), recorder.read[len(arguments) :]
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.inputs: list[Input] = []
+        self.steps: list[Step] = []
+        self.read: list[Tensor] = []
+        self._slots: dict[int, tuple[Slot, Tensor]] = {}  # it holds each tensor, so that no id is used twice
+
+    def slot(self, tensor: Tensor, is_result: bool = False) -> Slot:
+        if id(tensor) not in self._slots:
+            slot = Slot(len(self._slots))
+            self._slots[id(tensor)] = slot, tensor
+            if not is_result:
+                self.inputs.append(Input(slot, tuple(tensor.shape), tensor.stride(), tensor.dtype))
+                self.read.append(tensor)
+        return self._slots[id(tensor)][0]
+
+    def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.Tag.data_dependent_output in operation.tags:
+            raise Untraceable("it reads a tensor's values in Python")
+        if str(operation) == LITERAL:
+            arguments, keywords = (args[0].tolist(),), {"dtype": args[0].dtype, "device": args[0].device}
+        else:
+            arguments, keywords = tree_map_only(Tensor, self.slot, (args, kwargs or {}))
+        results = operation(*args, **kwargs or {})
+        slots = [self.slot(x, is_result=True) if isinstance(x, Tensor) else None for x in tree_leaves(results)]
+        self.steps.append(Step(str(operation), arguments, keywords, slots))
+        return results
