@@ -19,7 +19,7 @@ from torchrl.data import Bounded, Categorical, Composite, Unbounded
 from torchrl.envs import EnvBase
 
 from lit_tennis.core.spaces import Spaces
-from lit_tennis.envs.boundary import checked
+from lit_tennis.envs.boundary import are_finite, checked, clipped
 
 Scoring = Literal["max", "mean", "min", "sum"]
 
@@ -70,6 +70,7 @@ class BatchedEnv(EnvBase):
         self.scoring, self.solved_score = scoring, solved_score
         self.returns = np.zeros((courts, agents))
         self.frames_played = 0
+        self._sound_layout: list[Any] = []
         self._action_low, self._action_high = spaces.inner_bounds()
 
         def flag() -> Categorical:
@@ -122,9 +123,11 @@ class BatchedEnv(EnvBase):
         return self.begin(played.done) if np.count_nonzero(played.done) else played.outcome.observation
 
     def _checked_action(self, action: np.ndarray) -> np.ndarray:
-        shape = (self.courts, self.agents, self.spaces.action_size)
-        action = checked(action, "the policy gave an action", shape, self.frames_played)
-        return np.minimum(np.maximum(action, self._action_low), self._action_high)
+        shape = (self.courts, self.agents, len(self._action_low))
+        within, is_finite = (
+            clipped(action, self._action_low, self._action_high) if action.shape == shape else (action, False)
+        )
+        return within if is_finite else checked(action, "the policy gave an action", shape, self.frames_played)
 
     def _checked_observation(self, observation: np.ndarray) -> np.ndarray:
         shape = (self.courts, self.agents, self.spaces.observation_size)
@@ -132,13 +135,16 @@ class BatchedEnv(EnvBase):
 
     def _checked_outcome(self, outcome: Outcome) -> Outcome:
         frame, courts = self.frames_played, self.courts
-        outcome = Outcome(
-            self._checked_observation(outcome.observation),
-            checked(outcome.reward, "the task gave a reward", (courts, self.agents), frame),
-            checked(outcome.terminated, "the task gave `terminated`", (courts,), frame, bool),
-            checked(outcome.truncated, "the task gave `truncated`", (courts,), frame, bool),
-        )
-        self.frames_played += courts
+        layout = [(part.shape, part.dtype) if isinstance(part, np.ndarray) else None for part in outcome]
+        if layout != self._sound_layout or not are_finite(outcome.observation, outcome.reward):
+            outcome = Outcome(
+                self._checked_observation(outcome.observation),
+                checked(outcome.reward, "the task gave a reward", (courts, self.agents), frame),
+                checked(outcome.terminated, "the task gave `terminated`", (courts,), frame, bool),
+                checked(outcome.truncated, "the task gave `truncated`", (courts,), frame, bool),
+            )
+            self._sound_layout = [(part.shape, part.dtype) for part in outcome]
+        vars(self)["frames_played"] += courts  # a torch module is slow to set an attribute
         return outcome
 
     def step_and_maybe_reset(self, tensordict: TensorDictBase) -> tuple[TensorDictBase, TensorDictBase]:

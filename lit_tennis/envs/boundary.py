@@ -1,9 +1,9 @@
 """The one check on the values that pass between an environment and us."""
 
-import math
 from typing import Any
 
 import numpy as np
+from numba import njit
 
 from lit_tennis.core.errors import UserError
 
@@ -15,8 +15,7 @@ def checked(values: Any, name: str, shape: tuple[int, ...], frame: int, dtype: t
             values = np.asarray(values, dtype)
     if values.shape != shape:
         raise UserError(f"{name} of shape {values.shape} after frame {frame:,}, where {shape} was expected.")
-    # One sum of squares is the cheapest way to find a NaN or an infinity. It may overflow, so look again.
-    if dtype is np.float32 and not math.isfinite(np.vdot(values, values)) and not np.isfinite(values).all():
+    if not np.isfinite(values).all():
         place = np.argwhere(~np.isfinite(values))[0].tolist()
         index = f" at index {place[2]}" if len(place) > 2 else ""
         raise UserError(
@@ -24,3 +23,21 @@ def checked(values: Any, name: str, shape: tuple[int, ...], frame: int, dtype: t
             "A non-finite value can be neither learnt from nor played."
         )
     return values
+
+
+# Nearly every step is sound, and these two show that in a tenth of the time that `checked` takes to find a fault.
+
+
+@njit(cache=True)
+def are_finite(observation: np.ndarray, reward: np.ndarray) -> bool:
+    return bool(np.isfinite(observation).all() and np.isfinite(reward).all())
+
+
+@njit(cache=True)
+def clipped(action: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, bool]:
+    """Actions [N, A, K] within their bounds, and whether they were finite."""
+    result, is_finite = np.empty(action.shape, np.float32), True
+    for place in np.ndindex(action.shape):
+        is_finite &= np.isfinite(action[place])
+        result[place] = min(max(action[place], low[place[2]]), high[place[2]])
+    return result, is_finite

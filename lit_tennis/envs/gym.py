@@ -40,7 +40,7 @@ class GymnasiumEnv(BatchedEnv):
         action = action.astype(
             self.action_box.dtype
         )  # a narrower type rounds to the nearest, which its own bounds contain
-        reward, ends = np.empty((self.courts, 1), np.float64), np.empty((2, self.courts), bool)
+        reward, ends = np.empty((self.courts, 1), np.float32), np.empty((2, self.courts), bool)
         for court, env in enumerate(self.envs):
             observation, *numbers, _ = env.step(action[court, 0])
             self._see(court, observation)
