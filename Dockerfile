@@ -14,7 +14,7 @@ RUN pip install --no-cache-dir --constraint constraints.txt .
 RUN useradd --create-home --uid 1000 player && install -d --owner player /home/player/mlruns
 USER player
 WORKDIR /home/player
-ENV NUMBA_CACHE_DIR=/tmp/numba
+ENV NUMBA_CACHE_DIR=/tmp/numba LIT_TENNIS_CACHE=/home/player/mlruns/.compiled
 VOLUME /home/player/mlruns
 
 ENTRYPOINT ["lit-tennis"]

@@ -1,5 +1,6 @@
 """What the benchmarks share."""
 
+import gc
 import math
 import statistics
 import time
@@ -41,6 +42,7 @@ def train_untracked(callback: Callback, *arguments: str) -> Scoreboard:
     """As `fit` does, with this callback in place of MLflow and evaluation."""
     cli = FitCLI(["--trainer.accelerator=cpu", *arguments])
     torch.set_num_threads(cli.run.threads)
+    gc.freeze()
     cli.trainer.callbacks[:] = [callback]  # type: ignore[attr-defined]
     cli.trainer.fit(cli.model, cli.datamodule)
     return cli.datamodule.scoreboard

@@ -1,8 +1,15 @@
-"""Eager and captured updates a second on one GPU."""
+"""Eager, captured and compiled updates a second on one GPU."""
 
 import torch
 
 from benchmarks.common import updates_per_second
+
+WAYS = [
+    ("eager", "false", "false"),
+    ("captured", "true", "false"),
+    ("compiled", "false", "true"),
+    ("both", "true", "true"),
+]
 
 if __name__ == "__main__":
     if not torch.cuda.is_available():
@@ -15,8 +22,11 @@ if __name__ == "__main__":
         ("d4pg_gpu", 8192, "bf16-mixed"),
     ):
         options = [f"--config={config}", f"--data.batch_size={batch}", f"--trainer.precision={precision}"]
-        eager, captured = (
-            updates_per_second(*options, "--trainer.accelerator=cuda", f"--model.cuda_graphs={graphs}", updates=3000)
-            for graphs in ("false", "true")
-        )
-        print(f"{config}, {batch}, {precision}: eager {eager:.0f}, captured {captured:.0f} ({captured / eager:.1f}x)")
+        options.append("--trainer.accelerator=cuda")
+        rates = {
+            name: updates_per_second(
+                *options, f"--model.cuda_graphs={graphs}", f"--model.compile={compiled}", updates=3000
+            )
+            for name, graphs, compiled in WAYS
+        }
+        print(f"{config}, {batch}, {precision}: " + ", ".join(f"{name} {rate:.0f}" for name, rate in rates.items()))

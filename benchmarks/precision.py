@@ -1,4 +1,4 @@
-"""From which width bf16 pays on the CPU: D4PG updates a second, at batch 256."""
+"""From which width bf16 pays on the CPU: eager D4PG updates a second, at batch 256."""
 
 import statistics
 
@@ -6,7 +6,7 @@ from benchmarks.common import updates_per_second
 
 if __name__ == "__main__":
     for width in (64, 128, 256, 512):
-        options = ["--config=d4pg", f"--model.network.hidden=[{width},{width}]"]
+        options = ["--config=d4pg", f"--model.network.hidden=[{width},{width}]", "--model.compile=false"]
         pairs = [
             [updates_per_second(*options, f"--trainer.precision={p}", updates=100) for p in ("32-true", "bf16-mixed")]
             for _ in range(3)

@@ -8,6 +8,8 @@ import torch
 
 from tests.helpers import ROOT, Commands
 
+os.environ["LIT_TENNIS_CACHE"] = str(ROOT / ".compiled_cache")  # shared by the tests, and kept between their runs
+
 
 @pytest.fixture(autouse=True)
 def empty_folder(tmp_path, monkeypatch):

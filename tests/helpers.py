@@ -37,6 +37,7 @@ BRIEF = [
     "--trainer.accelerator=cpu",
     "--model.compile=false",
 ]
+COMPILED = ["--model.compile=true", "--data.batch_size=256"]  # so that with d4pg, one set of compiled code serves all
 
 
 class Commands:

@@ -144,7 +144,7 @@ class BatchedEnv(EnvBase):
                 checked(outcome.truncated, "the task gave `truncated`", (courts,), frame, bool),
             )
             self._sound_layout = [(part.shape, part.dtype) for part in outcome]
-        vars(self)["frames_played"] += courts  # a torch module is slow to set an attribute
+        self.__dict__["frames_played"] += courts  # a torch module is slow to set an attribute
         return outcome
 
     def step_and_maybe_reset(self, tensordict: TensorDictBase) -> tuple[TensorDictBase, TensorDictBase]:

@@ -26,6 +26,8 @@ from lit_tennis.experience.explorer import Explorer, Worker
 class LocalCollector(Collector):
     """Steps an environment in the learner's process, and can save it in mid-episode."""
 
+    _carrier: TensorDictBase
+
     def __init__(self, env: BatchedEnv, explorer: Explorer, worker: Worker, steps: int) -> None:
         explorer.start(env.courts, env.agents, worker)
         super().__init__(
@@ -102,7 +104,9 @@ class LocalCollector(Collector):
 
 
 def _batch(shape: tuple[int, ...], **parts: Any) -> TensorDict:
-    tensors = {key: torch.from_numpy(part) if isinstance(part, np.ndarray) else part for key, part in parts.items()}
+    tensors: Any = {
+        key: torch.from_numpy(part) if isinstance(part, np.ndarray) else part for key, part in parts.items()
+    }
     return TensorDict._new_unsafe(tensors, torch.Size(shape))  # checking the shapes would cost a step's time
 
 

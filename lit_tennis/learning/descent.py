@@ -39,7 +39,7 @@ def gradient_for(learner: Any, objective: Objective, weights: FlatWeights, name:
             warnings.warn("model.compile: training goes on eagerly, since 16-mixed scales the loss.", stacklevel=1)
         return gradient
 
-    if learner.compiles:
+    if learner.compiles and not trainer.fast_dev_run:
         gradient = Traced(
             eager, _example(learner), learner.agent.layer_state, name, _backward_hooks(learner), _context(learner)
         )

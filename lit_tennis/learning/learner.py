@@ -232,8 +232,9 @@ class Learner(LightningModule):
         else:
             self._build_agent(experience.spaces, experience.task)
         if stage == "fit":
-            self.agent.compiled_for = experience.seats * self.compiles
-            experience.teach(self.agent, hurried_updates=self.policy_delay if self.trainer.fast_dev_run else 0)  # type: ignore[attr-defined]
+            is_trial = bool(self.trainer.fast_dev_run)  # type: ignore[attr-defined]
+            self.agent.compiled_for = experience.seats * (self.compiles and not is_trial)
+            experience.teach(self.agent, hurried_updates=self.policy_delay * is_trial)
             self._is_flat = False
             self._restored: dict[str, Any] | None = None
 

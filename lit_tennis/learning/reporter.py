@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import ModelCheckpoint, ProgressBar
 
@@ -99,7 +100,8 @@ class Reporter(Callback):
         def play(still_working: Callable[[], None]) -> float:
             return statistics.fmean(trial.scores(player(), lambda: (self.on_evaluation_step(), still_working())))  # type: ignore[func-returns-value]
 
-        return self.ranks.on_first(play)
+        with torch.inference_mode(False), torch.autocast("cpu", enabled=False):  # as the policy is played anywhere else
+            return self.ranks.on_first(play)
 
     def on_evaluation_step(self) -> None:
         """A subclass may end an evaluation here, by raising."""

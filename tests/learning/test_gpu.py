@@ -11,10 +11,12 @@ pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(),
 
 
 @pytest.mark.parametrize("algorithm", [TD3, D4PG])
-def test_a_captured_update_equals_an_eager_one(algorithm):
+@pytest.mark.parametrize(("graphs", "compile"), [(True, False), (False, True), (True, True)])
+@pytest.mark.filterwarnings("error:model.compile")
+def test_a_captured_or_compiled_update_equals_an_eager_one(algorithm, graphs, compile):
     eager, captured = (
-        train({"algorithm": algorithm(), "cuda_graphs": graphs, "lr_half_life": 10}, accelerator="cuda")
-        for graphs in (False, True)
+        train({"algorithm": algorithm(), "lr_half_life": 10} | options, accelerator="cuda")
+        for options in ({}, {"cuda_graphs": graphs, "compile": compile})
     )
     assert_close(captured.state_dict(), eager.state_dict(), atol=1e-3, rtol=0)
 

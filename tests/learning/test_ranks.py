@@ -44,9 +44,9 @@ def test_two_ranks_are_one_learner_on_the_joined_batch(case):
 def test_two_devices_make_one_run_on_loopback_that_stops_and_resumes(cli):
     helpers.reuse_empty_store()
     options = ["--trainer.devices=2", "--trainer.strategy=ddp", "--run.max_frames=1e9", "--run.checkpoint_every=2048"]
-    fit = python("-m", "lit_tennis.fit", "--config=d4pg", *helpers.BRIEF, *options)
+    fit = python("-m", "lit_tennis.fit", "--config=d4pg", *helpers.BRIEF, *helpers.COMPILED, *options)
     try:
-        wait_until(lambda: list(Path().rglob("last.ckpt")))
+        wait_until(lambda: list(Path().rglob("last.ckpt")), 400)
         children = psutil.Process(fit.pid).children(recursive=True)
         assert helpers.listening_addresses(psutil.Process(fit.pid)) == {"127.0.0.1"}
     finally:
@@ -57,6 +57,7 @@ def test_two_devices_make_one_run_on_loopback_that_stops_and_resumes(cli):
 
     saved = checkpoint()["Experience"]
     frames, rows = saved["scoreboard"]["frames"], sum(len(rank["replay"]["rows"]["reward"]) for rank in saved["ranks"])
+    assert checkpoint()["updates"] > 0
     assert frames == 2 * saved["frames"]
     cli("fit", "--resume=latest", "--trainer.devices=1", "--trainer.strategy=auto", f"--run.max_frames={frames + 1}")
     assert len(checkpoint()["Experience"]["ranks"][0]["replay"]["rows"]["reward"]) > rows

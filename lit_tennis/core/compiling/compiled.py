@@ -60,7 +60,8 @@ class Compiled:
     def _require_same_trace(self, arguments: Sequence[Tensor], fault: str) -> None:
         """A trace cannot see Python's own numbers change, or a tensor being replaced by another."""
         trace, read = record(self.function, arguments, self.state)
-        if trace != self._trace or any(new is not old for new, old in zip(read, self._read, strict=True)):
+        further = zip(trace.inputs[len(arguments) :], read, self._read, strict=True)
+        if trace != self._trace or any(new is not old and not each.literal for each, new, old in further):
             raise Untraceable(f"it {fault}")
 
     def _start_builder(self) -> None:

@@ -32,6 +32,8 @@ class Input(NamedTuple):
     shape: tuple[int, ...]
     stride: tuple[int, ...]
     dtype: torch.dtype
+    literal: str | None = None
+    """The values of a tensor that the function itself spells out."""
 
 
 class Step(NamedTuple):
@@ -51,15 +53,10 @@ class Trace(NamedTuple):
         tensors = {each.slot: tensor for each, tensor in zip(self.inputs, inputs, strict=True)}
         for step in self.steps:
             arguments, keywords = tree_map_only(Slot, tensors.__getitem__, step[1:3])
-            if step.operation == LITERAL:
-                results = torch.tensor(*arguments, **keywords)
-            else:
-                results = functools.reduce(getattr, step.operation.split("."), torch.ops)(*arguments, **keywords)  # type: ignore[operator]
+            operation: Any = functools.reduce(getattr, step.operation.split("."), torch.ops)
+            results = operation(*arguments, **keywords)
             tensors |= {slot: value for slot, value in zip(step.results, tree_leaves(results), strict=True) if slot}
         return tuple(tensors[slot] for slot in self.outputs)
-
-
-LITERAL = "aten.lift_fresh.default"  # what `torch.tensor(...)` calls
 
 
 def record(function: Function, arguments: Sequence[Tensor], state: Sequence[Tensor]) -> tuple[Trace, list[Tensor]]:
@@ -97,11 +94,13 @@ class _Recorder(TorchDispatchMode):
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if torch.Tag.data_dependent_output in operation.tags:
             raise Untraceable("it reads a tensor's values in Python")
-        if str(operation) == LITERAL:
-            arguments, keywords = (args[0].tolist(),), {"dtype": args[0].dtype, "device": args[0].device}
+        if operation is torch.ops.aten.lift_fresh.default:  # `torch.tensor(...)`: its values become a further input
+            literal = args[0].clone()
+            arguments, keywords, name = (self.slot(literal),), {}, "aten.clone.default"
+            self.inputs[-1] = self.inputs[-1]._replace(literal=repr(literal.tolist()))
         else:
-            arguments, keywords = tree_map_only(Tensor, self.slot, (args, kwargs or {}))
+            (arguments, keywords), name = tree_map_only(Tensor, self.slot, (args, kwargs or {})), str(operation)
         results = operation(*args, **kwargs or {})
         slots = [self.slot(x, is_result=True) if isinstance(x, Tensor) else None for x in tree_leaves(results)]
-        self.steps.append(Step(str(operation), arguments, keywords, slots))
+        self.steps.append(Step(name, arguments, keywords, slots))
         return results

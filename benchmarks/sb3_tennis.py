@@ -1,6 +1,5 @@
-"""Stable-Baselines3's TD3 and a TorchRL `TD3Loss` loop, on our simulator, with the settings of `td3.yaml`."""
+"""Stable-Baselines3's TD3 on our simulator, with the settings of `td3.yaml`."""
 
-import time
 from typing import Any
 
 import numpy as np
@@ -11,12 +10,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.td3.policies import TD3Policy
-from tensordict import TensorDict
-from tensordict.nn import TensorDictModule, TensorDictSequential
 from torch import nn
-from torchrl.data import Bounded, LazyTensorStorage, TensorDictReplayBuffer
-from torchrl.modules import MLP, TanhModule, ValueOperator
-from torchrl.objectives import SoftUpdate, TD3Loss
 
 from lit_tennis.cli.parser import FitCLI
 from lit_tennis.core.seeds import Stream, derive_seeds
@@ -123,52 +117,3 @@ def sb3_until_solved(preset: FitCLI, seed: int, max_frames: int) -> Scoreboard:
     agent, env = sb3(preset, seed)
     agent.learn(2 * max_frames, UntilSolved())
     return env.board
-
-
-def sb3_updates_per_second(preset: FitCLI, updates: int) -> float:
-    agent, _ = sb3(preset, seed=0)
-    agent.learn(2 * preset.datamodule.random_frames)
-    agent.train(50, agent.batch_size)
-    start = time.perf_counter()
-    agent.train(updates, agent.batch_size)
-    return updates / (time.perf_counter() - start)
-
-
-def torchrl_updates_per_second(preset: FitCLI, updates: int) -> float:
-    """The parts and the loop of TorchRL's own TD3 example."""
-    model, data, bounds = preset.model, preset.datamodule, Bounded(-1, 1, (2,))
-    layers = {"num_cells": list(model.network.hidden), "activation_class": nn.ReLU}
-    actor = TensorDictSequential(
-        TensorDictModule(MLP(24, 2, **layers), ["observation"], ["param"]),
-        TanhModule(["param"], ["action"], spec=bounds),
-    )
-    loss = TD3Loss(actor, ValueOperator(MLP(26, 1, **layers), ["action", "observation"]), action_spec=bounds)
-    loss.make_value_estimator(gamma=data.gamma)
-    targets = SoftUpdate(loss, tau=model.tau)
-    actor_adam, critic_adam = (
-        torch.optim.Adam(list(parameters.flatten_keys().values()), model.critic_lr)
-        for parameters in (loss.actor_network_params, loss.qvalue_network_params)
-    )
-
-    steps, buffer = (
-        TennisEnv(range(16)).rollout(256, break_when_any_done=False),
-        TensorDictReplayBuffer(storage=LazyTensorStorage(data.buffer_size), batch_size=data.batch_size),
-    )
-    keys = ["observation", "action", *(("next", key) for key in ("observation", "reward"))]
-    rows = TensorDict({key: steps[key][:, :, 0].flatten(0, 1) for key in keys}, 16 * 256)
-    rows["next", "done"] = rows["next", "terminated"] = steps["next", "terminated"].flatten(0, 1)
-    buffer.extend(rows)
-
-    for update in range(-50, updates):
-        if update == 0:
-            start = time.perf_counter()
-        batch = buffer.sample()
-        loss.value_loss(batch)[0].backward()
-        critic_adam.step()
-        critic_adam.zero_grad()
-        if update % model.policy_delay == 0:
-            loss.actor_loss(batch)[0].backward()
-            actor_adam.step()
-            actor_adam.zero_grad()
-            targets.step()
-    return updates / (time.perf_counter() - start)
