@@ -31,6 +31,8 @@ def plainly(error: BaseException) -> str:
     text = str(error)
     keys = re.findall(r'[Pp]arser key "([^"]+)"', text)
     key = ".".join(dict.fromkeys(keys)).replace(".init_args", "")
+    if missing := re.search(r"arguments are required: ([\w., ]+)|['\"]([\w.]+)['\"] is required", text):
+        return f"{key or 'the config'} also needs {missing[1] or missing[2]}."
     if unknown := re.search(
         r"(?:does not accept (?:option|nested key)|Option|Key|[Uu]nrecognized arguments:) '?(?:--)?([\w.]+)", text
     ):
@@ -56,7 +58,7 @@ def require_values(settings: Namespace, cls: Any, key: str) -> None:
     for name, value in vars(settings).items():
         if isinstance(value, Namespace) and "class_path" in value:
             require_values(value.get("init_args") or Namespace(), import_object(value.class_path), f"{key}.{name}")
-        elif value is None and name in parameters and _needs_a_value(parameters[name]):
+        elif value is None and name != "lr" and name in parameters and _needs_a_value(parameters[name]):
             raise UserError(f"{key}.{name} has no value. Give it one, or remove the line.")
 
 

@@ -109,8 +109,10 @@ class FitCLI(LightningCLI):
 
         for key, cls in (("trainer", Trainer), ("model", Learner), ("data", Experience), ("run", Run)):
             require_values(config[key], cls, key)
+        if config.get("model.optimizer.init_args.lr") and not self.sources.gives_a_rate:
+            config.model.optimizer.init_args.lr = None  # ours then apply, in place of its own default
 
-        settings = config.run.as_dict() | {"tracking_uri": self.sources.tracking_uri}
+        settings = config.run.as_dict() | {"tracking_uri": self.sources.tracking_uri or config.run.tracking_uri}
         del settings["max_frames"]
         self.run = Run(**settings)
         self.run.resumes = self.sources.run_id
@@ -121,8 +123,7 @@ class FitCLI(LightningCLI):
         for key in ("resume", "ckpt_path", "unity"):
             record.pop(key, None)
         del record["run"]["tracking_uri"]  # the store may move, and its address may hold a password
-        fixed = "seed_everything|init$" + r"|run\.experiment" * bool(self.sources.run_id)
-        require_unchanged(self.sources.recorded, record, fixed)
+        require_unchanged(self.sources.recorded, record, r"seed_everything|init$|run\.experiment")
 
     def after_instantiate_classes(self) -> None:
         """A part that was given as null is the default one, and the record should name it."""

@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 
 from lit_tennis.cli.presets import find_config
+from lit_tennis.core.describe import dotted
 from lit_tennis.core.errors import require
 from lit_tennis.core.yaml_files import OUR_NUMBERS, TEXT, dump_yaml, load_yaml, read_settings
 from lit_tennis.learning.checkpoints import read_checkpoint
@@ -43,7 +44,12 @@ class Sources:
         def given(key: str) -> Any:
             section, _, name = key.rpartition(".")
             places = (config.get(section) if section else config for config in reversed(configs))
-            return vars(known)[key] or next((at[name] for at in places if isinstance(at, dict) and at.get(name)), None)
+            flat = next((config[key] for config in reversed(configs) if config.get(key)), None)
+            return (
+                vars(known)[key]
+                or flat
+                or next((at[name] for at in places if isinstance(at, dict) and at.get(name)), None)
+            )
 
         self.tracking_uri, resume, path = given("run.tracking_uri"), given("resume"), given("ckpt_path")
         require(not (resume and path), "--resume and --ckpt_path each name a checkpoint, so give only one")
@@ -54,6 +60,10 @@ class Sources:
             self._find_run(resume)
         elif self.checkpoint:
             self.recorded = _settings_in(self.checkpoint)
+
+        named = [key for config in [self.recorded, *configs] for key, value in dotted(config) if value is not None]
+        named += [argument.partition("=")[0].removeprefix("--").replace(".init_args", "") for argument in overrides]
+        self.gives_a_rate = "model.optimizer.lr" in named or any('"lr"' in each or "lr:" in each for each in overrides)
 
         defaults = [f"--{key}={name}" for key, name in DEFAULT_CLASSES.items()]
         files = [f"--config={dump_yaml(config)}" for config in [self.recorded, *configs] if config]

@@ -32,15 +32,21 @@ def describe(value: Any) -> Any:
     return {"class_path": class_path(type(value)), "init_args": arguments_of(value)}
 
 
-def arguments_of(value: object) -> dict[str, Any]:
-    """Described, with those that a subclass passes on as `**kwargs`."""
+def argument_names(cls: type) -> list[str]:
+    """With those that a subclass passes on as `**kwargs`."""
     names: list[str] = []
-    for cls in type(value).__mro__:
-        if "__init__" in vars(cls):
-            parameters = inspect.signature(vars(cls)["__init__"]).parameters
+    for each in cls.__mro__:
+        if "__init__" in vars(each):
+            parameters = inspect.signature(vars(each)["__init__"]).parameters
             names += parameters
             if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
                 break
+    return names
+
+
+def arguments_of(value: object, cls: type | None = None) -> dict[str, Any]:
+    """Described. With `cls`, they are that base class's."""
+    names = argument_names(cls or type(value))
     attributes = getattr(value, "__dict__", {})
     attributes = attributes | attributes.get("_modules", {})  # where a torch module keeps those that are modules
     return {name: describe(attributes[name]) for name in names if name in attributes}

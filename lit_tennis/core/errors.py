@@ -36,3 +36,12 @@ def reading(name: str) -> Iterator[None]:
         yield
     except KeyError as error:
         raise UserError(f"{name} is damaged or incomplete: it lacks {error}. Use another copy.") from error
+
+
+@contextmanager
+def naming(key: str) -> Iterator[None]:
+    """Around another library's use of a setting that it checks by itself."""
+    try:
+        yield
+    except (ArithmeticError, TypeError, ValueError) as error:
+        raise UserError(f"{key} cannot work with these arguments: {first_line(error)}") from error

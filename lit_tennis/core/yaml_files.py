@@ -102,5 +102,9 @@ def read_settings(path: Path) -> dict[str, Any]:
     except yaml.reader.ReaderError as error:
         raise UserError(f"{path} is not UTF-8 text ({error.reason}): save it as UTF-8") from error
     require(isinstance(settings, dict) and settings, f"{path} holds no settings: it should be lines of `key: value`")
+    for key in SECTIONS:
+        require(
+            isinstance(settings.get(key), dict | None), f"{path}: `{key}` should be followed by lines of `key: value`"
+        )
     # A section whose lines are all commented out reads as null.
     return {key: value for key, value in settings.items() if value is not None or key not in SECTIONS}

@@ -13,7 +13,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from lit_tennis.core.changes import require_unchanged
-from lit_tennis.core.describe import describe, restore
+from lit_tennis.core.describe import argument_names, describe, restore
 from lit_tennis.core.errors import UserError, first_line, require
 from lit_tennis.core.files import checked_members, write_atomically
 from lit_tennis.learning.agent import Agent
@@ -38,8 +38,10 @@ def entries(agent: Agent, algorithm: Algorithm, settings: dict[str, Any]) -> dic
     }
 
 
-def learner_arguments(checkpoint: dict[str, Any], leave_out: Container[str]) -> dict[str, Any]:
-    arguments = {key: value for key, value in checkpoint["hyper_parameters"].items() if key not in leave_out}
+def learner_arguments(checkpoint: dict[str, Any], cls: type, leave_out: Container[str]) -> dict[str, Any]:
+    """Those that `cls` takes: a subclass may fix the others itself."""
+    saved = checkpoint["hyper_parameters"]
+    arguments = {key: saved[key] for key in argument_names(cls) if key in saved and key not in leave_out}
     for key, base in PARTS.items():
         if arguments.get(key):
             arguments[key] = restore(arguments[key], base)()
@@ -98,11 +100,15 @@ def require_resumable(checkpoint: dict[str, Any], algorithm: Algorithm, settings
     )
 
 
+def shapes(state: dict[str, Tensor]) -> dict[str, tuple[int, ...]]:
+    return {key: tuple(value.shape) for key, value in state.items()}
+
+
 def require_same_shapes(state: dict[str, Tensor], module: nn.Module) -> None:
-    saved, ours = ({key: tuple(value.shape) for key, value in each.items()} for each in (state, module.state_dict()))
+    saved, ours = shapes(state), shapes(module.state_dict())
     for key in saved | ours:
         require(
             saved.get(key) == ours.get(key),
             "the checkpoint is for another task, model.network or model.algorithm: "
-            f"{key} has shape {saved.get(key)} there, and {ours.get(key)} here",
+            f"{key} has shape {saved.get(key)} there, and {ours.get(key)} here. Use its settings.",
         )

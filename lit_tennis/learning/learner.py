@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from lit_tennis.core.describe import arguments_of
-from lit_tennis.core.errors import require, require_positive, require_range
+from lit_tennis.core.errors import naming, require, require_positive, require_range
 from lit_tennis.core.ranks import Ranks
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.experience import Experience
@@ -183,7 +183,7 @@ class Learner(LightningModule):
     @property
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments, as plain data."""
-        return arguments_of(self) | {"compile": self.compiles}
+        return arguments_of(self, Learner) | arguments_of(self) | {"compile": self.compiles}
 
     @property
     def updates(self) -> int:
@@ -202,6 +202,8 @@ class Learner(LightningModule):
         return {key: value.item() for key, value in metrics.items()}
 
     def is_finite(self) -> bool:
+        if not self._is_learning:
+            return True
         return self.agent.is_finite(*self._descend_critics.latest[:1], self.policy.normaliser.variance)
 
     # Setting up
@@ -235,7 +237,7 @@ class Learner(LightningModule):
             is_trial = bool(self.trainer.fast_dev_run)  # type: ignore[attr-defined]
             self.agent.compiled_for = experience.seats * (self.compiles and not is_trial)
             experience.teach(self.agent, hurried_updates=self.policy_delay * is_trial)
-            self._is_flat = False
+            self._is_flat = self._is_learning = False
             self._restored: dict[str, Any] | None = None
 
     def _build_agent(self, spaces: Spaces, task: object) -> None:
@@ -252,7 +254,8 @@ class Learner(LightningModule):
             make_optimiser(self.optimizer, self.agent.actor_weights, "actor", self.actor_lr, self.weight_decay),
             make_optimiser(self.optimizer, self.agent.critic_weights, "critics", self.critic_lr, self.weight_decay),
         ]
-        schedulers = [self.lr_scheduler(optimiser) for optimiser in optimisers if self.lr_scheduler]
+        with naming("model.lr_scheduler"):
+            schedulers = [self.lr_scheduler(optimiser) for optimiser in optimisers if self.lr_scheduler]
         return optimisers, [{"scheduler": scheduler, "interval": "step"} for scheduler in schedulers]
 
     def on_fit_start(self) -> None:
@@ -261,6 +264,7 @@ class Learner(LightningModule):
             settle_groups(restored, self.trainer.optimizers, self.settings)
             steps = self.trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress
             steps.total.completed, self._restored = restored["global_step"], None
+            self._reporter.allow_one_round(self.trainer)
 
     def on_train_start(self) -> None:
         if not self._is_flat:  # a subclass made its own optimisers
@@ -277,6 +281,7 @@ class Learner(LightningModule):
         schedulers = [config.scheduler for config in self.trainer.lr_scheduler_configs]
         self._rates = Rates(self.trainer.optimizers, schedulers, self.lr_half_life)
         self._rates.after_round(new_updates=0, updates=self.updates)
+        self._is_learning = True
 
     def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
         if self.max_grad_norm:  # only here has Lightning unscaled a 16-mixed gradient
@@ -295,7 +300,7 @@ class Learner(LightningModule):
         """A learner whose `policy` acts at once. Keyword arguments replace the settings that it was saved with."""
         settings.pop("weights_only", None)  # it is always read that way
         checkpoint = checkpoints.read_checkpoint(Path(checkpoint_path))
-        learner = cls(**checkpoints.learner_arguments(checkpoint, leave_out=settings) | settings)
+        learner = cls(**checkpoints.learner_arguments(checkpoint, cls, leave_out=settings) | settings)
         learner.on_load_checkpoint(checkpoint)
         learner.load_state_dict(checkpoint["state_dict"], strict)
         return learner.to(map_location or "cpu").eval()

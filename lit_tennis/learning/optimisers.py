@@ -2,12 +2,14 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
+from lit_tennis.core.errors import naming
 from lit_tennis.learning.weights import FlatWeights
 
 OptimizerFactory = Callable[[Iterable], Optimizer]
@@ -55,9 +57,13 @@ def make_optimiser(
     if factory is None:
         return FlatAdam(weights, name, lr, weight_decay)
     group = {"params": weights.parameters, "name": name} | ({"weight_decay": weight_decay} if weight_decay else {})
-    optimiser = factory([group])
+    if isinstance(factory, partial):  # the command line's has a null where no rate was given
+        has_rate = factory.keywords.get("lr") is not None
+        factory = factory if has_rate else partial(factory, lr=lr)
+    with naming("model.optimizer"):
+        optimiser = factory([group])
     default = inspect.signature(type(optimiser)).parameters.get("lr")
-    if default and optimiser.defaults["lr"] == default.default:  # it was given no rate of its own
+    if not isinstance(factory, partial) and default and optimiser.defaults["lr"] == default.default:
         optimiser.param_groups[0]["lr"] = lr
     return optimiser
 
@@ -83,8 +89,9 @@ class Rates:
 
     def after_round(self, *, new_updates: int, updates: int) -> None:
         self._undo_decay()
-        for scheduler in self.on_update * new_updates:
-            scheduler.step()
+        with naming("model.lr_scheduler"):
+            for scheduler in self.on_update * new_updates:
+                scheduler.step()
         self._decay(updates)
 
     def after_evaluation(self, *, score: float, updates: int) -> None:

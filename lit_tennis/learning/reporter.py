@@ -1,5 +1,6 @@
 """When a fit logs and evaluates. Lightning would count steps and epochs, and this counts frames."""
 
+import math
 import statistics
 import sys
 import warnings
@@ -63,8 +64,14 @@ class Reporter(Callback):
         self.trainer, self.learner, self.experience = trainer, learner, trainer.datamodule  # type: ignore[attr-defined]
         self.board = self.experience.scoreboard
         self.choose_intervals(trainer)
+        self._spent_steps = 0
         if trainer.fast_dev_run:  # type: ignore[attr-defined]
             self.log_every, self.experience.eval_episodes = 1, 1
+
+    def allow_one_round(self, trainer: Trainer) -> None:
+        """Lightning would skip a resumed fit that has made its `max_steps`, though it may owe an evaluation."""
+        if 0 < trainer.max_steps <= trainer.global_step:
+            self._spent_steps, trainer.fit_loop.epoch_loop.max_steps = trainer.max_steps, trainer.global_step + 1
 
     def on_train_start(self, trainer: Trainer, learner: Any) -> None:
         self.reported_at = self._frames_before = self.board.frames if self.reported_at is None else self.reported_at
@@ -74,21 +81,26 @@ class Reporter(Callback):
         self._unlogged: dict[str, float] = {}
         others = [each for each in trainer.callbacks if not isinstance(each, Reporter | ProgressBar)]  # type: ignore[attr-defined]
         self._has_audience, self._monitored = bool(others), {getattr(each, "monitor", "") for each in others}
+        self._watches_learning = any((key or "").startswith(("loss/", "q/", "train/score")) for key in self._monitored)
 
     def on_train_batch_end(self, trainer: Trainer, learner: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         self._frames_before = self.reported_at or 0
+        if self._spent_steps:
+            trainer.fit_loop.epoch_loop.max_steps = self._spent_steps
+        trainer.should_stop |= self._is_past_the_trainers_limits(trainer)
         if self.evaluates:
             self.evaluation_owed |= self.is_due(self.eval_every or sys.maxsize)
             # Lightning validates on every `val_check_batch`-th step, and on a step that stops the fit.
-            trainer.val_check_batch = 1 if self.evaluation_owed or _is_ending(trainer) else sys.maxsize
-            trainer.limit_val_batches = int(self.evaluated_at != self.board.frames)
+            trainer.val_check_batch = 1 if self.evaluation_owed else sys.maxsize
+            is_too_soon = self._watches_learning and not (learner.updates >= learner.policy_delay and self.board.window)
+            trainer.limit_val_batches = int(self.evaluated_at != self.board.frames and not is_too_soon)
 
         self._report_scores()
         if self.is_due(self.log_every):
             self.report(self._learning_metrics())
         # Each call to `self.log` costs as much as an update, so it waits until someone may read the result.
-        if self.evaluation_owed or batch.is_last or _is_ending(trainer):
-            self._log(learner.metrics(), *self._unlogged)
+        if self.evaluation_owed or batch.is_last or trainer.should_stop:
+            self._log(learner.metrics() | self._totals(), *self._unlogged)
         elif self._has_audience:
             self._log({}, *(self._unlogged if self.is_due(self.log_every) else self._monitored & set(self._unlogged)))
         self.reported_at = self.board.frames
@@ -153,7 +165,19 @@ class Reporter(Callback):
                 self._advised.add(advice)
                 warnings.warn(advice, stacklevel=1)
         metrics |= {"speed/frames_per_second": frames / seconds, "speed/updates_per_second": updates / seconds}
-        return metrics | {"train/episodes": self.board.episodes, "train/updates": self.learner.updates}
+        return metrics | self._totals()
+
+    def _totals(self) -> dict[str, float]:
+        return {"train/episodes": float(self.board.episodes), "train/updates": float(self.learner.updates)}
+
+    def _is_past_the_trainers_limits(self, trainer: Trainer) -> bool:
+        """Its epochs are counted in frames here, since its own count starts again on a resume."""
+        limit, frames = trainer.limit_train_batches, self.experience.frames_per_round
+        if not is_default(limit):
+            rounds = limit if isinstance(limit, int) else int(limit * math.ceil(self.experience.max_frames / frames))
+            if self.board.frames >= rounds * (trainer.max_epochs or 1) * frames:
+                return True
+        return 0 < trainer.max_steps <= trainer.global_step
 
     def _save_on_steps_passed(self, trainer: Trainer) -> None:
         """`ModelCheckpoint` saves every n steps only if a round ends right on a multiple of n, which few do."""
@@ -179,9 +203,3 @@ def attach_reporter(trainer: Trainer) -> Reporter:
         require_flags_apply(trainer)
         reporter.borrow_flags(trainer)
     return reporter
-
-
-def _is_ending(trainer: Trainer) -> bool:
-    """Whether one of the Trainer's own limits makes this round the last."""
-    last_epoch = trainer.is_last_batch and trainer.current_epoch + 1 == trainer.max_epochs
-    return last_epoch or 0 < trainer.max_steps <= trainer.global_step

@@ -1,6 +1,7 @@
 """Observation normalisation. Replay holds raw observations, so moving statistics never make it stale."""
 
 import math
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -75,6 +76,14 @@ class FixedStatistics(Statistics):
         require(not rest, f"model.normalise.mean has {len(self.mean)} values, but the task has {size} observations")
         normaliser.mean.copy_(torch.tensor(list(self.mean) * frames))
         normaliser.scale.copy_(torch.tensor(list(self.scale) * frames))
+
+    def inherit(self, normaliser: Normaliser) -> None:
+        own = Normaliser(len(normaliser.mean))
+        self.initialise(own)
+        if not (own.mean.equal(normaliser.mean) and own.scale.equal(normaliser.scale)):
+            warnings.warn(
+                "model.normalise is not used: the other run's networks need its own statistics.", stacklevel=1
+            )
 
 
 @dataclass

@@ -86,6 +86,12 @@ class Run(Reporter):
         require(
             is_default(trainer.val_check_interval), "trainer.val_check_interval does not apply here: set run.eval_every"
         )
+        for callback in trainer.callbacks:  # type: ignore[attr-defined]
+            waits = getattr(callback, "monitor", None) and getattr(callback, "every_n_epochs", 1)
+            require(
+                self.eval_every or not waits,
+                f"{type(callback).__name__} acts after each evaluation: set run.eval_every",
+            )
         return self.eval_every is not None
 
     def choose_intervals(self, trainer: Trainer) -> None:

@@ -7,7 +7,13 @@ from typing import Any
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
 from lit_tennis.learning import Learner
-from lit_tennis.learning.checkpoints import has_same_support, read_checkpoint, require_same_shapes, write_checkpoint
+from lit_tennis.learning.checkpoints import (
+    has_same_support,
+    read_checkpoint,
+    require_same_shapes,
+    shapes,
+    write_checkpoint,
+)
 from lit_tennis.policy.saving import load_exported
 from lit_tennis.runs.files import POLICY
 
@@ -21,22 +27,24 @@ class SafeCheckpointIO(TorchCheckpointIO):
 
 
 def start_from(path: Path, learner: Learner) -> None:
-    """Take another run's networks and normaliser. A policy has no critics, so they then start afresh."""
-    state = learner.state_dict()
-    if path.name == POLICY:
-        policy, critics = load_exported(path).weights or {}, False
-    else:
-        checkpoint = read_checkpoint(path)
-        policy, critics = checkpoint["policy"], has_same_support(checkpoint, learner.algorithm)
-        if critics:
-            require_same_shapes(state := checkpoint["state_dict"], learner)
+    """Take another run's actor and normaliser, and its critics if they predict the same thing in the same way."""
+    own = {key: value.clone() for key, value in learner.state_dict().items()}
+    checkpoint = None if path.name == POLICY else read_checkpoint(path)
+    policy = checkpoint["policy"] if checkpoint else load_exported(path).weights or {}
     require_same_shapes(policy, learner.policy)
-    if not critics:
-        warnings.warn(
-            "The other run's critics are missing or have another support, so these start afresh.", stacklevel=1
-        )
-        state |= {f"target_{key}": value for key, value in policy.items() if key.startswith("actor.")}
-    learner.load_state_dict(state | {f"policy.{key}": value for key, value in policy.items()})
+
+    if (
+        checkpoint
+        and has_same_support(checkpoint, learner.algorithm)
+        and shapes(checkpoint["state_dict"]) == shapes(own)
+    ):
+        state = checkpoint["state_dict"]
+    else:
+        warnings.warn("The other run's critics are missing or of another kind, so these start afresh.", stacklevel=1)
+        state = own | {f"target_{key}": value for key, value in policy.items() if key.startswith("actor.")}
+    bounds = {key: value for key, value in own.items() if key.startswith("policy.action_")}  # they are this task's
+    learner.load_state_dict(state | {f"policy.{key}": value for key, value in policy.items()} | bounds)
+
     if learner.normalise:
         learner.normalise.inherit(learner.policy.normaliser)
     learner.agent.inherited = True

@@ -71,3 +71,24 @@ def test_fast_dev_run_and_the_profiler(cli, caplog):
 def test_a_flag_that_cannot_apply_is_refused_with_our_settings_name(flag, setting, cli):
     assert setting in cli.error("fit", "--config=d4pg", f"--trainer.{flag}")
     assert not Path("mlruns").exists()
+
+
+@pytest.mark.parametrize(("given", "rate"), [([], 4e-3), (["--model.optimizer.lr=1e-3"], 1e-3)])
+def test_an_optimisers_own_rate_applies_only_if_it_is_given(given, rate, cli):
+    cli.fit("--model.optimizer=Adam", "--model.lr_half_life=null", *given, "--run.max_frames=128")
+    cli("fit", "--resume=latest", "--run.max_frames=512")
+    assert checkpoint()["optimizer_states"][0]["param_groups"][0]["lr"] == rate
+
+
+@pytest.mark.parametrize("limit", [["max_steps=20"], ["limit_train_batches=2", "max_epochs=2"]])
+def test_the_trainers_limits_count_across_a_resume(limit, cli):
+    cli.fit(*(f"--trainer.{flag}" for flag in limit))
+    assert "fresh evaluation" in cli("fit", "--resume=latest").out
+    assert checkpoint()["Experience"]["frames"] == 512
+
+
+def test_a_monitor_waits_for_its_metric_and_needs_evaluations(cli):
+    stopping = callback("EarlyStopping", monitor="loss/critic")
+    assert "run.eval_every" in cli.fit(stopping, "--run.eval_every=null", status=1).err
+    cli.fit(stopping, "--run.eval_every=256", "--run.max_frames=512")
+    assert steps_of("eval/score") == [384, 512]

@@ -40,6 +40,12 @@ def test_a_name_stays_text(name):
     assert settings("--config=own.yaml") == config
 
 
+def test_a_store_may_be_named_in_any_form():
+    Path("own.yaml").write_text("run.tracking_uri: sqlite:///x.db")
+    for argument in ("--config=own.yaml", '--run={"tracking_uri": "sqlite:///x.db"}'):
+        assert FitCLI([argument]).run.tracking_uri == "sqlite:///x.db"
+
+
 def test_values_as_people_type_them():
     Path("own.yaml").write_text("run: {name: 2024-01-05, experiment: 007, eval_every: None, tags: {lr: 1e-3}}")
     run = settings("--config=own.yaml")["run"]
@@ -124,6 +130,8 @@ def test_an_emptied_section_changes_nothing():
         ("--model.network.hiden=[64]", "model.network.hiden"),
         ("--model.network=Nothing", "model.network"),
         ("--run.eval_every=never", "run.eval_every must be a whole number"),
+        ("--model.lr_scheduler=StepLR", "model.lr_scheduler also needs step_size"),
+        ('--model.optimizer={"class_path": "Adam", "init_args": {"lr": -1}}', "model.optimizer cannot work"),
         ("--run.max_frames=0", "run.max_frames"),
         ("--seed_everything=-1", "seed_everything"),
         ("--trainer.precision=64", "trainer.precision"),
@@ -149,6 +157,7 @@ def test_a_wrong_setting_is_named_before_a_run_starts(argument, named, cli):
         (b"data: {task: {init_args: {courts: 100000}}, steps_per_round: 1e4}", "lower data.steps_per_round"),
         (b"model: {network: {init_args: {hidden: [16384, 16384, 16384, 16384, 16384, 16384]}}}", "lower model.network"),
         (b"resume: latest", "no runs"),
+        (b"model: 5", "`model` should be followed"),
         (b"modle:\n  tau: 0.1", "modle"),
         (b"model:\n  tau: [0.1\n", "own.yaml is not valid YAML at line"),
         (b"model:\n\ttau: 0.1", "line 2"),

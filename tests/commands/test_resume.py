@@ -223,7 +223,7 @@ def test_init_with_another_support_keeps_the_actor_and_not_the_critic(cli):
         printed = cli.fit("--init=first", f"--model.algorithm.v_max={support}", "--run.max_frames=128")
         assert_identical(checkpoint()["policy"], first["policy"])
         same = torch.equal(*(saved["state_dict"]["critics.0.layers.output.bias"] for saved in (first, checkpoint())))
-        assert same == kept != ("afresh" in printed.err)
+        assert same == kept != ("start afresh" in printed.err)
 
 
 def test_a_full_disk_keeps_the_last_checkpoint(cli, monkeypatch):

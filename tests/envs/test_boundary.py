@@ -94,3 +94,9 @@ def test_a_non_finite_action_is_never_sent():
     with pytest.raises(UserError, match="the policy gave an action of nan"):
         env.play(np.full((1, 1, 1), np.nan, np.float32))
     assert env.envs[0].unwrapped.steps == 0
+
+
+def test_init_keeps_this_tasks_action_bounds(cli):
+    cli.fit("--run.max_frames=32", config=quirky(bounds=(-10, 10)))
+    cli.fit("--run.max_frames=32", "--init=latest", "--model.algorithm=TD3", config=quirky())
+    assert checkpoint()["policy"]["action_radius"] == 1

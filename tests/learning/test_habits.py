@@ -106,7 +106,7 @@ def test_a_users_logger_gets_frames_as_the_step_and_the_learning_rates():
     assert monitor.lrs["lr-FlatAdam/actor"] == [1e-3, 5e-4, 2.5e-4, 1.25e-4]
     rows = [line.split(",") for line in Path(logger.log_dir, "metrics.csv").read_text().splitlines()]
     step, updates = (rows[0].index(name) for name in ("step", "train/updates"))
-    assert [(row[step], row[updates]) for row in rows[1:] if row[updates]][-1] == ("640", "32")
+    assert [(row[step], row[updates]) for row in rows[1:] if row[updates]][-1] == ("640", "32.0")
 
 
 def test_a_scheduler_and_the_half_life_multiply_and_resume():
@@ -205,3 +205,13 @@ def test_a_subclass_can_replace_the_actors_loss():
     learner.trainer.save_checkpoint("still.ckpt")
     loaded = Still.load_from_checkpoint("still.ckpt")
     assert (loaded.resting, loaded.actor_lr) == (0.5, 0.02)
+
+
+def test_a_subclass_that_fixes_its_settings_loads_and_resumes():
+    class Fixed(Learner):
+        def __init__(self, network=None):
+            super().__init__(algorithm=TD3(), network=network)
+
+    train(data={"max_frames": 320}, learner=Fixed).trainer.save_checkpoint("fixed.ckpt")
+    assert Fixed.load_from_checkpoint("fixed.ckpt").updates == 12
+    assert train(learner=Fixed, ckpt_path="fixed.ckpt").updates == 32
