@@ -40,6 +40,7 @@ data:
       scale: 10
       fault_factor: 8  # faults become rare, and must still count
       air_cost: 0.001
+      miss_cost: 0.02  # or a racket that waits far from every return never learns to go back
   noise:
     class_path: lit_tennis.experience.Gaussian
     init_args: {scale: [0.18, 0.3]}  # move, jump

@@ -14,32 +14,41 @@ from lit_tennis.policy.saving import Act
 from lit_tennis.tennis.observation import BALL_X, NEWEST, RACKET_X, RACKET_Y
 from lit_tennis.tennis.rules import RACKET_START_Y
 from lit_tennis.tennis.scripted import scripted_player
+from lit_tennis.tennis.state import FRAME_SIZE
 
 
 @dataclass
 class GroundedReward(ScaledReward):
-    """The scaled reward, less a cost for each step that a Tennis racket ends in the air. Other tasks pay nothing.
+    """The scaled reward, less two costs for a Tennis racket's bad habits. Other tasks pay neither.
 
     Args:
-        air_cost: In the game's units, where a ball over the net pays 0.1.
+        air_cost: For each step that ends in the air. It is in the game's units, where a ball over the net pays 0.1.
+        miss_cost: At a fault, for each unit of the court's length between the racket and a ball on its side.
     """
 
     air_cost: float = 0.001
+    miss_cost: float = 0.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_range("data.reward.air_cost", self.air_cost, 0)
+        require_range("data.reward.miss_cost", self.miss_cost, 0)
 
     def __call__(self, *, reward: np.ndarray, next_observation: np.ndarray) -> np.ndarray:
         scaled = super().__call__(reward=reward, next_observation=next_observation)
-        if not self.air_cost:
-            return scaled
-        in_the_air = next_observation[..., NEWEST + RACKET_Y] > RACKET_START_Y  # too high to jump from
-        return np.where(in_the_air, scaled - self.scale * self.air_cost, scaled)
+        if self.air_cost:
+            in_the_air = next_observation[..., NEWEST + RACKET_Y] > RACKET_START_Y  # too high to jump from
+            scaled = np.where(in_the_air, scaled - self.scale * self.air_cost, scaled)
+        if self.miss_cost:
+            before = next_observation[..., NEWEST - FRAME_SIZE :]  # in the newest frame, the ball is served again
+            missed = (reward < 0) & (before[..., BALL_X] < 0)
+            scaled = scaled - self.scale * self.miss_cost * missed * np.abs(before[..., BALL_X] - before[..., RACKET_X])
+        return scaled
 
     def for_task(self, spaces: Spaces) -> Reward:
         reward = copy.copy(self)
-        reward.air_cost *= spaces.game == GAME
+        if spaces.game != GAME:
+            reward.air_cost = reward.miss_cost = 0.0
         return reward
 
 

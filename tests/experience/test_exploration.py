@@ -113,13 +113,29 @@ def test_only_a_racket_in_the_air_pays_the_air_cost():
     np.testing.assert_allclose(reward(reward=np.full((1, 2), 0.1), next_observation=outcome.observation), [[-0.3, 0.2]])
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_miss_costs_its_distance_from_the_ball(seed):
+    env, reward = TennisEnv([seed]), GroundedReward(scale=2, air_cost=0, miss_cost=0.25)
+    observation, to_the_net = env.begin(), np.array([[[1.0, 0], [1, 0]]])
+    while not (outcome := env.advance(to_the_net)).reward.any():
+        assert not reward(reward=outcome.reward, next_observation=outcome.observation).any()
+        observation = outcome.observation
+
+    side = outcome.reward[0].argmin()
+    racket_x, ball_x = observation[0, side, [16, 20]]
+    assert racket_x - ball_x > 4  # the serve fell untouched, far behind the racket
+    learnt = reward(reward=outcome.reward, next_observation=outcome.observation)[0]
+    np.testing.assert_allclose(learnt[[side, 1 - side]], [2 * (-0.01 - 0.25 * (racket_x - ball_x)), 0], rtol=1e-6)
+
+
+@pytest.mark.parametrize("costs", [{"air_cost": 0.001}, {"air_cost": 0, "miss_cost": 0.02}])
 @pytest.mark.parametrize(("task", "pays"), [(Tennis(), True), (EchoTask(), False)])
-def test_only_tennis_pays_the_air_cost(task, pays):
+def test_only_tennis_pays_the_rackets_costs(task, pays, costs):
     def total(reward):
         learner = train(data={"task": task, "reward": reward, "random_frames": 10_000})
         return float(learner.trainer.datamodule.replay.state_dict()["rows"]["reward"].sum())
 
-    assert (total(GroundedReward(2, 3)) != total(ScaledReward(2, 3))) == pays
+    assert (total(GroundedReward(2, 3, **costs)) != total(ScaledReward(2, 3))) == pays
 
 
 @pytest.mark.parametrize("gamma", [0.5, 0.97, 1.0])
