@@ -1,5 +1,5 @@
 # The D4PG of the Tennis report (github.com/tyranitar/tennis), with its networks, preprocessing and settings.
-# It often fails to solve. Adding --model.tau 0.01 --data.n_step 5 solved every seed tried.
+# It often fails to solve, and d4pg_report_tuned.yaml mends that.
 seed_everything: 0
 
 trainer:

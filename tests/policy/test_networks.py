@@ -31,6 +31,13 @@ def layers_of(network, *inputs):
     return seen
 
 
+def test_the_tuned_report_changes_only_what_it_says():
+    report, tuned = (read_settings(find_config(name)) for name in ("d4pg_report", "d4pg_report_tuned"))
+    report["model"] |= {"tau": 0.01, "compile": True}
+    report["data"] |= {"n_step": 5}
+    assert tuned == report
+
+
 def test_the_reports_networks_layer_for_layer():
     network, observation = FrameConvolution(**REPORT["network"]["init_args"]), torch.randn(5, 24)
     first = [(nn.Conv1d, (3, 6), (8, 6)), (nn.BatchNorm1d, (8, 6), (8, 6))]

@@ -1,0 +1,50 @@
+# d4pg_report.yaml, compiled, with two changes that carry a reward back to its cause sooner.
+seed_everything: 0
+
+trainer:
+  accelerator: cpu  # networks this small are slower on a GPU
+
+model:
+  compile: true
+  algorithm:
+    class_path: lit_tennis.learning.D4PG
+    init_args: {v_min: -0.1, v_max: 0.1, atoms: 51}
+  network:
+    class_path: lit_tennis.policy.FrameConvolution
+    init_args: {channels: 8, hidden: [400, 300], frame_values: 6}
+  normalise:  # the network drops the last two values of each frame
+    class_path: lit_tennis.policy.FixedStatistics
+    init_args:
+      game: tennis
+      mean: [-6, 0, 0, -2, 0, 1.5, 0, 0]
+      scale: [6, 2, 30, 9, 12, 5, 1, 1]
+  wait_for_frames: true
+  actor_lr: 1e-3
+  critic_lr: 1e-3
+  tau: 0.01  # the report has 0.001
+  policy_delay: 1
+  action_penalty: 0
+  max_grad_norm: 1
+
+data:
+  task:
+    class_path: lit_tennis.envs.Tennis
+    init_args: {courts: 1}
+  steps_per_round: 1
+  random_frames: 0
+  updates_per_frame: 1
+  batch_size: 64
+  buffer_size: 100_000
+  gamma: 0.99
+  n_step: 5  # the report has 1
+  noise:
+    class_path: lit_tennis.experience.Gaussian
+    init_args: {scale: 0.1}
+  reward:
+    class_path: lit_tennis.experience.ScaledReward
+    init_args: {fault_factor: 10}
+
+run:
+  max_frames: 100_000
+  stop_when_solved: true
+  eval_every: 10_000
