@@ -40,7 +40,10 @@ def test_links_lead_somewhere():
             assert target.exists(), (page, path)
             if anchor:
                 headings = re.findall(r"^#+ (.*)", PAGES[target], re.MULTILINE)
-                assert anchor in [heading.lower().replace(" ", "-").replace("'", "") for heading in headings], (page, anchor)
+                assert anchor in [heading.lower().replace(" ", "-").replace("'", "") for heading in headings], (
+                    page,
+                    anchor,
+                )
 
 
 def test_every_public_name_and_setting_is_documented():
