@@ -93,6 +93,7 @@ def _run(command, arguments, prepare):
         prepare()
     os.setsid()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs with it ignored
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # and nohup ignores this one
     sys.exit(importlib.import_module(f"lit_tennis.{command}").main(arguments))
 
 
