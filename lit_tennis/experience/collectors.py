@@ -4,6 +4,7 @@ import json
 import multiprocessing
 import signal
 import sys
+import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -137,7 +138,10 @@ class Workers:
             if not (self.errors.empty() and all(process.is_alive() for process in self.collector.procs)):
                 raise RuntimeError("it was killed")  # a sync would wait minutes for its answer
             self.collector.update_policy_weights_()
-            batch = self.collector.next()
+            try:
+                batch = self.collector.next()
+            except ValueError as error:  # on finding one dead, TorchRL trips over any other that is slow to end
+                raise RuntimeError("it was killed") from error
         return [batch] if self.asynchronous else batch.unbind(0)
 
     def remember_episodes(self) -> None:
@@ -189,4 +193,5 @@ class _WorkerCollector(Collector):
         except Exception as error:
             message = str(error) if isinstance(error, UserError) else traceback.format_exc()
             self.errors.put(message[-4000:])  # more could fill the pipe, and block
+            time.sleep(1)  # so that new weights on their way are acknowledged, or the learner would wait a minute
             raise EOFError from error  # on which TorchRL's worker ends without printing it all again

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,7 +31,9 @@ class Echo(BatchedEnv):
             if self.trouble == "error":
                 raise RuntimeError("the net fell down")
             if self.trouble == "kill":
-                os.kill(os.getpid(), signal.SIGKILL)
+                with suppress(FileExistsError):  # only the first dies, and the others must be ended
+                    Path("killed").touch(exist_ok=False)
+                    os.kill(os.getpid(), signal.SIGKILL)
         never = np.zeros(self.courts, bool)
         return Outcome(self.restart(~never), reward, never, never | (self.steps % 5 == 0))
 

@@ -46,7 +46,7 @@ def test_each_worker_has_its_own_seed_and_noise_and_gets_new_weights(asynchronou
 
 @pytest.mark.parametrize(
     ("asynchronous", "trouble", "message"),
-    [(True, "error", "the net fell down"), (False, "kill", "a worker died")],
+    [(True, "error", "the net fell down"), (False, "kill", "a worker died: it was killed")],
 )
 def test_a_worker_that_dies_ends_the_run(asynchronous, trouble, message):
     with pytest.raises(UserError, match=message):
