@@ -1,4 +1,5 @@
-# D4PG on one court, in as few episodes as it can: for when play is dear and updates are cheap.
+# Tennis on one court, in as few episodes as it can.
+# It is for when play is dear and updates are cheap.
 seed_everything: 0
 
 trainer:

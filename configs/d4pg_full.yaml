@@ -1,4 +1,5 @@
-# D4PG as its paper has it: n-step returns, prioritised replay, and several workers in their own processes.
+# Tennis with all that is in the D4PG paper.
+# That is n-step returns, prioritised replay, and several workers in their own processes.
 seed_everything: 0
 
 trainer:

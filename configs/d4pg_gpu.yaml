@@ -1,4 +1,5 @@
-# D4PG for one GPU: thousands of courts, large batches and a captured update. Not yet run or tuned on a real GPU.
+# Tennis on one GPU. Not yet run or tuned on a real one.
+# It has thousands of courts, large batches and a captured update.
 seed_everything: 0
 
 trainer:

@@ -1,4 +1,5 @@
-# D4PG on Gymnasium's Pendulum, within the 20,000 steps that the Stable-Baselines3 zoo takes.
+# D4PG, tuned for Gymnasium's Pendulum.
+# It trains within the 20,000 steps that the Stable-Baselines3 zoo takes.
 seed_everything: 0
 
 trainer:

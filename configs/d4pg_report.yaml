@@ -1,4 +1,5 @@
-# The D4PG of the Tennis report (github.com/tyranitar/tennis), with its networks, preprocessing and settings.
+# The Tennis report's D4PG, layer for layer.
+# Its networks, preprocessing and settings are those of github.com/tyranitar/tennis.
 # It often fails to solve, and d4pg_report_tuned.yaml mends that.
 seed_everything: 0
 

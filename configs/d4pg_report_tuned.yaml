@@ -1,4 +1,5 @@
-# d4pg_report.yaml, compiled, with two changes that carry a reward back to its cause sooner.
+# The Tennis report's D4PG, made more reliable.
+# It is d4pg_report.yaml, compiled, with two changes that carry a reward back to its cause sooner.
 seed_everything: 0
 
 trainer:

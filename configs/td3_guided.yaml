@@ -1,4 +1,5 @@
-# TD3 with guidance, normalisation and shaping, in the plainest loop: one court, one update a frame, one-step targets.
+# TD3 on Tennis, with guidance, normalisation and shaping.
+# It has the plainest loop: one court, one update a frame, one-step targets.
 seed_everything: 0
 
 trainer:

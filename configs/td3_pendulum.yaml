@@ -1,4 +1,5 @@
-# TD3 on Gymnasium's Pendulum, within the 20,000 steps that the Stable-Baselines3 zoo takes.
+# TD3, tuned for Gymnasium's Pendulum.
+# It trains within the 20,000 steps that the Stable-Baselines3 zoo takes.
 seed_everything: 0
 
 trainer:

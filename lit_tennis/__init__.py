@@ -1,8 +1,45 @@
 """TD3 and D4PG on Unity's Tennis and other continuous-control tasks."""
 
+from __future__ import annotations
+
 import os
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from lit_tennis.envs.naming import TaskLike
+    from lit_tennis.policy.player import Player
 
 __version__ = "0.3.0"
+__all__ = ["load", "train"]
 
 # MLflow reads this as it is imported, and would otherwise report usage to its makers.
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+
+
+def train(
+    task: TaskLike,
+    config: str | os.PathLike[str] = "d4pg_auto",
+    max_frames: int | None = None,
+    seed: int | None = None,
+    **settings: Any,
+) -> Player:
+    """Make a run, as `lit-tennis fit` does, and return its best policy.
+
+    Args:
+        task: `Tennis`, a Gymnasium id, `module:name`, or an environment, its class, or a function that gives one.
+        config: A preset's name, or a file.
+        max_frames: How many steps of the environment to train for. By default, the config's.
+        seed: By default, the config's.
+        settings: Any part of a config, such as `data={"gamma": 0.995}`, `run={"name": "first"}` or `resume="latest"`.
+    """
+    from lit_tennis.cli.training import train  # importing the package itself loads no torch
+
+    return train(task, os.fspath(config), max_frames, seed, settings)
+
+
+def load(policy: str | os.PathLike[str]) -> Player:
+    """The policy of a run, by its id or name or as `latest`, or of a checkpoint or an exported file."""
+    from lit_tennis.policy.player import Player
+    from lit_tennis.runs.policies import find_policy
+
+    return Player(find_policy(os.fspath(policy)))

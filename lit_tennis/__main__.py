@@ -7,10 +7,10 @@ import sys
 from lit_tennis import __version__
 
 COMMANDS = {
-    "fit": "train a policy, for example with --config d4pg",
+    "fit": "train a policy, for example with --task Hopper-v5 or --config d4pg",
     "evaluate": "score a policy without noise",
     "export": "write a policy as TorchScript, ONNX or torch.export",
-    "watch": "draw a rally as a GIF",
+    "watch": "record a policy at play, as a GIF",
     "compare": "tabulate and plot runs, grouped by their settings",
     "sweep": "run a config over seeds, or search its settings",
 }

@@ -16,20 +16,24 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("runs", nargs="*", metavar="RUN", help="runs, sweeps or experiments; by default, every run")
     parser.add_argument("--experiment", help="look in this experiment alone")
     parser.add_argument(
-        "--output", type=Path, metavar="FILE", default=Path("comparison.png"), help="default: %(default)s"
+        "--output",
+        type=Path,
+        metavar="FILE",
+        default=Path("comparison.png"),
+        help="the curves as .png, .svg or .pdf, or the table as .csv; default: %(default)s",
     )
     args = parser.parse_args(arguments)
     format = args.output.suffix.lower().lstrip(".")
-    require(format in ("png", "svg", "pdf"), f"--output {args.output} must end in .png, .svg or .pdf")
+    require(format in ("png", "svg", "pdf", "csv"), f"--output {args.output} must end in .png, .svg, .pdf or .csv")
 
     with quick_imports():
         from lit_tennis.runs.store import Store
-        from lit_tennis.studies import comparison
+        from lit_tennis.studies import comparison, plots, tables
 
     store = Store()
     groups = comparison.group(comparison.select(store, args.runs, args.experiment))
-    print(comparison.table(groups))
-    write_atomically(args.output, comparison.picture(store, groups, format))
+    print(tables.as_text(groups))
+    write_atomically(args.output, tables.as_csv(groups) if format == "csv" else plots.comparison(store, groups, format))
     print(f"Wrote {args.output}.")
 
 

@@ -7,7 +7,7 @@ import statistics
 import sys
 from collections.abc import Sequence
 
-from lit_tennis.cli.command import POLICY_HELP, command, count, quick_imports
+from lit_tennis.cli.command import POLICY_HELP, TASK_HELP, command, count, quick_imports
 from lit_tennis.core.errors import require, require_range
 
 
@@ -20,7 +20,7 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("--seed", type=int, default=0, help="default: 0")
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--unity", metavar="PATH", help="play in this Unity build, or in the `editor`")
-    where.add_argument("--task", metavar="CONFIG", help="play on the task of this config file or preset")
+    where.add_argument("--task", help=TASK_HELP)
     parser.add_argument("--realtime", action="store_true", help="with --unity: show the game, at its own speed")
     parser.add_argument("--json", action="store_true", help="print one JSON object, and nothing else")
     args = parser.parse_args(arguments)
@@ -31,31 +31,26 @@ def main(arguments: Sequence[str]) -> None:
     with quick_imports():
         import torch
 
+        from lit_tennis.cli.tasks import task_to_play
         from lit_tennis.experience.evaluation import Trial, fresh_seeds
         from lit_tennis.runs import policies
     torch.set_num_threads(1)
 
     with contextlib.redirect_stdout(sys.stderr):  # environments print what they like
         policy = policies.find_policy(args.policy)
-        if args.unity:
-            task = policies.unity_task(policy, args.unity, args.realtime)
-        elif args.task:
-            from lit_tennis.cli.parser import configured_task  # Lightning takes seconds to import
-
-            task = configured_task(args.task)
-        else:
-            task = policies.own_task(policy)
-        seeds = fresh_seeds(args.seed, args.episodes, args.courts)
-        scores = Trial(task, seeds, args.episodes).scores(policy)
+        task = policies.unity_task(policy, args.unity, args.realtime) if args.unity else task_to_play(policy, args.task)
+        trial = Trial(task, fresh_seeds(args.seed, args.episodes, args.courts), args.episodes)
+        scores, endings = trial.scores(policy), trial.endings.metrics()
 
     score, spread = statistics.fmean(scores), statistics.pstdev(scores)
     if args.json:
-        print(
-            json.dumps({"score": score, "episodes": len(scores), "std": spread, "min": min(scores), "max": max(scores)})
-        )
+        result = {"score": score, "episodes": len(scores), "std": spread, "min": min(scores), "max": max(scores)}
+        print(json.dumps(result | endings))
     else:
         detail = f"standard deviation {spread:.2f}, from {min(scores):.2f} to {max(scores):.2f}"
         print(f"Score {score:.3f} over {len(scores):,} episodes ({detail}).")
+        if "success_rate" in endings:
+            print(f"{endings['success_rate']:.0%} of the episodes ended in success.")
 
 
 if __name__ == "__main__":

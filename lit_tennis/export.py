@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lit_tennis.cli.command import POLICY_HELP, command, quick_imports
-from lit_tennis.core.errors import UserError
 from lit_tennis.core.files import write_atomically
 
 DEFAULT_FILES = {"torchscript": "policy.pt", "onnx": "policy.onnx", "pt2": "policy.pt2"}
@@ -22,13 +21,11 @@ def main(arguments: Sequence[str]) -> None:
     output = args.output or Path(DEFAULT_FILES[args.format])
 
     with quick_imports():
-        from lit_tennis.policy.saving import serialise
+        from lit_tennis.policy.exporting import export
         from lit_tennis.runs.policies import find_policy
 
     policy = find_policy(args.policy)
-    if policy.weights is None:
-        raise UserError(f"{args.policy} has no network that can be exported: name a run, a checkpoint or a policy.pt")
-    write_atomically(output, serialise(policy.description, policy.weights, args.format))
+    write_atomically(output, export(policy, args.format))
     print(f"Wrote {output}: {policy.spaces}.")
 
 

@@ -4,14 +4,18 @@ import sys
 from collections.abc import Sequence
 
 from lit_tennis.cli.command import command, quick_imports
+from lit_tennis.cli.help import first_screen
 
 
 @command
 def main(arguments: Sequence[str]) -> int:
-    with quick_imports():
+    if {"-h", "--help"} & set(arguments):
+        print(first_screen())
+        return 0
+    with quick_imports(always_says=True):
         from lit_tennis.cli.parser import FitCLI
 
-        cli = FitCLI(arguments)
+        cli = FitCLI(["--help" if argument == "--help-all" else argument for argument in arguments])
     return cli.train()
 
 

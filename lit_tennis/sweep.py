@@ -34,7 +34,7 @@ def main(arguments: Sequence[str]) -> int:
     with quick_imports():
         from lit_tennis.cli.parser import FitCLI, resolve_config
         from lit_tennis.runs.store import Store
-        from lit_tennis.studies import comparison
+        from lit_tennis.studies import comparison, tables
         from lit_tennis.studies.sweeper import Plan, Sweeper
 
     if args.resume:
@@ -55,7 +55,7 @@ def main(arguments: Sequence[str]) -> int:
 
     print(f"Sweep {sweeper.name}. After a stop: lit-tennis sweep --resume {sweeper.id}", flush=True)
     sweeper.run_all(args.jobs)
-    print("\n" + comparison.table(comparison.group(comparison.select(sweeper.store, [sweeper.id], None))))
+    print("\n" + tables.as_text(comparison.group(comparison.select(sweeper.store, [sweeper.id], None))))
 
     cost, best = min((cost, trial) for trial, cost in sweeper.costs().items())
     require(cost < math.inf or not plan.space, f"no trial has {plan.metric} on most of its seeds, so there is no best")

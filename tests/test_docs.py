@@ -13,6 +13,7 @@ PAGES = {
     path: path.read_text() for path in [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 }
 RELEASED = {
+    "lit_tennis": "train load",
     "lit_tennis.learning": "Learner TD3 D4PG Algorithm",
     "lit_tennis.experience": "Experience Gaussian OrnsteinUhlenbeck ScriptedGuidance PolicyGuidance ScaledReward "
     "GroundedReward BallTracking Priorities Noise Guidance Reward Shaping Potential",
@@ -47,7 +48,7 @@ def test_links_lead_somewhere():
 
 
 def test_every_public_name_and_setting_is_documented():
-    table = re.findall(r"^\| `(lit_tennis\.\w+)` \|(.*)", PAGES[ROOT / "docs/architecture.md"], re.MULTILINE)
+    table = re.findall(r"^\| `(lit_tennis[.\w]*)` \|(.*)", PAGES[ROOT / "docs/architecture.md"], re.MULTILINE)
     documented = {module: set(re.findall(r"`(\w+)`", names)) for module, names in table}
     assert set(documented) == set(RELEASED)
     for module, names in documented.items():

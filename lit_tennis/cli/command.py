@@ -17,6 +17,7 @@ Main = Callable[[Sequence[str]], int | None]
 
 GRACE_SECONDS = 8
 POLICY_HELP = "a run's id or name, `latest`, a checkpoint, an exported file, `pretrained` or `scripted`"
+TASK_HELP = "Tennis, a Gymnasium id, module:name, or a config whose task to take; default: the policy's own"
 
 
 def command(main: Main) -> Callable[[Sequence[str]], int]:
@@ -66,8 +67,10 @@ def _ending_on_a_second_signal() -> Iterator[None]:
 
 
 @contextmanager
-def quick_imports() -> Iterator[None]:
+def quick_imports(always_says: bool = False) -> Iterator[None]:
     """Importing torch and Lightning makes a million objects that live for ever. Spare them the garbage collector."""
+    if (always_says or sys.stderr.isatty()) and "torch" not in sys.modules and os.environ.get("LOCAL_RANK", "0") == "0":
+        print("Loading torch, which takes a few seconds...", file=sys.stderr, flush=True)
     gc.disable()
     try:
         yield

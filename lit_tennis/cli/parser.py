@@ -22,6 +22,7 @@ from lit_tennis.core.changes import require_unchanged
 from lit_tennis.core.compiling.compiled import Compiling
 from lit_tennis.core.describe import class_path, describe
 from lit_tennis.core.errors import UserError, first_line, require, require_range
+from lit_tennis.core.importing import see_working_folder
 from lit_tennis.core.yaml_files import load_yaml
 from lit_tennis.envs import Task, Unity
 from lit_tennis.experience import Experience
@@ -44,10 +45,13 @@ TRAINER_DEFAULTS = {
 class FitCLI(LightningCLI):
     """Building it checks every setting. Nothing runs before `train`."""
 
-    def __init__(self, arguments: Sequence[str], base: dict[str, Any] | None = None) -> None:
-        """`base` holds settings that the arguments override."""
+    def __init__(
+        self, arguments: Sequence[str], base: dict[str, Any] | None = None, last: dict[str, Any] | None = None
+    ) -> None:
+        """`base` holds settings that the config files override, and `last` holds some that override those."""
         _quieten()
-        self.sources = Sources(arguments, base)
+        see_working_folder()
+        self.sources = Sources(arguments, base, last)
         try:
             super().__init__(
                 Learner,
@@ -96,6 +100,7 @@ class FitCLI(LightningCLI):
         parser.add_argument(
             "--ckpt_path", type=str, metavar="FILE", help="Go on from this checkpoint, with its settings."
         )
+        parser.add_argument("--task", type=str, help="Tennis, a Gymnasium id, or module:name. It replaces data.task.")
         parser.add_argument("--init", type=str, metavar="RUN", help="Start from another run's networks and normaliser.")
         parser.add_argument("--unity", type=str, metavar="PATH", help="Train on this Unity build, or on `editor`.")
 
@@ -103,6 +108,7 @@ class FitCLI(LightningCLI):
         config = self.config
         require(config.run.max_frames is not None, "run.max_frames has no value. Give it one, or remove the line.")
         if path := config.pop("unity"):
+            require(not self.sources.task, "--task and --unity each name a task, so give only one")
             if config.data.task is None or config.data.task.class_path != class_path(Unity):
                 config.data.task = Namespace(class_path=class_path(Unity), init_args=Namespace())
             config.data.task.init_args.path = path
@@ -120,7 +126,7 @@ class FitCLI(LightningCLI):
             config.init, self.run.initial_weights = self.sources.initial_weights(config.init)
 
         self.run.config = record = json.loads(self.parser.dump(config, format="json", skip_unset=False))
-        for key in ("resume", "ckpt_path", "unity"):
+        for key in ("resume", "ckpt_path", "task", "unity"):
             record.pop(key, None)
         del record["run"]["tracking_uri"]  # the store may move, and its address may hold a password
         require_unchanged(self.sources.recorded, record, r"seed_everything|init$|run\.experiment")

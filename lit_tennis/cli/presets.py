@@ -6,12 +6,16 @@ from lit_tennis.core.errors import require
 
 _PACKAGE = Path(__file__).parents[1]
 PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"  # wheel, or clone
+AUTO = "d4pg_auto"
+
+
+def presets() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(PRESETS.glob("*.yaml"))}
 
 
 def find_config(name: str) -> Path:
     """A path, or a preset's name."""
-    presets = {path.stem: path for path in sorted(PRESETS.glob("*.yaml"))}
     if (path := Path(name).expanduser()).is_file():
         return path
-    require(name in presets, f"--config {name} is neither a file nor a preset ({', '.join(presets)})")
-    return presets[name]
+    require(name in presets(), f"--config {name} is neither a file nor a preset ({', '.join(presets())})")
+    return presets()[name]

@@ -10,7 +10,8 @@ from typing import Any
 
 import yaml
 
-from lit_tennis.cli.presets import find_config
+from lit_tennis.cli.presets import AUTO, find_config, presets
+from lit_tennis.cli.tasks import as_arguments, for_task
 from lit_tennis.core.describe import dotted
 from lit_tennis.core.errors import require
 from lit_tennis.core.yaml_files import OUR_NUMBERS, TEXT, dump_yaml, load_yaml, read_settings
@@ -33,13 +34,14 @@ DEFAULT_CLASSES = {
 class Sources:
     """`arguments` is then a command line with each source's content in place of its name."""
 
-    def __init__(self, arguments: Sequence[str], base: dict[str, Any] | None) -> None:
+    def __init__(self, arguments: Sequence[str], base: dict[str, Any] | None, last: dict[str, Any] | None) -> None:
         early = argparse.ArgumentParser("lit-tennis fit", add_help=False, allow_abbrev=False)
-        for option in ("--resume", "--ckpt_path", "--run.tracking_uri"):
+        for option in ("--resume", "--ckpt_path", "--task", "--run.tracking_uri"):
             early.add_argument(option)
         early.add_argument("-c", "--config", action="append", default=[])
         known, overrides = early.parse_known_args(_as_meant(arguments))
         configs = ([base] if base else []) + [_in_model(read_settings(find_config(name))) for name in known.config]
+        configs += [_in_model(last)] if last else []
 
         def given(key: str) -> Any:
             section, _, name = key.rpartition(".")
@@ -61,12 +63,20 @@ class Sources:
         elif self.checkpoint:
             self.recorded = _settings_in(self.checkpoint)
 
-        named = [key for config in [self.recorded, *configs] for key, value in dotted(config) if value is not None]
+        sources, self.task = [self.recorded, *configs], given("task")
+        if self.task is not None:
+            require(isinstance(self.task, str) and self.task, "--task must be Tennis, a Gymnasium id, or module:name")
+            if not any(key == "model.algorithm" for config in sources for key, _ in dotted(config)):
+                sources.insert(0, read_settings(presets()[AUTO]))
+            sources = [for_task(config, self.task) for config in sources]
+
+        named = [key for config in sources for key, value in dotted(config) if value is not None]
         named += [argument.partition("=")[0].removeprefix("--").replace(".init_args", "") for argument in overrides]
         self.gives_a_rate = "model.optimizer.lr" in named or any('"lr"' in each or "lr:" in each for each in overrides)
 
         defaults = [f"--{key}={name}" for key, name in DEFAULT_CLASSES.items()]
-        files = [f"--config={dump_yaml(config)}" for config in [self.recorded, *configs] if config]
+        defaults += as_arguments(self.task) if self.task else []
+        files = [f"--config={dump_yaml(config)}" for config in sources if config]
         self.arguments = [*defaults, *files, *overrides]
 
     def initial_weights(self, name: str) -> tuple[str, Path]:

@@ -60,6 +60,10 @@ def restore(description: dict[str, Any], base: type[T]) -> "partial[T]":
     return partial(known[description["class_path"]], **description.get("init_args", {}))
 
 
+def is_imported(description: dict[str, Any], base: type) -> bool:
+    return description["class_path"] in map(class_path, _subclasses(base))
+
+
 def class_path(cls: Any) -> str:
     """The shortest import path of a class, so that a stored description outlives a move of its file."""
     parts = cls.__module__.split(".")

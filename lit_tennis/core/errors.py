@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+ADVICE = "The preset d4pg_auto suits any task."
+
 
 class UserError(ValueError):
     """A problem with the user's input or machine. Commands print its message and no traceback."""

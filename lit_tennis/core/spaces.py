@@ -1,12 +1,15 @@
 """What a policy must know about a task."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from lit_tennis.core.errors import require
 
 LARGEST_BOUND = 1e30  # beyond it, a bound stands for infinity, and sums of actions overflow
+
+Layout = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,9 @@ class Spaces:
     """For an observation that stacks several frames, oldest first, the size of one."""
     game: str | None = None
     """Which game this is, for the parts that know one. Tennis says "tennis", and other tasks need say nothing."""
+    observation_layout: Layout | None = field(default=None, compare=False)
+    action_layout: Layout | None = field(default=None, compare=False)
+    """The task's own form of an observation and of an action, if it says. The networks see them flattened."""
 
     @property
     def action_size(self) -> int:
@@ -43,8 +49,17 @@ class Spaces:
 
     def fits(self, other: "Spaces") -> bool:
         """Whether a policy made for one can play the other."""
-        return str(self) == str(other)
+        return str(self) == str(other) or (self._sizes == other._sizes and not (self._keys and other._keys))
+
+    @property
+    def _keys(self) -> list[Any]:
+        return (self.observation_layout or {}).get("keys", [])
+
+    @property
+    def _sizes(self) -> str:
+        bounds = [f"[{low:g}, {high:g}]" for low, high in zip(self.action_low, self.action_high, strict=True)]
+        shown = ", ".join(bounds if len(set(bounds)) > 1 else bounds[:1])
+        return f"{self.observation_size} observations and {self.action_size} actions in {shown}"
 
     def __str__(self) -> str:
-        bounds = ", ".join(f"[{low:g}, {high:g}]" for low, high in zip(self.action_low, self.action_high, strict=True))
-        return f"{self.observation_size} observations and {self.action_size} actions in {bounds}"
+        return self._sizes + (f", with the keys {', '.join(map(str, self._keys))}" if self._keys else "")

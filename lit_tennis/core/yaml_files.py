@@ -12,11 +12,11 @@ from lit_tennis.core.errors import UserError, require
 SECTIONS = ("trainer", "model", "data", "run")
 TAG = "tag:yaml.org,2002:"
 TEXT = re.compile(
-    r"(config|resume|init|unity|ckpt_path|run\.(name|experiment|tracking_uri|tags\..*)"
+    r"(config|resume|init|task|unity|ckpt_path|run\.(name|experiment|tracking_uri|tags\..*)"
     r"|data\.task\.(id|path|behaviour|arguments)|data\.guidance\.path)$"
 )
 OUR_NUMBERS = re.compile(r"(seed_everything|model|data|run)\b")  # to the Trainer, 1.0 and 1 differ
-OTHERS_VALUES = re.compile(r"\.(options|dict_kwargs)\b")
+OTHERS_VALUES = re.compile(r"\.(options|wrappers|dict_kwargs)\b")
 
 
 class _Loader(yaml.SafeLoader):

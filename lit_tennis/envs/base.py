@@ -2,7 +2,7 @@
 
     observation [N, A, O], action [N, A, K], is_init [N, 1]
     next: observation, is_init, reward [N, A, 1]; done, terminated and truncated [N, 1];
-          status [N, A], a `Status`; score [N], which counts where done
+          status [N, A], a `Status`; score [N] and ending [N, 2], which count where done
 
 A subclass works in numpy and never sees a TensorDict.
 """
@@ -22,6 +22,7 @@ from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs.boundary import are_finite, checked, clipped
 
 Scoring = Literal["max", "mean", "min", "sum"]
+BEGINNING = np.array([0.0, -1.0])
 
 
 class Status(IntEnum):
@@ -56,6 +57,8 @@ class Played(NamedTuple):
     status: np.ndarray
     score: np.ndarray
     done: np.ndarray
+    ending: np.ndarray
+    """[N, 2]: the steps of the episode, and whether it was a success, which is -1 if the task does not say."""
 
 
 class BatchedEnv(EnvBase):
@@ -69,6 +72,8 @@ class BatchedEnv(EnvBase):
         self.courts, self.agents, self.spaces = courts, agents, spaces
         self.scoring, self.solved_score = scoring, solved_score
         self.returns = np.zeros((courts, agents))
+        self._ending = np.tile(BEGINNING, (courts, 1))
+        self._lengths, self._successes = self._ending.T
         self.frames_played = 0
         self._sound_layout: list[Any] = []
         self._action_low, self._action_high = spaces.inner_bounds()
@@ -81,6 +86,7 @@ class BatchedEnv(EnvBase):
             is_init=flag(),
             status=Categorical(len(Status), shape=torch.Size([courts, agents]), dtype=torch.int8),
             score=Unbounded((courts,), dtype=torch.float64),
+            ending=Unbounded((courts, 2), dtype=torch.float64),
             shape=self.batch_size,
         )
         low, high = (torch.tensor(bound).repeat(courts, agents, 1) for bound in (spaces.action_low, spaces.action_high))
@@ -106,7 +112,7 @@ class BatchedEnv(EnvBase):
     def begin(self, mask: np.ndarray | None = None) -> np.ndarray:
         """Abandon the chosen courts' episodes, by default all, and start new ones."""
         mask = np.ones(self.courts, bool) if mask is None else mask
-        self.returns[mask] = 0
+        self.returns[mask], self._ending[mask] = 0, BEGINNING
         return self._checked_observation(self.restart(mask))
 
     def play(self, action: np.ndarray) -> Played:
@@ -116,11 +122,15 @@ class BatchedEnv(EnvBase):
         done, status = outcome.terminated | outcome.truncated, np.zeros((self.courts, self.agents), np.int8)
         if np.count_nonzero(done):
             status[outcome.truncated], status[outcome.terminated] = Status.TRUNCATED.value, Status.TERMINATED.value
-        return Played(outcome, action, status, getattr(self.returns, self.scoring)(axis=1), done)
+        return Played(outcome, action, status, getattr(self.returns, self.scoring)(axis=1), done, self._count_step())
 
     def carry_on(self, played: Played) -> np.ndarray:
         """The observations to act on next, with finished courts restarted."""
         return self.begin(played.done) if np.count_nonzero(played.done) else played.outcome.observation
+
+    def _count_step(self) -> np.ndarray:
+        np.add(self._lengths, 1, out=self._lengths)
+        return self._ending.copy()
 
     def _checked_action(self, action: np.ndarray) -> np.ndarray:
         shape = (self.courts, self.agents, len(self._action_low))
@@ -171,6 +181,7 @@ class BatchedEnv(EnvBase):
             is_init=is_init[:, None],
             status=np.zeros((self.courts, self.agents), np.int8),
             score=getattr(self.returns, self.scoring)(axis=1),
+            ending=self._ending.copy(),
             done=flags[0],
             terminated=flags[1],
             truncated=flags[2],
@@ -182,6 +193,7 @@ class BatchedEnv(EnvBase):
             is_init=np.zeros((self.courts, 1), bool),
             status=played.status,
             score=played.score,
+            ending=played.ending,
             reward=played.outcome.reward[..., None],
             done=played.done[:, None],
             terminated=played.outcome.terminated[:, None],

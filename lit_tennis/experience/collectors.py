@@ -65,17 +65,17 @@ class LocalCollector(Collector):
                     played.status,
                     played.score,
                     played.done,
+                    played.ending,
                 )
             )
             observation, starting = env.carry_on(played), played.done
         self._carrier = _batch((env.courts,), observation=observation, is_init=starting[:, None])
 
-        seen, action, guided, reached, reward, status, score, done = (
+        seen, action, guided, reached, reward, status, score, done, ending = (
             np.array(part).swapaxes(0, 1) for part in zip(*steps, strict=True)
         )
-        after = _batch(
-            done.shape, observation=reached, reward=reward[..., None], status=status, score=score, done=done[..., None]
-        )
+        ends = {"status": status, "score": score, "done": done[..., None], "ending": ending}
+        after = _batch(done.shape, observation=reached, reward=reward[..., None], **ends)
         worker = np.zeros(done.shape, int)
         return _batch(done.shape, observation=seen, action=action, guided=guided, worker=worker, next=after)
 
@@ -83,25 +83,26 @@ class LocalCollector(Collector):
         """Keep the open episodes as they are now. It runs before every round, so it leaves slow work to a save."""
         self._remembered = None
         if (snapshot := self.env.snapshot()) is not None:
-            arrays = {key: array.copy() for key, array in snapshot.items()}
+            arrays = {key: array.copy() for key, array in (snapshot | {"ending": self.env._ending}).items()}
             self._remembered = arrays, dict(self._carrier.items()), self.policy.episode_state()
 
     def remembered_episodes(self) -> dict[str, Any] | None:
         if self._remembered is None:
             return None
-        arrays, carrier, (random, noise, guided) = self._remembered
+        arrays, carrier, (random, exploring) = self._remembered
         return {
             "env": {key: torch.from_numpy(array) for key, array in arrays.items()},
             "carrier": {key: carrier[key].clone() for key in ("observation", "is_init")},
-            "explorer": {"random": json.dumps(random), "noise": torch.tensor(noise), "guided": torch.tensor(guided)},
+            "explorer": {"random": json.dumps(random)} | {key: torch.tensor(each) for key, each in exploring.items()},
         }
 
     def load_episode_state(self, state: dict[str, Any]) -> None:
         for key, array in self.env.snapshot().items():
             array[...] = state["env"][key].numpy()
+        self.env._ending[:] = state["env"].get("ending", self.env._ending)  # format 1 counted no steps
         self._carrier.update(state["carrier"])
-        random, noise, guided = (state["explorer"][key] for key in ("random", "noise", "guided"))
-        self.policy.load_episode_state(json.loads(random), noise.numpy(), guided.numpy())
+        arrays = {key: each.numpy().copy() for key, each in state["explorer"].items() if key != "random"}
+        self.policy.load_episode_state(json.loads(state["explorer"]["random"]), arrays)
 
 
 def _batch(shape: tuple[int, ...], **parts: Any) -> TensorDict:

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
-from torch import Tensor
 
 from lit_tennis.core.changes import require_unchanged
 from lit_tennis.core.describe import arguments_of
 from lit_tennis.core.errors import reading, require, require_positive, require_range
 from lit_tennis.core.ranks import Ranks
 from lit_tennis.core.seeds import Stream, one_seed
-from lit_tennis.envs.base import BatchedEnv, Task
+from lit_tennis.envs.base import BatchedEnv
+from lit_tennis.envs.naming import TaskLike, as_task
 from lit_tennis.envs.tennis import Tennis
 from lit_tennis.experience.collecting import Collecting
 from lit_tennis.experience.evaluation import Trial, fresh_seeds, selection_seeds
@@ -26,7 +26,7 @@ from lit_tennis.experience.pacing import Pacing
 from lit_tennis.experience.priorities import Priorities
 from lit_tennis.experience.replay import Replay
 from lit_tennis.experience.rounds import Loader, Round, Student
-from lit_tennis.experience.scoreboard import Scoreboard, scores_of
+from lit_tennis.experience.scoreboard import Scoreboard
 from lit_tennis.experience.shaping import Reward, ScaledReward, Shaping
 from lit_tennis.experience.shares import load_shares, save_shares
 from lit_tennis.experience.transitions import Transitions
@@ -42,7 +42,7 @@ FIXED_ON_RESUME = (
 class Experience(LightningDataModule):
     def __init__(
         self,
-        task: Task | None = None,
+        task: TaskLike | None = None,
         max_frames: int = 200_000,
         steps_per_round: int = 8,
         random_frames: int = 2_000,
@@ -61,11 +61,12 @@ class Experience(LightningDataModule):
         actors: int = 1,
         asynchronous: bool = False,
         last_actor_noise: float = 0.5,
+        random_hold: float = 1.0,
     ) -> None:
         """Collecting and replay. With several ranks, every setting but `max_frames` is for each rank.
 
         Args:
-            task: What to learn. By default, Tennis on the simulator.
+            task: What to learn. By default, Tennis. From Python, also an id, or an environment or what makes one.
             max_frames: Stop after the round that reaches this many frames. A frame is one step of one court.
             steps_per_round: How many steps each court plays between two visits to the learner.
             random_frames: How many frames of uniformly random actions come before the first update.
@@ -84,11 +85,13 @@ class Experience(LightningDataModule):
             actors: How many workers collect. With more than one, each has its own process.
             asynchronous: Whether workers, each in its own process, play on while the learner updates.
             last_actor_noise: The factor on the last worker's noise. The first's is 1, and the others lie between.
+            random_hold: The mean number of steps for which each of the random actions is held.
         """
         super().__init__()
         require_range("run.max_frames", max_frames, 1)
         require_range("data.steps_per_round", steps_per_round, 1, 10_000)
         require_range("data.random_frames", random_frames, 0)
+        require_range("data.random_hold", random_hold, 1)
         require_positive("data.updates_per_frame", updates_per_frame)
         require_range("data.updates_per_episode", updates_per_episode, 0, 100_000)
         require_range("data.buffer_size", buffer_size, 2)
@@ -99,8 +102,9 @@ class Experience(LightningDataModule):
             require_positive("data.noise_half_life", noise_half_life)
         require_range("data.actors", actors, 1, 1024)
         require_range("data.last_actor_noise", last_actor_noise, 0)
-        self.task, self.max_frames, self.steps_per_round = task or Tennis(), max_frames, steps_per_round
-        self.random_frames = random_frames
+        self.task = Tennis() if task is None else as_task(task)
+        self.max_frames, self.steps_per_round = max_frames, steps_per_round
+        self.random_frames, self.random_hold = random_frames, random_hold
         self.updates_per_frame, self.updates_per_episode = updates_per_frame, updates_per_episode
         self.batch_size, self.buffer_size, self.priorities = batch_size, buffer_size, priorities
         self.gamma, self.n_step, self.reward, self.shaping = gamma, n_step, reward or ScaledReward(), shaping
@@ -144,10 +148,6 @@ class Experience(LightningDataModule):
         self._pacing = Pacing(self.updates_per_frame, self.updates_per_episode)
         self.replay = Replay(self.buffer_size, self.priorities, ranks.device)
         self._settings = {key: value for key, value in arguments_of(self).items() if key != "max_frames"}
-        # A trial of each, so that one that does not suit the task stops the run before it starts.
-        self.noise(*np.zeros((2, 1, env.agents, env.spaces.action_size), np.float32))
-        if self.guidance:
-            self.guidance.guide(env.spaces)
 
     def _memory_needs(self, env: BatchedEnv) -> list[Need]:
         row = 4 * (2 * env.spaces.observation_size + env.spaces.action_size + 2) + 8
@@ -172,6 +172,11 @@ class Experience(LightningDataModule):
 
     def teach(self, student: Student, *, hurried_updates: int = 0) -> None:
         """Explore with this student's policy. With `hurried_updates`, skip the warm-up and give each round so many."""
+        # A trial of each, so that one that does not suit the task stops the run before it starts.
+        assert self.collecting
+        self.noise(*np.zeros((2, 1, self.collecting.env.agents, self.spaces.action_size), np.float32))
+        if self.guidance:
+            self.guidance.guide(self.spaces)
         self._student, self._hurried_updates = student, hurried_updates
         self._starts_at_random: bool | None = None
         self._just_resumed = False
@@ -193,13 +198,13 @@ class Experience(LightningDataModule):
             self.task,
             selection_seeds(self.seed, self.scoreboard.frames, self.eval_episodes),
             self.eval_episodes,
-            self._make_room,
+            self.make_room,
         )
 
     def fresh_trial(self) -> Trial:
-        return Trial(self.task, fresh_seeds(self.seed, self.test_episodes), self.test_episodes, self._make_room)
+        return Trial(self.task, fresh_seeds(self.seed, self.test_episodes), self.test_episodes, self.make_room)
 
-    def _make_room(self) -> bool:
+    def make_room(self) -> bool:
         """An environment that can be saved is a simulator, and holds nothing that another would need."""
         assert self.collecting
         if self.collecting.episode_state() is not None and not self.task.one_at_a_time:
@@ -219,10 +224,10 @@ class Experience(LightningDataModule):
         if self._just_resumed:  # an empty round, in which the callbacks make up for an evaluation that a stop cut off
             self._just_resumed = False
             return Round(is_last=self.scoreboard.frames >= self.max_frames)
-        observations, due = self._play()
+        round_, due = self._play()
         while self._hurried_updates and not self._ranks.all(len(self.replay) >= self.batch_size):
             self._play()
-        round_ = Round(observations, is_last=self.scoreboard.frames >= self.max_frames, learnt=self._on_learnt)
+        round_ = round_._replace(is_last=self.scoreboard.frames >= self.max_frames, learnt=self._on_learnt)
         if not (due := self._hurried_updates or due):
             return round_
 
@@ -239,8 +244,8 @@ class Experience(LightningDataModule):
     def _on_learnt(self) -> None:
         self.is_whole = True
 
-    def _play(self) -> tuple[Tensor, int]:
-        """Collect, score and store one round. Returns its observations, and the number of updates that it earns."""
+    def _play(self) -> tuple[Round, int]:
+        """Collect, score and store one round. Returns what it saw, and the number of updates that it earns."""
         assert self.collecting
         frames, episodes, policy = self.collecting.frames, self.scoreboard.episodes, self._student.policy
         if self._starts_at_random is None:
@@ -248,7 +253,9 @@ class Experience(LightningDataModule):
         with self._ranks.together():  # all that calls the user's code comes first, and changes nothing that is saved
             if not self.collecting.is_started:
                 compiled_for = 0 if self.collecting.in_workers else self._student.compiled_for
-                self._explorer = Explorer(policy, self.spaces, self.noise, self.guidance, compiled_for)
+                self._explorer = Explorer(
+                    policy, self.spaces, self.noise, self.guidance, compiled_for, self.random_hold
+                )
                 self.collecting.start(self._explorer)
             self._explorer.follow(
                 policy,
@@ -264,18 +271,21 @@ class Experience(LightningDataModule):
 
         self.is_whole = False
         self.collecting.accept()
-        scores = scores_of(collected, self._ranks)
-        self.scoreboard.record(*scores, solved_score=self.solved_score, updates=self._student.updates)
+        self.scoreboard.record_round(
+            collected, self._ranks, solved_score=self.solved_score, updates=self._student.updates
+        )
         for batch, shaped in zip(collected, steps, strict=True):
             self.replay.add(self._transitions.rows(batch, shaped))
 
-        observations = torch.cat([batch["observation"].flatten(0, -2) for batch in collected])
+        seen = Round(torch.cat([batch["observation"].flatten(0, -2) for batch in collected]))
+        if self._student.return_scale:
+            seen = seen._replace(returns=torch.cat(list(map(self._transitions.returns_so_far, collected, steps))))
         if self._pacing.owed is None:
             ready = self.collecting.frames >= self.random_frames and len(self.replay) >= self.batch_size
             self._pacing.owed = 0.0 if self._ranks.all(ready) else None  # every rank must make every update
-            return observations, 0
+            return seen, 0
         new_episodes = (self.scoreboard.episodes - episodes) / self._ranks.count  # the same on every rank
-        return observations, self._pacing.due(self.collecting.frames - frames, new_episodes)
+        return seen, self._pacing.due(self.collecting.frames - frames, new_episodes)
 
     def state_dict(self) -> dict[str, Any]:
         if not (self.collecting and hasattr(self, "replay")):

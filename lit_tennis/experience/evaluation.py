@@ -4,13 +4,14 @@ import math
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from lit_tennis.core.errors import UserError, first_line
 from lit_tennis.core.seeds import Stream, derive_seeds
 from lit_tennis.envs import BatchedEnv, Task
+from lit_tennis.experience.scoreboard import Endings
 from lit_tennis.policy.saving import Act, SavedPolicy
 
 MAX_EPISODE_STEPS = 100_000
@@ -39,13 +40,14 @@ class Trial:
     episodes: int
     make_room: Callable[[], bool] = lambda: True
     """Closes the training environment, if that may be what keeps another from opening. Says whether it may."""
+    endings: Endings = field(default_factory=Endings)
 
     def scores(self, policy: SavedPolicy, on_step: Callable[[], object] = bool) -> list[float]:
         """`on_step` may end the trial, by raising."""
         try:
             env, observation = self._open(policy)
             with closing(env):
-                return play_episodes(policy.act, env, self.episodes, on_step, observation)
+                return play_episodes(policy.act, env, self.episodes, on_step, observation, self.endings)
         except UserError as error:
             raise UserError(f"in an evaluation, {error}") from error
 
@@ -81,6 +83,7 @@ def play_episodes(
     episodes: int,
     on_step: Callable[[], object] = bool,
     observation: np.ndarray | None = None,
+    endings: Endings | None = None,
 ) -> list[float]:
     """Each court plays its fixed share of consecutive episodes: the first to finish would be the shortest."""
     remaining = np.bincount(np.arange(episodes) % env.courts, minlength=env.courts)
@@ -92,9 +95,13 @@ def play_episodes(
         steps_since_an_end += 1
         if np.count_nonzero(played.done) and (counted := played.done & (remaining > 0)).any():
             scores += played.score[counted].tolist()
+            if endings:
+                endings.add(played.ending[counted])
             remaining -= counted
             steps_since_an_end = 0
         if steps_since_an_end >= MAX_EPISODE_STEPS:
-            raise UserError(f"an episode ran {MAX_EPISODE_STEPS:,} steps: give the task a time limit")
+            raise UserError(
+                f"an episode ran {MAX_EPISODE_STEPS:,} steps: give the task a time limit, such as max_episode_steps"
+            )
         observation = env.carry_on(played)
     return scores

@@ -33,13 +33,19 @@ class Explorer(TensorDictModuleBase):
     noise_level: Tensor
 
     def __init__(
-        self, policy: Policy, spaces: Spaces, noise: Noise, guidance: Guidance | None, compiled_for: int = 0
+        self,
+        policy: Policy,
+        spaces: Spaces,
+        noise: Noise,
+        guidance: Guidance | None,
+        compiled_for: int = 0,
+        random_hold: float = 1.0,
     ) -> None:
         super().__init__()
         self.in_keys, self.out_keys = ["observation", "is_init"], ["action", "guided", "worker"]
         # In evaluation mode, so that batch norm acts on its running statistics.
         self.policy = frozen_copy(policy).eval()
-        self.spaces, self.noise, self.guidance = spaces, noise, guidance
+        self.spaces, self.noise, self.guidance, self.random_hold = spaces, noise, guidance, random_hold
         self.low, self.high = np.array(spaces.action_low, np.float32), np.array(spaces.action_high, np.float32)
         self.act: Act | None = acting(self.policy, compiled_for) if compiled_for else None
         self.copying: tuple[list[Tensor], list[Tensor]] | None = None
@@ -52,7 +58,7 @@ class Explorer(TensorDictModuleBase):
         self.rng, self.noise_factor = np.random.default_rng(worker.noise_seed), worker.noise_factor
         self.numbers = torch.full((courts,), worker.number)
         self.last_noise = np.zeros((courts, agents, self.spaces.action_size), np.float32)
-        self.guided = np.zeros(courts, bool)
+        self.guided, self.held = np.zeros(courts, bool), np.zeros_like(self.last_noise)
         self.guide: Act | None = self.guidance.guide(self.spaces) if self.guidance else None
 
     @torch.no_grad()
@@ -82,7 +88,7 @@ class Explorer(TensorDictModuleBase):
             last_noise[:] = self.noise(last_noise, rng.standard_normal(last_noise.shape, np.float32))
             noise = last_noise * scale
             if warming_up:
-                action = rng.uniform(self.low, self.high, noise.shape).astype(np.float32)
+                action = self._random_action(starting)
             else:
                 action = act(observation) + noise
 
@@ -96,8 +102,18 @@ class Explorer(TensorDictModuleBase):
 
         return explore
 
-    def episode_state(self) -> tuple[Mapping[str, Any], np.ndarray, np.ndarray]:
-        return self.rng.bit_generator.state, self.last_noise.copy(), self.guided.copy()
+    def _random_action(self, starting: np.ndarray) -> np.ndarray:
+        """Actions that change on every step cancel out, and go nowhere. Held ones build up speed."""
+        action = self.rng.uniform(self.low, self.high, self.held.shape).astype(np.float32)
+        if self.random_hold > 1:
+            holds = (self.rng.random(action.shape[:2]) > 1 / self.random_hold) & ~starting[:, None]
+            self.held[:] = action = np.where(holds[..., None], self.held, action)
+        return action
 
-    def load_episode_state(self, random: dict[str, Any], noise: np.ndarray, guided: np.ndarray) -> None:
-        self.rng.bit_generator.state, self.last_noise, self.guided = random, noise.copy(), guided.copy()
+    def episode_state(self) -> tuple[Mapping[str, Any], dict[str, np.ndarray]]:
+        arrays = {"noise": self.last_noise.copy(), "guided": self.guided.copy(), "held": self.held.copy()}
+        return self.rng.bit_generator.state, arrays
+
+    def load_episode_state(self, random: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+        self.rng.bit_generator.state, self.last_noise, self.guided = random, arrays["noise"], arrays["guided"]
+        self.held = arrays.get("held", self.held)  # format 1 held no action

@@ -12,6 +12,7 @@ class Student(Protocol):
     """What the datamodule reads of whoever learns from it."""
 
     policy: Policy
+    return_scale: Any
     updates: int
     compiled_for: int
     """The number of rows for which its policy is compiled, or 0."""
@@ -25,6 +26,8 @@ class Round(NamedTuple):
 
     observations: Tensor | None = None
     """What was just collected, [rows, size], for running statistics."""
+    returns: Tensor | None = None
+    """For each step just collected, its episode's discounted return so far, if the student scales rewards."""
     batches: dict[str, Tensor] | None = None
     """Columns of [updates, batch_size, ...], if any update is due."""
     set_priorities: Callable[[Tensor], None] | None = None

@@ -1,6 +1,7 @@
 """Counting frames, episodes and seconds, and noticing the moment at which a task is solved."""
 
 import math
+import statistics
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -15,12 +16,32 @@ from lit_tennis.core.ranks import Ranks
 WINDOW = 100
 
 
+class Endings:
+    """How long episodes were, and how many ended in success."""
+
+    def __init__(self, window: int | None = None) -> None:
+        self.rows: deque[list[float]] = deque(maxlen=window)
+
+    def add(self, endings: np.ndarray) -> None:
+        """Rows of `Played.ending`."""
+        self.rows.extend(endings.tolist())
+
+    def metrics(self, prefix: str = "") -> dict[str, float]:
+        """As in Stable-Baselines3, the rate is among the episodes that end with `is_success` in their info."""
+        columns: dict[str, list[float]] = {
+            "episode_length": [length for length, _ in self.rows],
+            "success_rate": [success > 0 for _, success in self.rows if success >= 0],
+        }
+        return {prefix + name: statistics.fmean(values) for name, values in columns.items() if values}
+
+
 class Scoreboard:
     """The totals of all courts on all ranks. Its clock starts when it is made."""
 
     def __init__(self) -> None:
         self.frames = self.episodes = 0
         self.window: deque[float] = deque(maxlen=WINDOW)
+        self.endings = Endings(WINDOW)
         self.solved: dict[str, float] | None = None
         self.latest: list[float] = []  # the scores of the last round
         self._start = time.perf_counter()
@@ -49,25 +70,33 @@ class Scoreboard:
                 self.solved = {"episodes": self.episodes, "frames": frames, "updates": updates, "seconds": self.seconds}
         self.frames += courts * steps
 
+    def record_round(
+        self, collected: Sequence[TensorDictBase], ranks: Ranks, *, solved_score: float | None, updates: int
+    ) -> None:
+        """From every rank's batches."""
+        table = np.concatenate([_table(batch) for batch in collected])
+        if ranks.count > 1:
+            table = ranks.joined(torch.from_numpy(table)).numpy()
+        scores, guided = table[..., 0], table[..., 1] > 0
+        self.record(scores, guided, solved_score=solved_score, updates=updates)
+        self.endings.add(table.swapaxes(0, 1)[(~np.isnan(scores) & ~guided).T][:, 2:])
+
     def _reaches(self, score: float | None) -> bool:
         return score is not None and len(self.window) == WINDOW and math.fsum(self.window) >= WINDOW * score
 
     def state_dict(self) -> dict[str, Any]:
         counts = {"frames": self.frames, "episodes": self.episodes, "seconds": self.seconds}
-        return counts | {"window": list(self.window), "solved": self.solved}
+        return counts | {"window": list(self.window), "endings": list(self.endings.rows), "solved": self.solved}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.frames, self.episodes, self.solved = state["frames"], state["episodes"], state["solved"]
         self.window = deque(state["window"], maxlen=WINDOW)
+        self.endings.rows.extend(state.get("endings", ()))  # format 1 kept none
         self._start -= state["seconds"]
 
 
-def scores_of(collected: Sequence[TensorDictBase], ranks: Ranks) -> tuple[np.ndarray, np.ndarray]:
-    """What `Scoreboard.record` takes, from every rank's batches."""
-    after = [batch["next"] for batch in collected]
-    scores = np.concatenate([np.where(each["done"].numpy()[..., 0], each["score"].numpy(), math.nan) for each in after])
-    guided = np.concatenate([batch["guided"].numpy() for batch in collected])
-    if ranks.count == 1:
-        return scores, guided
-    both = ranks.joined(torch.from_numpy(np.stack([scores, guided], -1))).numpy()
-    return both[..., 0], both[..., 1] > 0
+def _table(batch: TensorDictBase) -> np.ndarray:
+    """[courts, time, 4]: the score, whether a guide played, and the ending."""
+    after = batch["next"]
+    scores = np.where(after["done"].numpy()[..., 0], after["score"].numpy(), math.nan)
+    return np.dstack([scores, batch["guided"].numpy(), after["ending"].numpy()])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lit_tennis.core.errors import require, require_positive, require_range
+from lit_tennis.core.errors import ADVICE, require, require_positive, require_range
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs.tennis import GAME
 from lit_tennis.experience.guidance import Guidance
@@ -69,7 +69,7 @@ class BallTracking(Potential):
         require_positive("data.shaping.reach", self.reach)
 
     def for_task(self, spaces: Spaces) -> Shaping:
-        require(spaces.game == GAME, "data.shaping: BallTracking is for Tennis alone, so set it to null")
+        require(spaces.game == GAME, f"data.shaping: BallTracking is for Tennis alone, so set it to null. {ADVICE}")
         return self
 
     def potential(self, observation: np.ndarray) -> np.ndarray:
@@ -81,5 +81,7 @@ class ScriptedGuidance(Guidance):
     """The scripted Tennis player."""
 
     def guide(self, spaces: Spaces) -> Act:
-        require(spaces.game == GAME, "data.guidance: the scripted player plays Tennis alone, so set it to null")
+        require(
+            spaces.game == GAME, f"data.guidance: the scripted player plays Tennis alone, so set it to null. {ADVICE}"
+        )
         return scripted_player

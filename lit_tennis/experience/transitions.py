@@ -22,6 +22,7 @@ class Transitions:
         self.shaping = shaping.for_task(env.spaces) if shaping else None
         self.low, self.high = np.array([env.spaces.action_low, env.spaces.action_high], np.float32)
         self.pending = [NStep(env.courts * env.agents, env.spaces, n_step, gamma) for _ in range(workers)]
+        self.returns = np.zeros((workers, env.courts * env.agents))
 
     def steps(self, batch: TensorDictBase, skip: Tensor | None = None) -> Steps:
         """One worker's batch, shaped. `skip`, [courts, time, agents], marks the steps to leave out."""
@@ -47,13 +48,23 @@ class Transitions:
 
     def rows(self, batch: TensorDictBase, steps: Steps) -> Rows:
         """The rows that these steps complete."""
-        return self.pending[batch["worker"].numpy().flat[0]].feed(steps)
+        return self.pending[_worker(batch)].feed(steps)
+
+    def returns_so_far(self, batch: TensorDictBase, steps: Steps) -> Tensor:
+        """After each step, G <- gamma G + r, from zero in each episode."""
+        running, returns = self.returns[_worker(batch)], []
+        for reward, status in zip(steps.reward.T, steps.status.T, strict=True):
+            is_played = status != Status.WAITING.value
+            returns.append(np.where(is_played, self.gamma * running + reward, running))
+            running[:] = np.where(is_played & (status != Status.GOES_ON.value), 0, returns[-1])
+        return torch.from_numpy(np.concatenate(returns))
 
     def end_episodes(self) -> list[Rows]:
         """Close the open rows, as if at a time limit."""
         rows = [pending.open_rows() for pending in self.pending]
         for pending in self.pending:
             pending.counts[:] = 0
+        self.returns[:] = 0
         return rows
 
     def state(self) -> list[dict[str, Any]]:
@@ -61,18 +72,24 @@ class Transitions:
             {
                 "rows": [torch.from_numpy(column) for column in pending.open_rows()],
                 "counts": torch.tensor(pending.counts),
+                "returns": torch.tensor(returns),
             }
-            for pending in self.pending
+            for pending, returns in zip(self.pending, self.returns, strict=True)
         ]
 
     def load_state(self, state: list[dict[str, Any]]) -> None:
         for pending, rows, saved in zip(self.pending, open_rows(state), state, strict=True):
             pending.reopen(rows, saved["counts"].numpy())
+        self.returns[:] = [saved.get("returns", torch.zeros(1)).numpy() for saved in state]  # format 1 kept none
 
 
 def open_rows(state: list[dict[str, Any]]) -> Iterator[Rows]:
     """Each worker's open rows, from a saved state."""
     return (Rows(*(column.numpy() for column in saved["rows"])) for saved in state)
+
+
+def _worker(batch: TensorDictBase) -> int:
+    return batch["worker"].numpy().flat[0]
 
 
 def _by_lane(column: Tensor) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Everything that learning changes: the networks, their targets, and the count of updates."""
+"""Everything that learning changes: the networks, their targets, the unit of rewards, and the count of updates."""
 
 from contextlib import suppress
 
@@ -12,6 +12,7 @@ from lit_tennis.experience.memory import Need
 from lit_tennis.learning import maths
 from lit_tennis.learning.algorithm import Algorithm
 from lit_tennis.learning.critics import Critics
+from lit_tennis.learning.scale import ReturnScale
 from lit_tennis.learning.weights import FlatWeights, flatten_
 from lit_tennis.policy import Network, Policy, Statistics
 from lit_tennis.policy.acting import acting
@@ -28,6 +29,7 @@ class Agent:
         algorithm: Algorithm,
         network: Network,
         normalise: Statistics | None,
+        scale_rewards: bool,
         **options: bool,
     ) -> None:
         """`options` are the further arguments of `Policy`."""
@@ -38,6 +40,7 @@ class Agent:
         self.critics = Critics.build(network, spaces, algorithm)
         # The targets stay in training mode: like the online networks, their batch norm uses the batch's statistics.
         self.target_actor, self.target_critics = frozen_copy(self.policy.actor), frozen_copy(self.critics)
+        self.return_scale = ReturnScale() if scale_rewards else None
         self.updates = 0
         self.compiled_for = 0  # the rows of a step, if the policy acts through compiled code
         self.inherited = False  # whether its weights come from another run
@@ -49,7 +52,8 @@ class Agent:
     @property
     def networks(self) -> dict[str, nn.Module]:
         """Under the names that they have in a checkpoint."""
-        return {name: getattr(self, name) for name in ("policy", "critics", "target_actor", "target_critics")}
+        names = ("policy", "critics", "target_actor", "target_critics", "return_scale")
+        return {name: network for name in names if (network := getattr(self, name)) is not None}
 
     def move_to_task(self, spaces: Spaces, task: object) -> None:
         require(self.spaces.fits(spaces), f"this Learner has {self.spaces}, and the task has {spaces}: make a new one")

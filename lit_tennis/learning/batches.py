@@ -1,6 +1,6 @@
 """From a round's sample to each update's batch."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -8,6 +8,7 @@ from torch import Tensor
 
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.experience.rounds import Round
+from lit_tennis.learning.agent import Agent
 
 
 class Batch(NamedTuple):
@@ -22,12 +23,14 @@ class Batch(NamedTuple):
     weight: Tensor | None = None
 
 
-def batches_of(round_: Round, normalise: Callable[[Tensor], Tensor], with_noise: bool) -> Iterator[Batch]:
+def batches_of(round_: Round, agent: Agent, with_noise: bool) -> Iterator[Batch]:
     """Do once for a whole round what would otherwise cost each update a few small operations."""
     assert round_.batches
     columns = {key: round_.batches[key] for key in Batch._fields if key in round_.batches}
     for key in ("observation", "next_observation"):
-        columns[key] = normalise(columns[key])
+        columns[key] = agent.policy.normaliser(columns[key])
+    if agent.return_scale:
+        columns["reward"] = agent.return_scale(columns["reward"])
     if with_noise:
         shape, device = columns["action"].shape, columns["action"].device
         generator = torch.Generator(device).manual_seed(round_.noise_seed)

@@ -23,7 +23,9 @@ from lit_tennis.policy import Network, Statistics
 
 PARTS: dict[str, Any] = {"algorithm": Algorithm, "network": Network, "normalise": Statistics}
 FACTORIES: dict[str, Any] = {"optimizer": Optimizer, "lr_scheduler": LRScheduler}
-FIXED_ON_RESUME = r"algorithm(?!\.target_noise)|network|normalise(?!\.game)|\w+_frames|optimizer|lr_scheduler"
+FIXED_ON_RESUME = (
+    r"algorithm(?!\.target_noise)|network|normalise(?!\.game)|scale_rewards|\w+_frames|optimizer|lr_scheduler"
+)
 
 
 def entries(agent: Agent, algorithm: Algorithm, settings: dict[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from lit_tennis.core.describe import arguments_of
-from lit_tennis.core.errors import naming, require, require_positive, require_range
+from lit_tennis.core.errors import ADVICE, naming, require, require_positive, require_range
 from lit_tennis.core.ranks import Ranks
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.experience import Experience
@@ -59,6 +59,7 @@ class Learner(LightningModule):
         optimizer: OptimizerFactory | None = None,
         lr_scheduler: SchedulerFactory | None = None,
         compile: bool = False,
+        scale_rewards: bool = False,
     ) -> None:
         """An actor, its critics and their targets.
 
@@ -80,6 +81,7 @@ class Learner(LightningModule):
             optimizer: A torch optimiser in place of AdamW. An `lr` of its own replaces the two rates above.
             lr_scheduler: A torch scheduler for each optimiser. It steps once for each update of the critics.
             compile: Compile the gradients and the policy. It needs a C++ compiler, and takes half a minute once.
+            scale_rewards: Measure rewards in a unit that keeps the returns seen so far within ±5, whatever the task.
         """
         super().__init__()
         require_positive("model.actor_lr", actor_lr)
@@ -103,7 +105,7 @@ class Learner(LightningModule):
         self.tau, self.policy_delay = tau, policy_delay
         self.action_penalty, self.max_grad_norm, self.weight_decay = action_penalty, max_grad_norm, weight_decay
         self.wait_for_frames, self.fill_frames, self.cuda_graphs = wait_for_frames, fill_frames, cuda_graphs
-        self.optimizer, self.lr_scheduler = optimizer, lr_scheduler
+        self.optimizer, self.lr_scheduler, self.scale_rewards = optimizer, lr_scheduler, scale_rewards
         self.compiles = compile  # a torch module's `compile` is a method
         self.save_hyperparameters(self.settings)  # as plain data, so that a checkpoint holds no code
         self.agent: Agent = cast(Agent, None)
@@ -113,10 +115,12 @@ class Learner(LightningModule):
     def training_step(self, round_: Round) -> None:
         if self.normalise and round_.observations is not None:
             self.normalise.update(self.policy.normaliser, round_.observations.to(self.device), self._ranks.sum)
+        if self.agent.return_scale and round_.returns is not None:
+            self.agent.return_scale.update(round_.returns, self._ranks.joined)
         if round_.batches is not None:
             row_losses = []
             with updating(self._ranks):
-                for batch in batches_of(round_, self.policy.normaliser, with_noise=self.algorithm.target_noise > 0):
+                for batch in batches_of(round_, self.agent, with_noise=self.algorithm.target_noise > 0):
                     row_losses.append(self._descend_critics(batch)[1])
                     self.agent.updates += 1
                     if self.agent.updates % self.policy_delay == 0:
@@ -166,6 +170,8 @@ class Learner(LightningModule):
             self._rates.after_evaluation(score=score, updates=self.updates)
         # In a fit, the reporter passes it to the loggers, with frames as the step.
         self.log("eval/score", score, prog_bar=True, logger=False if fitting else None, batch_size=1, sync_dist=True)
+        for key, value in self._ranks.broadcast(trial.endings.metrics("eval/")).items():
+            self.log(key, value, logger=False if fitting else None, batch_size=1, sync_dist=True)
         return score
 
     def test_step(self, trial: Trial) -> Any:
@@ -201,6 +207,10 @@ class Learner(LightningModule):
             metrics["loss/actor"] = self._descend_actor.latest[0]
         return {key: value.item() for key, value in metrics.items()}
 
+    def advice(self, metrics: dict[str, float]) -> list[str]:
+        """With scaled rewards, the best returns belong on the edge of a support of ±5."""
+        return [] if self.scale_rewards else self.algorithm.advice(metrics)
+
     def is_finite(self) -> bool:
         if not self._is_learning:
             return True
@@ -224,7 +234,7 @@ class Learner(LightningModule):
         game = self.normalise and self.normalise.game
         require(
             game in (None, experience.spaces.game),
-            f"model.normalise holds the statistics of {game}, and this is another task: set it to RunningStatistics",
+            f"model.normalise holds the statistics of {game}, and this is another task. {ADVICE}",
         )
         if stage == "fit":
             networks = memory_need(self.network, experience.spaces, self.algorithm, experience.batch_size)
@@ -241,8 +251,8 @@ class Learner(LightningModule):
             self._restored: dict[str, Any] | None = None
 
     def _build_agent(self, spaces: Spaces, task: object) -> None:
-        parts = {"algorithm": self.algorithm, "network": self.network, "normalise": self.normalise}
-        self.agent = Agent(spaces, task, **parts, wait_for_frames=self.wait_for_frames, fill_frames=self.fill_frames)  # type: ignore[arg-type]
+        parts = ("algorithm", "network", "normalise", "scale_rewards", "wait_for_frames", "fill_frames")
+        self.agent = Agent(spaces, task, **{name: getattr(self, name) for name in parts})
         for name, network in self.agent.networks.items():
             self.add_module(name, network)
 

@@ -81,7 +81,9 @@ class Reporter(Callback):
         self._unlogged: dict[str, float] = {}
         others = [each for each in trainer.callbacks if not isinstance(each, Reporter | ProgressBar)]  # type: ignore[attr-defined]
         self._has_audience, self._monitored = bool(others), {getattr(each, "monitor", "") for each in others}
-        self._watches_learning = any((key or "").startswith(("loss/", "q/", "train/score")) for key in self._monitored)
+        self._watches_learning = any(
+            (key or "").startswith(("loss/", "q/", "train/s", "train/episode_")) for key in self._monitored
+        )
 
     def on_train_batch_end(self, trainer: Trainer, learner: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         self._frames_before = self.reported_at or 0
@@ -98,6 +100,8 @@ class Reporter(Callback):
         self._report_scores()
         if self.is_due(self.log_every):
             self.report(self._learning_metrics())
+        if self.is_due(self.log_every) or batch.is_last:
+            self.report(self.board.endings.metrics("train/"))
         # Each call to `self.log` costs as much as an update, so it waits until someone may read the result.
         if self.evaluation_owed or batch.is_last or trainer.should_stop:
             self._log(learner.metrics() | self._totals(), *self._unlogged)
@@ -123,7 +127,7 @@ class Reporter(Callback):
     ) -> None:
         if trainer.state.fn == "fit":
             self.evaluated_at, self.evaluation_owed = self.board.frames, False
-            self.send({"eval/score": outputs})
+            self.send({"eval/score": outputs} | batch.endings.metrics("eval/"))
 
     def teardown(self, trainer: Trainer, learner: Any, stage: str) -> None:
         while self._borrowed:
@@ -161,7 +165,7 @@ class Reporter(Callback):
         self._last_log = now
         metrics = self.learner.metrics()
         if metrics and self.learner.updates > SETTLING_UPDATES:
-            for advice in set(self.learner.algorithm.advice(metrics)) - self._advised:
+            for advice in set(self.learner.advice(metrics)) - self._advised:
                 self._advised.add(advice)
                 warnings.warn(advice, stacklevel=1)
         metrics |= {"speed/frames_per_second": frames / seconds, "speed/updates_per_second": updates / seconds}

@@ -19,17 +19,19 @@ class Joined(nn.Module):
 
 
 class Dense(nn.Module):
-    """Linear, norm and ReLU layers in turn, ending on a linear one."""
+    """Linear, norm and activation layers in turn, ending on a linear one."""
 
-    def __init__(self, widths: Sequence[int], norm: type[nn.Module] | None) -> None:
+    def __init__(self, widths: Sequence[int], norm: type[nn.Module] | None, is_smooth: bool = False) -> None:
         super().__init__()
         self.hidden = nn.ModuleList(itertools.starmap(nn.Linear, itertools.pairwise(widths[:-1])))
         self.norms = nn.ModuleList(norm(width) if norm else nn.Identity() for width in widths[1:-1])
         self.output = nn.Linear(widths[-2], widths[-1])
+        self.is_smooth = is_smooth
 
     def forward(self, x: Tensor) -> Tensor:
         for layer, norm in zip(self.hidden, self.norms):  # noqa: B905 (TorchScript has no strict zip)
-            x = norm(layer(x)).relu()
+            x = norm(layer(x))
+            x = nn.functional.silu(x) if self.is_smooth else x.relu()
         return self.output(x)
 
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from torch import nn
 
@@ -25,25 +26,28 @@ class Network(ABC):
 
 @dataclass
 class MLP(Network):
-    """Fully connected layers with ReLU.
+    """Fully connected layers.
 
     Args:
         hidden: The widths of the hidden layers.
         actor_hidden: The actor's widths, if they differ from the critic's.
-        layer_norm: Whether to put layer norm before each ReLU.
+        layer_norm: Whether to put layer norm before each activation.
         change_gains: For stacked frames, a factor for each value of a frame. The layers then see the newest frame and,
             in place of the older ones, the changes from frame to frame times these factors.
+        activation: SiLU is smooth, and so gives the actor a steadier slope to climb.
     """
 
     hidden: tuple[int, ...] = (128, 128)
     actor_hidden: tuple[int, ...] | None = None
     layer_norm: bool = False
     change_gains: tuple[float, ...] | None = None
+    activation: Literal["relu", "silu"] = "relu"
 
     def __post_init__(self) -> None:
         for key, widths in (("hidden", self.hidden), ("actor_hidden", self.actor_hidden or ())):
             for width in widths:
                 require_range(f"model.network.{key}", width, 1, 16_384)
+        require(self.activation in ("relu", "silu"), "model.network.activation must be relu or silu")
         for gain in self.change_gains or ():
             require_range("model.network.change_gains", gain, 0)
 
@@ -65,7 +69,7 @@ class MLP(Network):
         return FrameChanges(self.change_gains, spaces.observation_size // len(self.change_gains))
 
     def _layers(self, widths: Sequence[int]) -> nn.Module:
-        return Dense(widths, nn.LayerNorm if self.layer_norm else None)
+        return Dense(widths, nn.LayerNorm if self.layer_norm else None, is_smooth=self.activation == "silu")
 
 
 @dataclass

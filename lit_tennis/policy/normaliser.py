@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from lit_tennis.core.errors import require, require_positive
 
 INHERITED_ROWS = 1_000_000
+ROUNDING, TINY = torch.finfo(torch.float32).eps, torch.finfo(torch.float32).tiny
 
 
 class Normaliser(nn.Module):
@@ -109,7 +110,7 @@ class RunningStatistics(Statistics):
             normaliser.variance.copy_(normaliser.scale**2)
 
     def update(self, normaliser: Normaliser, observations: Tensor, sum_over_ranks: Callable[[Tensor], Tensor]) -> None:
-        offset = observations - normaliser.mean  # sums about the old mean lose little to rounding
+        offset = observations.double() - normaliser.mean  # in float32, a mean far from zero would swamp the variance
         rows, total, squares = sum_over_ranks(torch.stack([torch.ones_like(offset), offset, offset**2]).sum(1))
         count = normaliser.count + rows
         shift = total / count
@@ -117,4 +118,5 @@ class RunningStatistics(Statistics):
         normaliser.count.copy_(count)
         normaliser.variance.copy_(variance)
         normaliser.mean += shift
-        normaliser.scale.copy_(torch.where(variance > 1e-8, variance.sqrt(), 1.0))  # a constant input stays unscaled
+        varies = variance > (ROUNDING * normaliser.mean.double()) ** 2 + TINY
+        normaliser.scale.copy_(torch.where(varies, variance.sqrt(), 1.0))  # a constant input stays unscaled

@@ -37,6 +37,10 @@ class SavedPolicy:
     description: Description
     weights: dict[str, Tensor] | None = None
     """What `rebuild` needs, where the format keeps it."""
+    script: Any = None
+    """The TorchScript module, if that was the format."""
+    is_trusted: bool = False
+    """Whether it comes from the user's own run, so that the task that it names may be imported."""
 
     @property
     def spaces(self) -> Spaces:
@@ -63,7 +67,8 @@ def as_function(module: Callable[[Tensor], Tensor]) -> Act:
 
 def spaces_of(description: Description) -> Spaces:
     low, high = tuple(description["action_low"]), tuple(description["action_high"])
-    return Spaces(description["observation_size"], low, high, description["frame_size"], description.get("game"))
+    later = (description.get(key) for key in ("game", "observation_layout", "action_layout"))  # than release 0.2
+    return Spaces(description["observation_size"], low, high, description["frame_size"], *later)
 
 
 def rebuild(description: Description, weights: dict[str, Tensor]) -> Policy:
@@ -82,7 +87,7 @@ def from_weights(description: Description, weights: dict[str, Tensor]) -> SavedP
 
 def scripted(policy: Policy) -> torch.jit.ScriptModule:
     """As TorchScript, which is also nearly twice as fast on a few rows."""
-    with _quiet():
+    with quietly():
         try:
             return torch.jit.script(policy)
         except Exception:  # the compiler has many errors for Python that it cannot read, such as a hook
@@ -92,9 +97,12 @@ def scripted(policy: Policy) -> torch.jit.ScriptModule:
 
 
 def serialise(description: Description, weights: dict[str, Tensor], format: Format) -> bytes:
-    policy = rebuild(description, weights)
+    return serialise_policy(rebuild(description, weights), description, format)
+
+
+def serialise_policy(policy: Policy, description: Description, format: Format) -> bytes:
     buffer, text = io.BytesIO(), json.dumps(description)
-    with _quiet():
+    with quietly():
         if format == "torchscript":
             torch.jit.save(scripted(policy), buffer, _extra_files={DESCRIPTION: text})
             return buffer.getvalue()
@@ -117,7 +125,7 @@ def load_exported(path: Path) -> SavedPolicy:
     require(path.is_file(), f"there is no policy file {path}")
     members = checked_members(path) if is_archive(path) else None
     try:
-        with _quiet():
+        with quietly():
             if members is None:
                 return _load_onnx(path)
             return _load_pt2(path) if "archive_format" in members else _load_torchscript(path)
@@ -130,7 +138,7 @@ def load_exported(path: Path) -> SavedPolicy:
 def _load_torchscript(path: Path) -> SavedPolicy:
     extra = {DESCRIPTION: ""}
     module = torch.jit.load(io.BytesIO(path.read_bytes()), map_location="cpu", _extra_files=extra)
-    return SavedPolicy(as_function(module), json.loads(extra[DESCRIPTION]), module.state_dict())
+    return SavedPolicy(as_function(module), json.loads(extra[DESCRIPTION]), module.state_dict(), module)
 
 
 def _load_pt2(path: Path) -> SavedPolicy:
@@ -166,7 +174,7 @@ def _over_rows(act: Act) -> Act:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     """TorchScript warns that it is deprecated, and the ONNX exporter lists the optional packages that it lacks."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):

@@ -1,4 +1,4 @@
-"""What a finished run leaves beside its policy: a learning curve, a rally, and an MLflow model."""
+"""What a finished run leaves beside its policy: a learning curve, a recording, and an MLflow model."""
 
 import io
 import shutil
@@ -7,19 +7,30 @@ import warnings
 import numpy as np
 import torch
 
+from lit_tennis.envs.recording import episode_gif
 from lit_tennis.envs.tennis import plays_tennis
+from lit_tennis.experience import Experience
 from lit_tennis.policy.saving import SavedPolicy
 from lit_tennis.runs import plots
 from lit_tennis.runs.files import POLICY
 from lit_tennis.runs.tracker import Tracker
 from lit_tennis.tennis.drawing import rally_gif
 
+RECORDING_SECONDS = 5  # without a GPU, MuJoCo draws only a few pictures a second
 
-def log_all(tracker: Tracker, policy: SavedPolicy, solved_score: float | None) -> None:
-    log_learning_curve(tracker, solved_score)
+
+def log_all(tracker: Tracker, policy: SavedPolicy, experience: Experience) -> None:
+    log_learning_curve(tracker, experience.solved_score)
     log_model(tracker, policy)
     if plays_tennis(policy.description):
         tracker.write("rally.gif", rally_gif(policy.act, seed=0, steps=80))
+        return
+    experience.make_room()
+    try:
+        recording = episode_gif(experience.task, policy, seed=0, steps=None, patience=RECORDING_SECONDS)
+    except Exception:  # many tasks cannot be drawn, or not on this machine. `watch` says why.
+        return
+    tracker.write("episode.gif", recording)
 
 
 def log_learning_curve(tracker: Tracker, solved_score: float | None) -> None:

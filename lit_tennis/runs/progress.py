@@ -1,5 +1,6 @@
 """What a run says in the terminal."""
 
+import math
 import shlex
 import sys
 
@@ -14,27 +15,32 @@ class Progress:
     def __init__(self, board: Scoreboard, max_frames: int, shown: bool) -> None:
         self.board = board
         self.bar = tqdm(
-            desc=self._describe(None),
+            desc=self._describe(-math.inf),
             initial=board.frames,
             total=max(max_frames, board.frames),
             disable=not shown,
             unit=" frames",
             unit_scale=True,
             mininterval=0.25 if sys.stderr.isatty() else 10,  # a log file keeps every line
-            bar_format="{percentage:3.0f}%|{bar}| {desc}, {rate_noinv_fmt}, {remaining} left",
+            bar_format="{n:,}/{total:,} frames |{bar}| {desc}, {rate_noinv_fmt}, {remaining} left",
             dynamic_ncols=True,
         )
 
-    def update(self, evaluation: float | None) -> None:
-        self.bar.desc = self._describe(evaluation)
+    def update(self, best: float) -> None:
+        self.bar.desc = self._describe(best)
         self.bar.update(min(self.board.frames, self.bar.total) - self.bar.n)
 
     def close(self) -> None:
         self.bar.close()
 
-    def _describe(self, evaluation: float | None) -> str:
-        mean, evaluated = ("-" if score is None else f"{score:.2f}" for score in (self.board.mean, evaluation))
-        return f"{self.board.episodes:,} episodes, mean {mean}, eval {evaluated}"
+    def _describe(self, best: float) -> str:
+        return f"best eval {_brief(best)}, mean {_brief(self.board.mean)}, {self.board.episodes:,} episodes"
+
+
+def _brief(score: float | None) -> str:
+    if score is None or math.isinf(score):
+        return "-"
+    return f"{score:,.0f}" if abs(score) >= 100 else f"{score:.2f}"
 
 
 def summary(board: Scoreboard, solved_score: float | None, quality: str, tracker: Tracker) -> str:

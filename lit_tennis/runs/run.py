@@ -21,10 +21,20 @@ from lit_tennis.runs.keeper import Keeper, run_to_go_on_with
 from lit_tennis.runs.logger import FrameLogger
 from lit_tennis.runs.progress import Progress, summary
 from lit_tennis.runs.saving import SafeCheckpointIO, start_from
-from lit_tennis.runs.store import Store
+from lit_tennis.runs.store import THRESHOLD_TAG, Store
 from lit_tennis.runs.tracker import Tracker
 
-OURS = ("train/", "eval/score", "solved/", "loss/critic", "loss/actor", "q/m", "speed/")  # each is sent when it is new
+OURS = (
+    "train/",
+    "eval/score",
+    "eval/episode_length",
+    "eval/success_rate",
+    "solved/",
+    "loss/critic",
+    "loss/actor",
+    "q/m",
+    "speed/",
+)  # each is sent when it is new
 PROGRESS = ("reported_at", "evaluated_at", "evaluation_owed")  # so that a resume makes up for what a stop cut off
 
 
@@ -122,7 +132,6 @@ class Run(Reporter):
 
     def on_train_start(self, trainer: Trainer, learner: Any) -> None:
         super().on_train_start(trainer, learner)
-        self._evaluation: float | None = None
         self._saved, self._is_writing = (-1, -1), False
         self.interruption.listen(lambda: self.experience.is_whole and not self._is_writing)
         if not trainer.fast_dev_run:  # type: ignore[attr-defined]
@@ -154,7 +163,7 @@ class Run(Reporter):
             if self._keeper:
                 self._keeper.tracker.flush_if_due()
         if self._progress:
-            self._progress.update(self._evaluation)
+            self._progress.update(self.judge.best_score)
 
         self.killed = self.ranks.any(bool(self.interruption))
         trainer.should_stop |= self.killed or (self.stop_when_solved and self.board.solved is not None)
@@ -165,7 +174,7 @@ class Run(Reporter):
         self, trainer: Trainer, learner: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         if trainer.state.fn == "fit":
-            self._evaluation, is_best = outputs, self.judge.consider(learner.agent, outputs)
+            is_best = self.judge.consider(learner.agent, outputs)
             super().on_validation_batch_end(trainer, learner, outputs, batch, batch_idx)
             if is_best and self._keeper:
                 self._keeper.write_policy(self.board.frames)
@@ -217,7 +226,8 @@ class Run(Reporter):
         store = Store(self.tracking_uri, create=True)
         checkpoint = Path(self.trainer.ckpt_path) if self.trainer.ckpt_path else None
         resume = run_to_go_on_with(store, self.run_id, checkpoint, self.board.frames)
-        tracker = Tracker(store, experiment=self.experiment, name=self.name, tags=self.tags or {}, resume=resume)
+        tags = (self.tags or {}) | {THRESHOLD_TAG: str(self.experience.solved_score)}
+        tracker = Tracker(store, experiment=self.experiment, name=self.name, tags=tags, resume=resume)
         self._logger.tracker, self._keeper = tracker, Keeper(tracker, self.learner.agent, self.judge)
         tracker.log_config(self._config())
         if resume and self.eval_every:
@@ -248,13 +258,14 @@ class Run(Reporter):
         policy = self.learner.agent.player(self.judge.best_weights)
         quality = "The policy was not evaluated afresh."
         if self.final_episodes and not self.experience.task.exclusive:
-            score = statistics.fmean(self.experience.fresh_trial().scores(policy, self.on_evaluation_step))
-            self.send({"eval/fresh_score": score})
+            trial = self.experience.fresh_trial()
+            score = statistics.fmean(trial.scores(policy, self.on_evaluation_step))
+            self.send({"eval/fresh_score": score} | trial.endings.metrics("eval/fresh_"))
             quality = f"The best policy scores {score:.2f} in a fresh evaluation of {self.final_episodes} episodes."
         keeper.tracker.flush(patient=True)
         from lit_tennis.runs import artifacts  # matplotlib need not delay the start
 
-        artifacts.log_all(keeper.tracker, policy, self.experience.solved_score)
+        artifacts.log_all(keeper.tracker, policy, self.experience)
         keeper.tracker.finish("FINISHED")
         self._keeper = None  # nothing that follows can undo that
         print(summary(self.board, self.experience.solved_score, quality, keeper.tracker))
@@ -267,7 +278,7 @@ class Run(Reporter):
 
     def _close_progress(self) -> None:
         if self._progress:
-            self._progress.update(self._evaluation)
+            self._progress.update(self.judge.best_score)
             self._progress.close()
         self._progress = None
 

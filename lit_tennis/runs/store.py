@@ -31,6 +31,7 @@ SQLITE = "sqlite:///"
 
 VERSION_TAG = "version.lit-tennis"  # on every training run
 RESUMED_TAG = "resumed."  # MLflow's parameters cannot change, so a setting changed on resuming becomes a tag
+THRESHOLD_TAG = "lit_tennis.solved_score"
 BESIDE_DATABASE_TAG = "lit_tennis.artifacts_beside_database"
 
 
@@ -126,6 +127,10 @@ class Store:
                     raise
                 return None
         return run if run.info.lifecycle_stage == "active" else None
+
+    def is_trusted(self, run: Run) -> bool:
+        """Whether what it names may be imported. On a shared server, that holds only for one's own runs."""
+        return bool(self.database) or self._is_own(run)
 
     def _is_own(self, run: Run) -> bool:
         """Release 0.2 recorded no user, but left a folder where it trained."""

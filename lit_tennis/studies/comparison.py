@@ -1,20 +1,15 @@
-"""Runs grouped by their settings, as a table and as curves."""
+"""Runs, grouped by their task and then by their settings."""
 
-import math
-import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from textwrap import shorten
 
+import gymnasium
 from mlflow.entities import Run
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 
 from lit_tennis.core.errors import require
-from lit_tennis.runs.plots import as_curve
-from lit_tennis.runs.store import VERSION_TAG, Store, settings_of
-from lit_tennis.studies import plots
-from lit_tennis.studies.statistics import Band, band
+from lit_tennis.runs.store import THRESHOLD_TAG, VERSION_TAG, Store, settings_of
 
 INCIDENTAL = (
     "seed_everything",
@@ -25,20 +20,28 @@ INCIDENTAL = (
     "run.checkpoint_every",
     "trainer.enable_progress_bar",
 )
-PANELS = {"train/score_100": "Training: mean of the last 100 episodes", "eval/score": "Evaluation, without noise"}
-LEGEND_LENGTH = 140
 
 
 @dataclass
 class Group:
-    letter: str
+    """Runs that differ only in their seed."""
+
+    name: str
     runs: list[Run]
     differences: dict[str, str]
-    """The settings in which the groups differ."""
+    """The settings in which it differs from other groups on its task."""
 
     @property
     def settings(self) -> str:
         return " ".join(f"{key}={value}" for key, value in self.differences.items())
+
+    @property
+    def has_threshold(self) -> bool:
+        return any(map(_has_threshold, self.runs))
+
+
+Groups = dict[str, list[Group]]
+"""By the name of their task."""
 
 
 def select(store: Store, names: Sequence[str], experiment: str | None) -> list[Run]:
@@ -59,54 +62,50 @@ def select(store: Store, names: Sequence[str], experiment: str | None) -> list[R
     return sorted(chosen.values(), key=lambda run: run.info.start_time)
 
 
-def group(runs: Sequence[Run]) -> list[Group]:
+def group(runs: Sequence[Run]) -> Groups:
+    by_task = defaultdict(list)
+    for run in runs:
+        settings = settings_of(run)
+        kind = settings.get("data.task", "Tennis").rpartition(".")[2]
+        by_task[settings.get("data.task.id") or settings.get("data.task.path") or kind].append(run)
+    return {task.removeprefix("__main__:"): _by_settings(members) for task, members in by_task.items()}
+
+
+def _by_settings(runs: Sequence[Run]) -> list[Group]:
     alike = defaultdict(list)
     for run in runs:
         alike[frozenset(item for item in settings_of(run).items() if not item[0].startswith(INCIDENTAL))].append(run)
     shared = frozenset.intersection(*alike)
-    return [
-        Group(chr(ord("A") + n) if n < 26 else str(n + 1), members, _brief(settings - shared))
-        for n, (settings, members) in enumerate(alike.items())
-    ]
-
-
-def table(groups: Sequence[Group]) -> str:
-    rows = [["", "solved", "episodes to solve", "frames to solve", "seconds to solve", "score"]]
+    groups = [Group(_name(members), members, _brief(settings - shared)) for settings, members in alike.items()]
+    uses = Counter(each.name for each in groups)
     for each in groups:
-        metrics = [run.data.metrics for run in each.runs]
-        costs = [[run.get(f"solved/{cost}", math.inf) for run in metrics] for cost in ("episodes", "frames", "seconds")]
-        scores = [score for run in metrics if (score := run.get("eval/fresh_score", run.get("eval/score"))) is not None]
-        solved = f"{sum(map(math.isfinite, costs[0]))}/{len(metrics)}"
-        missing = f" of {len(scores)}" * (0 < len(scores) < len(metrics))
-        rows.append([each.letter, solved, *(_spread(cost, ",.0f") for cost in costs), _spread(scores, ".2f") + missing])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    lines += ["", "Each figure is the median and range. A run that did not solve counts as never."]
-    return "\n".join(lines + [f"{each.letter}: {each.settings}" for each in groups if each.differences])
+        if uses[each.name] > 1:
+            each.name = f"{each.runs[0].info.run_name} ({each.runs[0].info.run_id[:6]})"
+    return groups
 
 
-def picture(store: Store, groups: Sequence[Group], format: str) -> bytes:
-    labels = [shorten(f"{each.letter}, n = {len(each.runs)}: {each.settings}", LEGEND_LENGTH) for each in groups]
-    panels: dict[str, dict[str, Band]] = {title: {} for title in PANELS.values()}
-    for key, title in PANELS.items():
-        for label, each in zip(labels, groups, strict=True):
-            with store.reporting_errors():
-                histories = [store.client.get_metric_history(run.info.run_id, key) for run in each.runs]
-            if curves := [as_curve(history) for history in histories if history]:
-                panels[title][label] = band(curves)
-    return plots.comparison(panels, labels, format)
+def _name(runs: Sequence[Run]) -> str:
+    """What the names share, as with td3-seed1 and td3-seed2, or else the first of them."""
+    names = list(dict.fromkeys(run.info.run_name for run in runs))
+    if len(names) == 1:
+        return names[0]
+    stem, *others = {name.rstrip("0123456789") for name in names}
+    if stem and not others:
+        return f"{stem}*"
+    return ", ".join(names) if len(names) == 2 else f"{names[0]} and {len(names) - 1} more"
+
+
+def _has_threshold(run: Run) -> bool:
+    """Release 0.2 recorded only the setting, which may leave it to the task."""
+    settings = settings_of(run)
+    threshold = run.data.tags.get(THRESHOLD_TAG) or settings.get("data.task.solved_score")
+    if threshold == "own":
+        spec = gymnasium.registry.get(settings.get("data.task.id", ""))
+        threshold = str(spec and spec.reward_threshold)
+    return threshold != "None" or "solved/frames" in run.data.metrics
 
 
 def _brief(settings: frozenset[tuple[str, str]]) -> dict[str, str]:
     """Where a whole part differs, such as the algorithm, name it first and by its class alone."""
     ordered = sorted(settings, key=lambda item: (not item[1].startswith("lit_tennis."), item[0]))
     return {key: value.rpartition(".")[2] if value.startswith("lit_tennis.") else value for key, value in ordered}
-
-
-def _spread(values: Sequence[float], style: str) -> str:
-    if not values:
-        return "-"
-    middle, low, high = (
-        "never" if v == math.inf else f"{v:{style}}" for v in (statistics.median(values), min(values), max(values))
-    )
-    return middle if low == high else f"{middle} ({low} to {high})"

@@ -1,7 +1,9 @@
 """`compare` and `sweep`."""
 
+import csv
 import os
 import random
+import re
 import signal
 from pathlib import Path
 
@@ -30,7 +32,7 @@ def test_the_interquartile_mean_and_its_interval():
 def test_compare_groups_seeds_and_counts_failures(cli):
     reuse_empty_store()
     for seed, (tau, episodes) in enumerate([(0.1, 300), (0.1, 500), (0.1, None), (0.2, None)]):
-        tracker = Tracker(Store(), experiment="it's $x_1$", name=None, tags={}, resume=None)
+        tracker = Tracker(Store(), experiment="it's $x_1$", name=f"tau{tau}-{seed}", tags={}, resume=None)
         tracker.log_config({"seed_everything": seed, "model": {"tau": tau, "actor_lr": 1}})
         for step in (10, 20):
             tracker.log({"train/score_100": step, "eval/score": seed}, step)
@@ -40,11 +42,34 @@ def test_compare_groups_seeds_and_counts_failures(cli):
 
     printed = cli("compare", "it's $x_1$", "--output=curves.png").out
     first, second = (" ".join(line.split()) for line in printed.splitlines()[1:3])
-    assert first == "A 2/3 " + "500 (300 to never) " * 3 + "1.00 (0.00 to 2.00)"
-    assert second == "B 0/1 never never never 3.00"
-    assert "A: model.tau=0.1\nB: model.tau=0.2" in printed
+    assert first == "tau0.1-* 2/3 " + "500 (300 to never) " * 3 + "1.00 (0.00 to 2.00)"
+    assert second == "tau0.2-3 0/1 never never never 3.00"
+    assert "tau0.1-*: model.tau=0.1\ntau0.2-3: model.tau=0.2" in printed
     assert Image.open("curves.png").width > 1000
     assert "no run, sweep or experiment other" in cli.error("compare", "other")
+
+
+def test_compare_parts_tasks_and_keeps_names_as_text(cli):
+    reuse_empty_store()
+    names = ["=1+1", "007", "_été, $x_1$", "walker"]
+    for tau, (name, task) in enumerate(zip(names, ["Pendulum-v1"] * 3 + ["BipedalWalker-v3"], strict=True)):
+        tracker = Tracker(Store(), experiment="tasks", name=name, tags={}, resume=None)
+        tracker.log_config({"model": {"tau": tau}, "data": {"task": {"id": task, "solved_score": "own"}}})
+        tracker.log({"eval/score": -100 - tau}, 10)
+        tracker.finish("FINISHED")
+
+    pendulum, walker = cli("compare", "--output=table.csv").out.split("BipedalWalker-v3")
+    assert pendulum.split()[:6] == ["Pendulum-v1", "runs", "score", "=1+1", "1", "-100.00"]
+    assert "never" not in pendulum and "never" in walker
+    rows = list(csv.DictReader(Path("table.csv").read_text("utf-8-sig").splitlines()))
+    assert [row["name"] for row in rows] == ["'=1+1", "'007", *names[2:]]
+    assert [float(row["score_median"]) for row in rows] == [-100, -101, -102, -103]
+    assert [row["frames_to_solve_median"] for row in rows] == ["", "", "", "inf"]
+
+    cli("compare", "--output=curves.svg")
+    texts = re.findall(r"<!-- (.*) -->", Path("curves.svg").read_text("utf-8"))
+    assert set(names) <= set(texts)
+    assert [text.partition(":")[0] for text in texts if "evaluation" in text] == ["Pendulum-v1", "BipedalWalker-v3"]
 
 
 @pytest.mark.slow

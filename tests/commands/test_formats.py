@@ -30,6 +30,13 @@ def put_in_the_store(folder):
     return saved
 
 
+def as_far_as_in(old, new):
+    """Without the keys that later formats have added."""
+    if isinstance(old, list):
+        return [as_far_as_in(*pair) for pair in zip(old, new, strict=True)]
+    return {key: as_far_as_in(old[key], new[key]) for key in old} if isinstance(old, dict) else new
+
+
 @pytest.mark.parametrize("folder", [RELEASE_0_1, RELEASE_0_2], ids=lambda folder: folder.name)
 def test_format_1_resumes_whole(folder, cli):
     before = put_in_the_store(folder)
@@ -38,7 +45,7 @@ def test_format_1_resumes_whole(folder, cli):
     for key in ("state_dict", "updates", "global_step"):
         assert_identical(after[key], before[key])
     [ours], [theirs] = (saved["Experience"]["ranks"] for saved in (after, before))
-    assert_identical({key: ours[key] for key in theirs}, theirs)
+    assert_identical(as_far_as_in(theirs, ours), theirs)
     assert_identical(*([each["state"] for each in saved["optimizer_states"]] for saved in (after, before)))
     assert_identical(*(saved["callbacks"]["Run"]["best_weights"] for saved in (after, before)))
     cli("fit", "--resume=latest", "--run.max_frames=400")

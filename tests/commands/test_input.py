@@ -192,7 +192,7 @@ def test_wrong_policies_are_named(cli):
     assert "no file absent.pt" in cli.error("export", "absent.pt")
     assert "cut.ckpt is cut off" in cli.error("evaluate", "cut.ckpt")
     assert "format version 99" in cli.error("evaluate", "future.ckpt")
-    assert "another task" in cli.error("watch", "latest")
+    assert "another task" in cli.error("watch", "latest", "--task=Tennis")
     assert "another task" in cli.error("evaluate", "latest", "--task=d4pg")
     assert "another task" in cli.error("fit", "--config=td3", "--init=latest")
 

@@ -32,6 +32,9 @@ from tests.helpers import (
 
 EVERYTHING = [
     "--model.normalise=RunningStatistics",
+    "--model.scale_rewards=true",
+    "--data.random_hold=5",
+    "--data.random_frames=1000",
     "--data.noise=OrnsteinUhlenbeck",
     "--data.priorities=Priorities",
     "--data.buffer_size=1000",

@@ -27,7 +27,7 @@ def quirky(courts=2, **options):
         ("nan reward", "a reward of nan, on court 0 at frame 101"),
         ("infinite observation", "inf at index 1, on court 0 at frame 101"),
         ("huge observation", "inf at index 0, on court 0 at frame 101"),
-        ("scalar", "an observation of shape (), on court 0 after frame 100"),
+        ("scalar", "on court 0 after frame 100, the task's observation has the shape ()"),
         ("no reward", "a reward of None after frame 100"),
     ],
 )

@@ -57,6 +57,15 @@ def test_ornstein_uhlenbeck_noise_restarts_only_on_courts_that_do():
     assert noise[~restarting].std() == pytest.approx(0.1 / np.sqrt(1 - 0.8**2), rel=0.03)  # the stationary spread
 
 
+def test_random_actions_are_uniform_and_are_held_within_an_episode():
+    explorer = silent_explorer(Gaussian())
+    explorer.random_hold, explorer.warming_up = 4, torch.tensor(True)
+    first, second, third = (act(explorer, starting)["action"] for starting in (True, False, True))
+    assert (first == second).all(-1).float().mean() == pytest.approx(3 / 4, abs=0.02)
+    assert (second != third).all()
+    assert second.var() == pytest.approx(1 / 3, abs=0.01)
+
+
 def test_the_noise_halves_over_its_half_life():
     def noise_by_round(half_life):
         data = {"task": Tennis(100), "steps_per_round": 1, "n_step": 1, "random_frames": 0, "max_frames": 400}

@@ -23,11 +23,12 @@ def test_two_ranks_are_one_learner_on_the_joined_batch(case):
     assert_identical(first["weights"], second["weights"])
     assert first["board"] == second["board"]
     assert first["board"]["frames"] == 2048
+    assert first["weights"]["return_scale.moments"][0] == 2 * 2048  # each agent's steps, on both ranks
     everything = torch.cat(first["observations"] + second["observations"])
     assert_close(first["weights"]["policy.normaliser.mean"], everything.mean(0), atol=1e-4, rtol=0)
 
     if case == "td3":  # batch norm sees each rank's own rows
-        alone = train({"algorithm": TD3()})
+        alone = train({"algorithm": TD3(), "scale_rewards": True})
         joined = [
             Batch(*(torch.cat(pair) for pair in zip(*(rank["batches"][n][:-1] for rank in ranks), strict=True)))
             for n in range(2)

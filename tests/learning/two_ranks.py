@@ -41,7 +41,7 @@ if __name__ == "__main__":
     model = (
         {"algorithm": TD3()} if sys.argv[1] == "td3" else {"algorithm": D4PG(), "network": FrameConvolution(4, (8,))}
     )
-    witness, model = Witness(), model | {"normalise": RunningStatistics()}
+    witness, model = Witness(), model | {"normalise": RunningStatistics(), "scale_rewards": True}
     learner = train(model, {"max_frames": 2048}, devices=2, strategy=LoopbackDDP(), callbacks=[witness])
     end = {
         "weights": learner.state_dict(),

@@ -63,7 +63,8 @@ class UnityEnv(BatchedEnv):
         self.finished_returns[done] = self.finished_count[done] = 0
         terminated = done & (status == Status.TERMINATED.value).any(1)
         outcome = self._checked_outcome(Outcome(next_observation, reward, terminated, done & ~terminated))
-        return Played(outcome, self.action.copy(), status, score, done)
+        ending, self._lengths[done] = self._count_step(), 0
+        return Played(outcome, self.action.copy(), status, score, done, ending)
 
     def carry_on(self, played: Played) -> np.ndarray:
         return self._checked_observation(self.observation.copy())

@@ -1,0 +1,42 @@
+# D4PG with one setting for every task.
+seed_everything: 0
+
+trainer:
+  accelerator: cpu
+
+model:
+  compile: true
+  algorithm:
+    class_path: lit_tennis.learning.D4PG
+    init_args: {v_min: -5, v_max: 5, atoms: 64, critics: 2, target_noise: 0.1}
+  network:
+    class_path: lit_tennis.policy.MLP
+    init_args: {hidden: [128, 128], layer_norm: true, activation: silu}
+  normalise:
+    class_path: lit_tennis.policy.RunningStatistics
+  scale_rewards: true
+  actor_lr: 1e-3
+  critic_lr: 2e-3
+  lr_half_life: 50_000
+  weight_decay: 0.01
+  tau: 0.05
+
+data:
+  task:  # --task replaces it
+    class_path: lit_tennis.envs.Tennis
+    init_args: {courts: 1}
+  steps_per_round: 32
+  random_frames: 5_000
+  updates_per_frame: 1
+  batch_size: 128
+  buffer_size: 1e6
+  gamma: 0.99
+  n_step: 1
+  noise:
+    class_path: lit_tennis.experience.Gaussian
+    init_args: {scale: 0.15}
+
+run:
+  max_frames: 100_000
+  eval_every: 5_000
+  eval_episodes: 8

@@ -1,0 +1,41 @@
+"""What `--task` means: to `fit`, and to the commands that play a policy."""
+
+from pathlib import Path
+from typing import Any
+
+from lit_tennis.cli.presets import presets
+from lit_tennis.core.describe import class_path
+from lit_tennis.envs import Gymnasium, Task
+from lit_tennis.envs.naming import as_task
+from lit_tennis.policy.saving import SavedPolicy
+from lit_tennis.runs import policies
+
+
+def as_arguments(name: str) -> list[str]:
+    task = as_task(name)
+    return [f"--data.task={class_path(type(task))}", *[f"--data.task.id={name}"] * isinstance(task, Gymnasium)]
+
+
+def for_task(config: dict[str, Any], name: str) -> dict[str, Any]:
+    """Without what the config says of another task. Its number of courts stays, as a setting of the learning."""
+    data = config.get("data")
+    if not isinstance(data, dict) or "task" not in data:
+        return config
+    given = data["task"] if isinstance(data["task"], dict) else {}
+    arguments = dict(given.get("init_args") or {} if {"class_path", "init_args"} & set(given) else given)
+    kind = type(as_task(name)).__name__
+    if str(given.get("class_path", kind)).rpartition(".")[2] != kind or arguments.pop("id", name) != name:
+        arguments = {key: value for key, value in arguments.items() if key == "courts"}
+    others = {key: value for key, value in data.items() if key != "task"}
+    return config | {"data": others | ({"task": {"init_args": arguments}} if arguments else {})}
+
+
+def task_to_play(policy: SavedPolicy, name: str | None) -> Task:
+    """The one named, which may be a config's, or else the policy's own."""
+    if not name:
+        return policies.own_task(policy)
+    if name in presets() or Path(name).suffix in (".yaml", ".yml") or Path(name).expanduser().is_file():
+        from lit_tennis.cli.parser import configured_task  # Lightning takes seconds to import
+
+        return configured_task(name)
+    return policies.named_task(policy, name)

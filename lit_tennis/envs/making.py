@@ -1,0 +1,132 @@
+"""From what a user names, an id, a class or a function, to one Gymnasium environment with its wrappers."""
+
+import inspect
+import re
+import warnings
+from collections.abc import Callable
+from typing import Any, cast
+
+import gymnasium
+from gymnasium.wrappers import TimeLimit
+
+from lit_tennis.core.errors import UserError, first_line, require
+from lit_tennis.core.importing import import_module, member
+
+Maker = Callable[..., Any]
+Wrapper = str | dict[str, Any]
+
+EXTRAS = {"mujoco": "MuJoCo", "box2d": "Box2D"}
+OWN_WRAPPERS = "gymnasium.wrappers"
+STATISTICS = re.compile(r"(^|_)(rms|running|moving)(_|$)|normali[sz]e|RunningMean", re.IGNORECASE)
+
+
+def find_maker(name: str) -> Maker | None:
+    """The class or function that `module:name` names, or None where the name is one for Gymnasium's registry."""
+    module, _, inner = name.rpartition(":")
+    if not module:
+        return None
+    found = member(import_module(module), inner)
+    own_ids = [spec for spec in gymnasium.registry.values() if spec.name == inner and spec.entry_point in (name, found)]
+    if inner in gymnasium.registry or own_ids or (found is None and re.search(r"-v\d+$", inner)):
+        return None
+    require(module != "__main__" or found, f"{inner} was defined in a script or notebook: name it with --task")
+    require(callable(found), f"data.task.id: {module} has no class or function {inner}")
+    return found
+
+
+def make_env(name: str, maker: Maker | None, options: dict[str, Any], *, to_render: bool = False) -> gymnasium.Env:
+    if to_render and (maker is None or "render_mode" in inspect.signature(maker).parameters):
+        options = options | {"render_mode": "rgb_array"}
+    try:
+        env = _call(name, maker, options) if maker else _from_registry(name, options)
+    except gymnasium.error.DependencyNotInstalled as error:
+        raise _missing_package(name, error) from error
+    if to_render and env.render_mode != "rgb_array" and "rgb_array" in env.metadata.get("render_modes", ()):
+        env.unwrapped.render_mode = "rgb_array"  # its function had no way to ask for it
+    return env
+
+
+def wrapped(env: gymnasium.Env, wrapper: Wrapper) -> gymnasium.Env:
+    module, name, arguments = parts_of(wrapper)
+    found = member(import_module(module), name)
+    require(callable(found), f"data.task.wrappers: {module} has no wrapper {name}")
+    _require_arguments(found, (env,), arguments, f"data.task.wrappers: {name}")
+    return found(env, **arguments)
+
+
+def parts_of(wrapper: Wrapper) -> tuple[str, str, dict[str, Any]]:
+    """Its module, name and arguments. It is written as Lightning writes a class, or as the SB3 zoo does."""
+    match wrapper:
+        case str(path):
+            arguments: Any = {}
+        case {"class_path": str(path)} if set(wrapper) <= {"class_path", "init_args"}:
+            arguments = cast(dict[str, Any], wrapper).get("init_args") or {}
+        case dict() if len(wrapper) == 1:
+            [(path, arguments)] = wrapper.items()
+        case _:
+            path = arguments = None  # type: ignore[assignment]
+    require(
+        path and isinstance(arguments, dict | None),
+        f"data.task.wrappers: write each as `Name` or `Name: {{argument: value}}`, not as {wrapper}",
+    )
+    module, _, name = path.rpartition(":" if ":" in path else ".")
+    return module or OWN_WRAPPERS, name, arguments or {}
+
+
+def warn_of_own_statistics(env: gymnasium.Env) -> None:
+    """Each copy of the task would have its own, and an exported policy has none."""
+    while isinstance(env, gymnasium.Wrapper):
+        names = [type(env).__name__, *vars(env), *(type(value).__name__ for value in vars(env).values())]
+        if any(map(STATISTICS.search, names)) or {"mean", "count"} <= {name.strip("_") for name in names}:
+            warnings.warn(
+                f"The wrapper {names[0]} seems to keep running statistics, which evaluations and exported policies "
+                "lack. Remove it: model.normalise, as RunningStatistics, and model.scale_rewards do the same work.",
+                stacklevel=1,
+            )
+        env = env.env
+
+
+def _from_registry(name: str, options: dict[str, Any]) -> gymnasium.Env:
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*is out of date")  # it would repeat this for each evaluation
+            return gymnasium.make(name.rpartition(":")[2], **options)
+    except gymnasium.error.DependencyNotInstalled:
+        raise
+    except Exception as error:
+        hint = " A class or function of your own is named as module:name." * isinstance(
+            error, gymnasium.error.UnregisteredEnv
+        )
+        raise UserError(f"data.task.id: Gymnasium cannot make {name}: {first_line(error)}{hint}") from error
+
+
+def _call(name: str, maker: Maker, options: dict[str, Any]) -> gymnasium.Env:
+    """`max_episode_steps` means what it does to `gymnasium.make`."""
+    options = dict(options)
+    limit = (
+        None if "max_episode_steps" in inspect.signature(maker).parameters else options.pop("max_episode_steps", None)
+    )
+    _require_arguments(maker, (), options, f"data.task.options: {name}")
+    env = maker(**options)
+    require(
+        isinstance(env, gymnasium.Env),
+        f"data.task.id: {name} gives a {type(env).__module__}.{type(env).__name__}, and not one gymnasium.Env",
+    )
+    for space in ("observation_space", "action_space"):
+        require(hasattr(env, space), f"data.task.id: {name} must set its {space} when it is made")
+    return TimeLimit(env, limit) if limit else env
+
+
+def _require_arguments(function: Maker, values: tuple[Any, ...], keywords: dict[str, Any], subject: str) -> None:
+    """So that a wrong argument gets a message, while an error within the user's own code keeps its traceback."""
+    try:
+        inspect.signature(function).bind(*values, **keywords)
+    except TypeError as error:
+        raise UserError(f"{subject} cannot be called with {keywords or 'no arguments'}: {error}") from error
+
+
+def _missing_package(name: str, error: Exception) -> UserError:
+    for extra, package in EXTRAS.items():
+        if extra in str(error).lower():
+            return UserError(f"{name} needs {package}, which is not installed: pip install 'lit-tennis[{extra}]'")
+    return UserError(f"{name} needs a package that is not installed: {first_line(error)}")

@@ -1,0 +1,70 @@
+"""A Gymnasium space as plain data, so that a saved policy can take observations in the form that its task gives."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+from torch import Tensor
+
+from lit_tennis.core.errors import UserError, require
+from lit_tennis.core.spaces import Layout
+
+
+def layout_of(space: Space) -> Layout:
+    """The parts are listed in the order in which Gymnasium's `flatten` joins them."""
+    match space:
+        case spaces.Dict():
+            return {"type": "Dict", "keys": list(space.keys()), "parts": list(map(layout_of, space.values()))}
+        case spaces.Tuple():
+            return {"type": "Tuple", "parts": list(map(layout_of, space))}
+        case spaces.Box():
+            return {"type": "Box", "shape": list(space.shape), "dtype": str(space.dtype)}
+        case spaces.MultiBinary():
+            return {"type": "Box", "shape": list(space.shape), "dtype": "int8"}
+        case spaces.Discrete():
+            return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+        case spaces.MultiDiscrete():
+            return {"type": "MultiDiscrete", "n": space.nvec.tolist(), "start": space.start.tolist()}
+    raise UserError(f"data.task: the task observes {space}, which is no fixed set of numbers. Wrap it to give some.")
+
+
+def flattened(layout: Layout, observation: Any, name: str = "the observation") -> np.ndarray:
+    """One observation or a batch, as float32 of shape [..., size]. Each row is what Gymnasium's `flatten` gives."""
+    if "parts" in layout:
+        return _joined(layout, observation, name)
+    try:
+        values = np.asarray(observation.detach().cpu() if isinstance(observation, Tensor) else observation, np.float32)
+    except (TypeError, ValueError) as error:
+        raise UserError(f"{name} must be numbers, and is {observation!r:.80}") from error
+    shape = tuple(layout["shape"]) if layout["type"] == "Box" else np.shape(layout["n"])
+    if shape == (1,) and not values.ndim:
+        values = values[None]
+    batch = values.shape[: max(values.ndim - len(shape), 0)]
+    if values.shape != batch + shape:
+        raise UserError(f"{name} has the shape {values.shape}, where its space has {shape}")
+    values = values.reshape(*batch, int(np.prod(shape)))
+    return values if layout["type"] == "Box" else _one_hot(layout, values, name)
+
+
+def _joined(layout: Layout, observation: Any, name: str) -> np.ndarray:
+    is_dict, parts = layout["type"] == "Dict", layout["parts"]
+    whole = Mapping if is_dict else tuple
+    if isinstance(observation, list) and observation and all(isinstance(each, whole) for each in observation):
+        return np.stack([_joined(layout, each, name) for each in observation])
+    keys = layout.get("keys", range(len(parts)))
+    try:
+        values = [observation[key] for key in keys]
+    except (KeyError, IndexError, TypeError) as error:
+        wanted = f"a dict with the keys {', '.join(map(str, keys))}" if is_dict else f"a tuple of {len(parts)} parts"
+        raise UserError(f"{name} must be {wanted}") from error
+    rows = [flattened(part, value, f"{name}[{key!r}]") for key, part, value in zip(keys, parts, values, strict=True)]
+    require(len({row.shape[:-1] for row in rows}) == 1, f"the parts of {name} are not of the shapes of their spaces")
+    return np.concatenate(rows, -1)
+
+
+def _one_hot(layout: Layout, values: np.ndarray, name: str) -> np.ndarray:
+    choices = [start + np.arange(n) for n, start in zip(np.ravel(layout["n"]), np.ravel(layout["start"]), strict=True)]
+    hot = np.concatenate([values[..., [index]] == each for index, each in enumerate(choices)], -1)
+    require((hot.sum(-1) == len(choices)).all(), f"{name} has a value outside its {layout['type']} space")
+    return hot.astype(np.float32)
