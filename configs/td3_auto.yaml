@@ -26,6 +26,7 @@ data:
     init_args: {courts: 1}
   steps_per_round: 32
   random_frames: 5_000
+  random_hold: 5
   updates_per_frame: 1
   batch_size: 128
   buffer_size: 1e6

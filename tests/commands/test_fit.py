@@ -33,7 +33,7 @@ def test_a_run_in_an_empty_folder_leaves_everything_in_mlflow(cli):
     note = "long " * 1400
     printed = cli("fit", "--config=d4pg", *BRIEF, "--run.name=first", "--run.tags", json.dumps({"note": note}))
     assert [path.name for path in Path().iterdir()] == ["mlruns"]
-    assert all(word in printed.err for word in ("episodes", "mean", "eval", "frames/s"))
+    assert all(word in printed.err for word in ("1,024/1,024 frames", "episodes", "mean", "best eval", "frames/s"))
     assert all(word in printed.out for word in ("Not solved", "scores", str(artifact("policy.pt")), "mlflow ui"))
     assert "warning" not in printed.err
 
