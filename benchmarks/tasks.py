@@ -6,11 +6,10 @@ command can be stopped and repeated. It then prints the table and draws the curv
 
 import argparse
 import json
+import os
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
-from itertools import product
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -36,11 +35,13 @@ TASKS = {"d4pg_auto": list(FRAMES), "td3_auto": list(FRAMES)[:3]}
 LAST, SECONDS = "benchmark/last_score", "benchmark/seconds"
 
 
-def command(name: str, *arguments: str) -> str:
-    process = subprocess.run([sys.executable, "-m", f"lit_tennis.{name}", *arguments], capture_output=True, text=True)
-    if process.returncode:
-        raise RuntimeError(process.stderr)
-    return process.stdout
+def command(name: str, *arguments: str) -> tuple[str, float]:
+    """What it prints, and its seconds of CPU time, which other runs hardly change. They include any compiling."""
+    with subprocess.Popen([sys.executable, "-m", f"lit_tennis.{name}", *arguments], stdout=subprocess.PIPE) as process:
+        printed, (_, status, usage) = process.stdout.read().decode(), os.wait4(process.pid, 0)
+    if status:
+        raise RuntimeError(f"{name} failed: {arguments}")
+    return printed, usage.ru_utime + usage.ru_stime
 
 
 def measured(store: Store, preset: str, task: str) -> list[Run]:
@@ -50,14 +51,16 @@ def measured(store: Store, preset: str, task: str) -> list[Run]:
 
 
 def measure(store: Store, preset: str, task: str, seed: int) -> None:
-    name, start = f"{preset}-{task}-{seed}", time.perf_counter()
+    name = f"{preset}-{task}-{seed}"
     if any(run.info.run_name == name for run in measured(store, preset, task)):
         return
     options = [f"--config={preset}", f"--task={task}", f"--seed_everything={seed}", f"--run.max_frames={FRAMES[task]}"]
     options += [f"--run.name={name}", "--run.experiment=tasks", f"--run.stop_when_solved={task == 'Tennis'}"]
-    command("fit", *options)
-    seconds, run = time.perf_counter() - start, store.find(name)
-    last = command("evaluate", str(store.require_file(run, "last.ckpt")), "--episodes=20", f"--seed={seed}", "--json")
+    _, seconds = command("fit", *options, "--trainer.enable_progress_bar=false")
+    run = store.find(name)
+    last, _ = command(
+        "evaluate", str(store.require_file(run, "last.ckpt")), "--episodes=20", f"--seed={seed}", "--json"
+    )
     store.client.log_metric(run.info.run_id, SECONDS, seconds)
     store.client.log_metric(run.info.run_id, LAST, json.loads(last)["score"])
     print(f"{name}: {run.data.metrics['eval/fresh_score']:.1f} in {seconds:.0f} s", flush=True)
@@ -65,7 +68,7 @@ def measure(store: Store, preset: str, task: str, seed: int) -> None:
 
 def report(store: Store, output: Path) -> None:
     figure = Figure(figsize=(12, 5.4), layout="constrained")
-    print("| Preset | Task | Runs | Best policy | Last policy | Seconds | Frames to solve |")
+    print("| Preset | Task | Runs | Best policy | Last policy | CPU seconds | Frames to solve |")
     for task, axes in zip(FRAMES, figure.subplots(2, 4).flat, strict=True):
         groups = [Group(preset, measured(store, preset, task), {}) for preset in TASKS]
         draw_bands(score_axes(axes, task), store, groups, "eval/score")
@@ -88,7 +91,8 @@ if __name__ == "__main__":
     args = parser.parse_args()
 
     store = Store(create=True)
-    runs = [run for preset in args.presets for run in product([preset], args.tasks or TASKS[preset], args.seeds)]
+    pairs = [(preset, task) for preset in args.presets for task in args.tasks or TASKS[preset]]
+    runs = [(*pair, seed) for seed in args.seeds for pair in pairs]
     with ThreadPoolExecutor(args.jobs) as pool:
         list(pool.map(lambda run: measure(store, *run), runs))
     report(store, args.output)

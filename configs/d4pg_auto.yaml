@@ -15,6 +15,7 @@ model:
   normalise:
     class_path: lit_tennis.policy.RunningStatistics
   scale_rewards: true
+  policy_per: kind
   actor_lr: 1e-3
   critic_lr: 2e-3
   lr_half_life: 50_000
@@ -32,7 +33,8 @@ data:
   batch_size: 128
   buffer_size: 1e6
   gamma: 0.99
-  n_step: 1
+  n_step: 3  # carries a failure back to its cause
+  n_step_if_endless: 1  # where none can happen, shorter returns learn faster
   noise:
     class_path: lit_tennis.experience.Gaussian
     init_args: {scale: 0.15}

@@ -17,14 +17,16 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("policy", help=POLICY_HELP.replace(", `pretrained` or `scripted`", " or `pretrained`"))
     parser.add_argument("--format", choices=DEFAULT_FILES, default="torchscript", help="default: torchscript")
     parser.add_argument("--output", type=Path, metavar="FILE", help="default: policy.pt, policy.onnx or policy.pt2")
+    parser.add_argument("--agent", metavar="NAME", help="of a run with several policies, only this agent's")
     args = parser.parse_args(arguments)
     output = args.output or Path(DEFAULT_FILES[args.format])
 
     with quick_imports():
-        from lit_tennis.policy.exporting import export
+        from lit_tennis.policy.exporting import export, member_for
         from lit_tennis.runs.policies import find_policy
 
     policy = find_policy(args.policy)
+    policy = member_for(policy, args.agent) if args.agent else policy
     write_atomically(output, export(policy, args.format))
     print(f"Wrote {output}: {policy.spaces}.")
 

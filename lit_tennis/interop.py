@@ -1,5 +1,6 @@
 """The simulator for PettingZoo and Gymnasium. Importing this registers `LitTennis-v0`, and loads no torch."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -64,16 +65,18 @@ class TennisParallelEnv(ParallelEnv):
 
 
 class TennisGymEnv(gymnasium.Env):
-    """The right side, and its own rewards. `partner` is "scripted", or a function from 24 observations to 2 actions."""
+    """The right side, and its own rewards. `partner` is any POLICY, or a function from 24 observations to 2 actions."""
 
     metadata = METADATA
 
     def __init__(
-        self, partner: str | Callable[[np.ndarray], np.ndarray] = "scripted", render_mode: str | None = None
+        self,
+        partner: str | os.PathLike[str] | Callable[[np.ndarray], np.ndarray] = "scripted",
+        render_mode: str | None = None,
     ) -> None:
-        if partner != "scripted" and not callable(partner):
-            raise ValueError(f'partner must be "scripted" or a function, not {partner!r}')
-        self.partner = partner if callable(partner) else scripted_player
+        if not (callable(partner) or isinstance(partner, str | os.PathLike)):
+            raise ValueError(f"partner must be a policy's name, its file or a function, not {partner!r}")
+        self.partner = partner if callable(partner) else _left_side_of(os.fspath(partner))
         self.render_mode = render_mode
         self._both = TennisParallelEnv(render_mode)
         self.observation_space, self.action_space = (
@@ -93,6 +96,17 @@ class TennisGymEnv(gymnasium.Env):
 
     def render(self) -> Any:
         return self._both.render()
+
+
+def _left_side_of(name: str) -> Callable[[np.ndarray], np.ndarray]:
+    if name == "scripted":
+        return scripted_player
+    from lit_tennis.envs.tennis import PARTNERS  # only a trained partner needs torch
+    from lit_tennis.runs.policies import find_policy
+
+    policy = find_policy(name)
+    policy.require_fit(PARTNERS, "the partner")
+    return lambda observation: policy.act(np.stack([observation, observation]))[SIDES.index("left")]
 
 
 def _by_side(values: Any) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from lit_tennis.cli.command import POLICY_HELP, TASK_HELP, command, count, quick_imports
+from lit_tennis.cli.command import OPPONENT_HELP, POLICY_HELP, TASK_HELP, command, count, quick_imports
 from lit_tennis.core.errors import require_range
 from lit_tennis.core.files import write_atomically
 
@@ -17,6 +17,7 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("policy", help=POLICY_HELP)
     parser.add_argument("--output", type=Path, metavar="FILE", help="default: rally.gif for Tennis, or episode.gif")
     parser.add_argument("--task", help=TASK_HELP)
+    parser.add_argument("--opponent", metavar="POLICY", help=OPPONENT_HELP)
     parser.add_argument("--steps", type=count, help="default: 15 seconds of Tennis, or 10 of another task")
     parser.add_argument("--seed", type=int, default=0, help="the court's; default: 0")
     args = parser.parse_args(arguments)
@@ -27,19 +28,20 @@ def main(arguments: Sequence[str]) -> None:
 
     with quick_imports():
         from lit_tennis.cli.tasks import task_to_play
-        from lit_tennis.envs import Tennis
-        from lit_tennis.envs.recording import episode_gif
-        from lit_tennis.envs.tennis import SPACES, plays_tennis
+        from lit_tennis.envs import Duel, Tennis
+        from lit_tennis.envs.tennis import plays_tennis
         from lit_tennis.runs.policies import find_policy
-        from lit_tennis.tennis.drawing import rally_gif
+        from lit_tennis.runs.recording import episode_gif, rally_gif
 
-    policy = find_policy(args.policy)
-    task = Tennis() if plays_tennis(policy.description) and not args.task else task_to_play(policy, args.task)
-    if isinstance(task, Tennis):
-        policy.require_fit(SPACES, args.policy)
-        output, gif = Path("rally.gif"), rally_gif(policy.act, args.seed, args.steps or 150)
+    policy, opponent = find_policy(args.policy), find_policy(args.opponent) if args.opponent else None
+    is_copy_of_tennis = plays_tennis(policy.description) and not policy.description["task"]["class_path"].endswith(
+        (".Tennis", ".Duel")
+    )
+    task = Tennis() if is_copy_of_tennis and not args.task else task_to_play(policy, args.task, opponent)
+    if isinstance(task, Tennis | Duel):
+        output, gif = Path("rally.gif"), rally_gif(task, policy, args.seed, args.steps or 150, opponent)
     else:
-        output, gif = Path("episode.gif"), episode_gif(task, policy, args.seed, args.steps)
+        output, gif = Path("episode.gif"), episode_gif(task, policy, args.seed, args.steps, opponent)
     write_atomically(args.output or output, gif)
     print(f"Wrote {args.output or output}.")
 

@@ -16,9 +16,9 @@ RELEASED = {
     "lit_tennis": "train load",
     "lit_tennis.learning": "Learner TD3 D4PG Algorithm",
     "lit_tennis.experience": "Experience Gaussian OrnsteinUhlenbeck ScriptedGuidance PolicyGuidance ScaledReward "
-    "GroundedReward BallTracking Priorities Noise Guidance Reward Shaping Potential",
+    "GroundedReward BallTracking Priorities Noise Guidance Reward Shaping Potential SelfPlay",
     "lit_tennis.policy": "Policy MLP FrameConvolution FixedStatistics RunningStatistics Network Statistics",
-    "lit_tennis.envs": "Tennis TennisEnv Gymnasium Unity Spaces Outcome Task BatchedEnv",
+    "lit_tennis.envs": "Tennis TennisEnv Duel Gymnasium Unity Spaces Outcome Task BatchedEnv",
     "lit_tennis.runs": "Run LoopbackDDP",
     "lit_tennis.tennis": "Courts Step",
     "lit_tennis.compat": "UnityEnvironment BrainInfo BrainParameters UnityEnvironmentException UnityActionException",

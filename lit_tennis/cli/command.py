@@ -17,7 +17,8 @@ Main = Callable[[Sequence[str]], int | None]
 
 GRACE_SECONDS = 8
 POLICY_HELP = "a run's id or name, `latest`, a checkpoint, an exported file, `pretrained` or `scripted`"
-TASK_HELP = "Tennis, a Gymnasium id, module:name, or a config whose task to take; default: the policy's own"
+OPPONENT_HELP = "who plays the other side; the two change sides after each episode"
+TASK_HELP = "Tennis, Duel, a Gymnasium id, module:name, or a config whose task to take; default: the policy's own"
 
 
 def command(main: Main) -> Callable[[Sequence[str]], int]:

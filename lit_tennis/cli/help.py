@@ -3,7 +3,7 @@
 from lit_tennis.cli.presets import AUTO, presets
 
 OPTIONS = {
-    "--task TASK": "Tennis, a Gymnasium id, or module:name for your own",
+    "--task TASK": "Tennis, Duel, a Gymnasium id, or module:name",
     "--config NAME": f"a preset or a file; with --task, {AUTO} by default",
     "--run.max_frames N": "how many steps of the environment to train for",
     "--seed_everything N": "the seed; 0 by default",

@@ -5,7 +5,7 @@ from typing import Any
 
 from lit_tennis.cli.presets import presets
 from lit_tennis.core.describe import class_path
-from lit_tennis.envs import Gymnasium, Task
+from lit_tennis.envs import Duel, Gymnasium, Task
 from lit_tennis.envs.naming import as_task
 from lit_tennis.policy.saving import SavedPolicy
 from lit_tennis.runs import policies
@@ -30,9 +30,11 @@ def for_task(config: dict[str, Any], name: str) -> dict[str, Any]:
     return config | {"data": others | ({"task": {"init_args": arguments}} if arguments else {})}
 
 
-def task_to_play(policy: SavedPolicy, name: str | None) -> Task:
-    """The one named, which may be a config's, or else the policy's own."""
+def task_to_play(policy: SavedPolicy, name: str | None, opponent: SavedPolicy | None = None) -> Task:
+    """The one named, which may be a config's, or else the policy's own. A duellist meets any opponent in the duel."""
     if not name:
+        if opponent and opponent.description["task"]["class_path"] == class_path(Duel):
+            return Duel()
         return policies.own_task(policy)
     if name in presets() or Path(name).suffix in (".yaml", ".yml") or Path(name).expanduser().is_file():
         from lit_tennis.cli.parser import configured_task  # Lightning takes seconds to import

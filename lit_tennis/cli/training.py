@@ -4,7 +4,6 @@ import signal
 import warnings
 from typing import Any
 
-import gymnasium
 import torch
 
 from lit_tennis.cli.parser import FitCLI
@@ -12,6 +11,7 @@ from lit_tennis.cli.presets import AUTO
 from lit_tennis.core.describe import describe
 from lit_tennis.envs import Gymnasium, Task
 from lit_tennis.envs.gym import name_of
+from lit_tennis.envs.making import Env
 from lit_tennis.envs.naming import TaskLike
 from lit_tennis.policy.player import Player
 from lit_tennis.policy.saving import from_weights
@@ -25,7 +25,7 @@ def train(task: TaskLike, config: str, max_frames: int | None, seed: int | None,
         settings = settings | {"data": settings.get("data", {}) | {"task": task}}
     else:
         options["task"] = task if isinstance(task, str) else name_of(task)
-    if isinstance(task, gymnasium.Env):
+    if isinstance(task, Env):
         options |= {"data.task.courts": 1, "data.task.one_at_a_time": "true"}
 
     threads = torch.get_num_threads()

@@ -1,11 +1,13 @@
 """What a policy must know about a task."""
 
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from lit_tennis.core.errors import require
+from lit_tennis.core.errors import UserError, require
 
 LARGEST_BOUND = 1e30  # beyond it, a bound stands for infinity, and sums of actions overflow
 
@@ -13,8 +15,19 @@ Layout = dict[str, Any]
 
 
 @dataclass(frozen=True)
+class Seat:
+    """One agent's place on a court."""
+
+    name: str
+    kind: str
+    team: str
+    """Empty for all, unless the task says who are rivals."""
+    spaces: "Spaces"
+
+
+@dataclass(frozen=True)
 class Spaces:
-    """One agent's observations and actions."""
+    """One agent's observations and actions. Where a court's agents differ, they are padded to the largest sizes."""
 
     observation_size: int
     action_low: tuple[float, ...]
@@ -26,14 +39,45 @@ class Spaces:
     observation_layout: Layout | None = field(default=None, compare=False)
     action_layout: Layout | None = field(default=None, compare=False)
     """The task's own form of an observation and of an action, if it says. The networks see them flattened."""
+    seats: tuple[Seat, ...] = field(default=(), compare=False)
+    """A court's agents, unless it has just one."""
+    state_size: int = 0
+    """If the task shows its whole state, that follows the agents' observations as a further row, which never acts."""
+
+    @classmethod
+    def of_court(cls, seats: Sequence[Seat], state_size: int = 0) -> "Spaces":
+        first = seats[0].spaces
+        if not state_size and all(_is_same(seat.spaces, first) for seat in seats):
+            return replace(first, seats=tuple(seats))
+        seen = max(state_size, *(seat.spaces.observation_size for seat in seats))
+        acted = max(seat.spaces.action_size for seat in seats)
+        return cls(seen, (-1.0,) * acted, (1.0,) * acted, game=first.game, seats=tuple(seats), state_size=state_size)
 
     @property
     def action_size(self) -> int:
         return len(self.action_low)
 
+    @property
+    def is_padded(self) -> bool:
+        return self.state_size > 0 or not all(_is_same(seat.spaces, self.seats[0].spaces) for seat in self.seats)
+
+    @property
+    def rows(self) -> int:
+        """Of a court's observations."""
+        return max(len(self.seats), 1) + bool(self.state_size)
+
+    def bounds(self) -> np.ndarray:
+        """The lowest and the highest action, each [K], or [rows, K] where they are padded."""
+        bounds = np.array([self.action_low, self.action_high], np.float64)
+        if self.is_padded:
+            bounds = bounds[:, None].repeat(self.rows, 1)
+            for row, seat in enumerate(self.seats):
+                bounds[:, row, : seat.spaces.action_size] = seat.spaces.bounds()
+        return bounds
+
     def inner_bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """The action bounds in float32, rounded inwards, so that what lies between them lies in the task's space."""
-        exact = np.array([self.action_low, self.action_high], np.float64)
+        exact = self.bounds()
         require(
             (np.abs(exact) < LARGEST_BOUND).all(),
             f"data.task: each action needs a finite range, and this task has {self}",
@@ -47,6 +91,26 @@ class Spaces:
         )
         return low, high
 
+    def grouped(self, key: Callable[[Seat], Hashable]) -> dict[Any, list[int]]:
+        """The numbers of the seats that share each key."""
+        groups = defaultdict(list)
+        for number, seat in enumerate(self.seats):
+            groups[key(seat)].append(number)
+        return dict(groups)
+
+    def teams(self) -> dict[str, list[int]]:
+        """Those that have scores of their own: the task's teams, or else its kinds of agent."""
+        return self.grouped(lambda seat: seat.team or seat.kind)
+
+    def sides(self) -> np.ndarray:
+        """Which rows are on each side, [2, rows]: those of two teams, or else of two agents."""
+        for groups in (self.teams(), self.grouped(lambda seat: seat.name)):
+            if len(groups) == 2:
+                return np.array([np.isin(np.arange(self.rows), seats) for seats in groups.values()])
+        raise UserError(
+            "this task does not have two sides. If it has several agents, name two teams in data.task.teams."
+        )
+
     def fits(self, other: "Spaces") -> bool:
         """Whether a policy made for one can play the other."""
         return str(self) == str(other) or (self._sizes == other._sizes and not (self._keys and other._keys))
@@ -57,9 +121,19 @@ class Spaces:
 
     @property
     def _sizes(self) -> str:
+        if self.is_padded:
+            state = [f"a state of {self.state_size}"] * bool(self.state_size)
+            return "; ".join([*(str(seat.spaces) for seat in self.seats), *state])
         bounds = [f"[{low:g}, {high:g}]" for low, high in zip(self.action_low, self.action_high, strict=True)]
         shown = ", ".join(bounds if len(set(bounds)) > 1 else bounds[:1])
         return f"{self.observation_size} observations and {self.action_size} actions in {shown}"
 
     def __str__(self) -> str:
         return self._sizes + (f", with the keys {', '.join(map(str, self._keys))}" if self._keys else "")
+
+
+def _is_same(one: Spaces, other: Spaces) -> bool:
+    return one == other and (one.observation_layout, one.action_layout) == (
+        other.observation_layout,
+        other.action_layout,
+    )

@@ -3,7 +3,7 @@
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs.base import BatchedEnv, Outcome, Task
 from lit_tennis.envs.gym import Gymnasium
-from lit_tennis.envs.tennis import Tennis, TennisEnv
+from lit_tennis.envs.tennis import Duel, Tennis, TennisEnv
 from lit_tennis.envs.unity.task import Unity
 
-__all__ = ["BatchedEnv", "Gymnasium", "Outcome", "Spaces", "Task", "Tennis", "TennisEnv", "Unity"]
+__all__ = ["BatchedEnv", "Duel", "Gymnasium", "Outcome", "Spaces", "Task", "Tennis", "TennisEnv", "Unity"]

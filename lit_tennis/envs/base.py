@@ -2,7 +2,7 @@
 
     observation [N, A, O], action [N, A, K], is_init [N, 1]
     next: observation, is_init, reward [N, A, 1]; done, terminated and truncated [N, 1];
-          status [N, A], a `Status`; score [N] and ending [N, 2], which count where done
+          status [N, A], a `Status`; score [N] and ending [N, 2 + A], which count where done
 
 A subclass works in numpy and never sees a TensorDict.
 """
@@ -18,11 +18,10 @@ from tensordict import TensorDict, TensorDictBase
 from torchrl.data import Bounded, Categorical, Composite, Unbounded
 from torchrl.envs import EnvBase
 
-from lit_tennis.core.spaces import Spaces
+from lit_tennis.core.spaces import Seat, Spaces
 from lit_tennis.envs.boundary import are_finite, checked, clipped
 
 Scoring = Literal["max", "mean", "min", "sum"]
-BEGINNING = np.array([0.0, -1.0])
 
 
 class Status(IntEnum):
@@ -58,7 +57,7 @@ class Played(NamedTuple):
     score: np.ndarray
     done: np.ndarray
     ending: np.ndarray
-    """[N, 2]: the steps of the episode, and whether it was a success, which is -1 if the task does not say."""
+    """[N, 2 + A]: the steps of the episode, whether it was a success (-1 if the task does not say), and the returns."""
 
 
 class BatchedEnv(EnvBase):
@@ -69,14 +68,18 @@ class BatchedEnv(EnvBase):
     ) -> None:
         super().__init__(batch_size=torch.Size([courts]))
         self.is_closed = False  # or collectors would never close it
+        if agents > 1 and not spaces.seats:
+            spaces = Spaces.of_court([Seat(f"agent_{number}", "agent", "", spaces) for number in range(agents)])
         self.courts, self.agents, self.spaces = courts, agents, spaces
         self.scoring, self.solved_score = scoring, solved_score
-        self.returns = np.zeros((courts, agents))
-        self._ending = np.tile(BEGINNING, (courts, 1))
-        self._lengths, self._successes = self._ending.T
+        self._beginning = np.array([0, -1, *[0.0] * agents])
+        self._ending = np.tile(self._beginning, (courts, 1))
+        self._lengths, self._successes, self.returns = self._ending[:, 0], self._ending[:, 1], self._ending[:, 2:]
+        self._scored: slice | list[int] = slice(None)  # the agents whose returns make the score
         self.frames_played = 0
         self._sound_layout: list[Any] = []
-        self._action_low, self._action_high = spaces.inner_bounds()
+        shape = (agents, spaces.action_size)
+        self._action_low, self._action_high = (np.broadcast_to(each, shape).copy() for each in spaces.inner_bounds())
 
         def flag() -> Categorical:
             return Categorical(2, shape=torch.Size([courts, 1]), dtype=torch.bool)
@@ -86,13 +89,18 @@ class BatchedEnv(EnvBase):
             is_init=flag(),
             status=Categorical(len(Status), shape=torch.Size([courts, agents]), dtype=torch.int8),
             score=Unbounded((courts,), dtype=torch.float64),
-            ending=Unbounded((courts, 2), dtype=torch.float64),
+            ending=Unbounded((courts, 2 + agents), dtype=torch.float64),
             shape=self.batch_size,
         )
-        low, high = (torch.tensor(bound).repeat(courts, agents, 1) for bound in (spaces.action_low, spaces.action_high))
+        low, high = (torch.tensor(bound).float().expand(courts, *shape).clone() for bound in spaces.bounds())
         self.action_spec = Bounded(low, high)
         self.reward_spec = Unbounded((courts, agents, 1))
         self.done_spec = Composite(done=flag(), terminated=flag(), truncated=flag(), shape=self.batch_size)
+
+    @property
+    def scored_teams(self) -> dict[str, list[int]]:
+        """Those whose scores are logged by name."""
+        return teams if len(teams := self.spaces.teams()) > 1 else {}
 
     @abstractmethod
     def restart(self, mask: np.ndarray) -> np.ndarray:
@@ -112,28 +120,31 @@ class BatchedEnv(EnvBase):
     def begin(self, mask: np.ndarray | None = None) -> np.ndarray:
         """Abandon the chosen courts' episodes, by default all, and start new ones."""
         mask = np.ones(self.courts, bool) if mask is None else mask
-        self.returns[mask], self._ending[mask] = 0, BEGINNING
+        self._ending[mask] = self._beginning
         return self._checked_observation(self.restart(mask))
 
     def play(self, action: np.ndarray) -> Played:
         action = self._checked_action(action)
         outcome = self._checked_outcome(self.advance(action))
-        self.returns += outcome.reward
+        np.add(self.returns, outcome.reward, out=self.returns)
         done, status = outcome.terminated | outcome.truncated, np.zeros((self.courts, self.agents), np.int8)
         if np.count_nonzero(done):
             status[outcome.truncated], status[outcome.terminated] = Status.TRUNCATED.value, Status.TERMINATED.value
-        return Played(outcome, action, status, getattr(self.returns, self.scoring)(axis=1), done, self._count_step())
+        return Played(outcome, action, status, self._score(), done, self._count_step())
 
     def carry_on(self, played: Played) -> np.ndarray:
         """The observations to act on next, with finished courts restarted."""
         return self.begin(played.done) if np.count_nonzero(played.done) else played.outcome.observation
+
+    def _score(self) -> np.ndarray:
+        return getattr(self.returns[:, self._scored], self.scoring)(axis=1)
 
     def _count_step(self) -> np.ndarray:
         np.add(self._lengths, 1, out=self._lengths)
         return self._ending.copy()
 
     def _checked_action(self, action: np.ndarray) -> np.ndarray:
-        shape = (self.courts, self.agents, len(self._action_low))
+        shape = (self.courts, *self._action_low.shape)
         within, is_finite = (
             clipped(action, self._action_low, self._action_high) if action.shape == shape else (action, False)
         )
@@ -180,7 +191,7 @@ class BatchedEnv(EnvBase):
             observation=observation,
             is_init=is_init[:, None],
             status=np.zeros((self.courts, self.agents), np.int8),
-            score=getattr(self.returns, self.scoring)(axis=1),
+            score=self._score(),
             ending=self._ending.copy(),
             done=flags[0],
             terminated=flags[1],

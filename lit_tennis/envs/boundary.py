@@ -35,9 +35,9 @@ def are_finite(observation: np.ndarray, reward: np.ndarray) -> bool:
 
 @njit(cache=True)
 def clipped(action: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, bool]:
-    """Actions [N, A, K] within their bounds, and whether they were finite."""
+    """Actions [N, A, K] within their bounds [A, K], and whether they were finite."""
     result, is_finite = np.empty(action.shape, np.float32), True
     for place in np.ndindex(action.shape):
         is_finite &= np.isfinite(action[place])
-        result[place] = min(max(action[place], low[place[2]]), high[place[2]])
+        result[place] = min(max(action[place], low[place[1:]]), high[place[1:]])
     return result, is_finite

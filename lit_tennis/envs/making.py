@@ -1,17 +1,20 @@
-"""From what a user names, an id, a class or a function, to one Gymnasium environment with its wrappers."""
+"""From what a user names, an id, a class or a function, to one environment with its wrappers."""
 
 import inspect
 import re
 import warnings
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 import gymnasium
 from gymnasium.wrappers import TimeLimit
+from pettingzoo import AECEnv, ParallelEnv
+from pettingzoo.utils import BaseParallelWrapper
 
 from lit_tennis.core.errors import UserError, first_line, require
 from lit_tennis.core.importing import import_module, member
 
+Env: TypeAlias = gymnasium.Env | ParallelEnv | AECEnv
 Maker = Callable[..., Any]
 Wrapper = str | dict[str, Any]
 
@@ -26,6 +29,7 @@ def find_maker(name: str) -> Maker | None:
     if not module:
         return None
     found = member(import_module(module), inner)
+    found = found.parallel_env if inspect.ismodule(found) and hasattr(found, "parallel_env") else found
     own_ids = [spec for spec in gymnasium.registry.values() if spec.name == inner and spec.entry_point in (name, found)]
     if inner in gymnasium.registry or own_ids or (found is None and re.search(r"-v\d+$", inner)):
         return None
@@ -34,19 +38,27 @@ def find_maker(name: str) -> Maker | None:
     return found
 
 
-def make_env(name: str, maker: Maker | None, options: dict[str, Any], *, to_render: bool = False) -> gymnasium.Env:
+def make_env(name: str, maker: Maker | None, options: dict[str, Any], *, to_render: bool = False) -> Env:
     if to_render and (maker is None or "render_mode" in inspect.signature(maker).parameters):
         options = options | {"render_mode": "rgb_array"}
     try:
         env = _call(name, maker, options) if maker else _from_registry(name, options)
     except gymnasium.error.DependencyNotInstalled as error:
         raise _missing_package(name, error) from error
-    if to_render and env.render_mode != "rgb_array" and "rgb_array" in env.metadata.get("render_modes", ()):
-        env.unwrapped.render_mode = "rgb_array"  # its function had no way to ask for it
+    if to_render and "rgb_array" in getattr(env, "metadata", {}).get("render_modes", ()):
+        env.unwrapped.render_mode = "rgb_array"  # its function may have had no way to ask for it
     return env
 
 
-def wrapped(env: gymnasium.Env, wrapper: Wrapper) -> gymnasium.Env:
+def borrowed(env: Any) -> Env:
+    """Closing it is left to its owner."""
+    _require_playable(env, "the task")
+    wrapper = BaseParallelWrapper(env) if isinstance(env, ParallelEnv) else gymnasium.Wrapper(env)
+    vars(wrapper)["close"] = lambda: None
+    return wrapper
+
+
+def wrapped(env: Env, wrapper: Wrapper) -> Env:
     module, name, arguments = parts_of(wrapper)
     found = member(import_module(module), name)
     require(callable(found), f"data.task.wrappers: {module} has no wrapper {name}")
@@ -100,7 +112,7 @@ def _from_registry(name: str, options: dict[str, Any]) -> gymnasium.Env:
         raise UserError(f"data.task.id: Gymnasium cannot make {name}: {first_line(error)}{hint}") from error
 
 
-def _call(name: str, maker: Maker, options: dict[str, Any]) -> gymnasium.Env:
+def _call(name: str, maker: Maker, options: dict[str, Any]) -> Env:
     """`max_episode_steps` means what it does to `gymnasium.make`."""
     options = dict(options)
     limit = (
@@ -108,13 +120,22 @@ def _call(name: str, maker: Maker, options: dict[str, Any]) -> gymnasium.Env:
     )
     _require_arguments(maker, (), options, f"data.task.options: {name}")
     env = maker(**options)
+    _require_playable(env, f"data.task.id: {name}")
+    if not limit:
+        return env
+    require(isinstance(env, gymnasium.Env), "data.task.options: max_episode_steps is for Gymnasium tasks")
+    return TimeLimit(env, limit)
+
+
+def _require_playable(env: Any, subject: str) -> None:
     require(
-        isinstance(env, gymnasium.Env),
-        f"data.task.id: {name} gives a {type(env).__module__}.{type(env).__name__}, and not one gymnasium.Env",
+        not isinstance(env, AECEnv),
+        f"{subject} is turn-based (an AECEnv), but all agents must act at once: name its parallel_env, if it has one",
     )
+    kind = f"{type(env).__module__}.{type(env).__name__}"
+    require(isinstance(env, Env), f"{subject} gives a {kind}, and not one gymnasium.Env or PettingZoo ParallelEnv")
     for space in ("observation_space", "action_space"):
-        require(hasattr(env, space), f"data.task.id: {name} must set its {space} when it is made")
-    return TimeLimit(env, limit) if limit else env
+        require(hasattr(env, space), f"{subject} must set its {space} when it is made")
 
 
 def _require_arguments(function: Maker, values: tuple[Any, ...], keywords: dict[str, Any], subject: str) -> None:

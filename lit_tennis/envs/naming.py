@@ -1,17 +1,17 @@
 """A task, as people name one in Python."""
 
-from typing import TYPE_CHECKING
-
-import gymnasium
+from typing import TYPE_CHECKING, TypeAlias
 
 from lit_tennis.envs.base import Task
 from lit_tennis.envs.gym import Gymnasium, name_of
-from lit_tennis.envs.making import Maker
-from lit_tennis.envs.tennis import Tennis
+from lit_tennis.envs.making import Env, Maker
+from lit_tennis.envs.tennis import Duel, Tennis
+
+GAMES = {"tennis": Tennis, "duel": Duel}
 
 # The command line reads this hint, and there a task is always a `Task`.
 if TYPE_CHECKING:
-    TaskLike = Task | str | Maker | gymnasium.Env
+    TaskLike: TypeAlias = Task | str | Maker | Env
 else:
     TaskLike = Task
 
@@ -20,5 +20,5 @@ def as_task(task: TaskLike) -> Task:
     if isinstance(task, Task):
         return task
     if isinstance(task, str):
-        return Tennis() if task.lower() == "tennis" else Gymnasium(task)
+        return GAMES[task.lower()]() if task.lower() in GAMES else Gymnasium(task)
     return Gymnasium(name_of(task)).use(task)

@@ -6,22 +6,28 @@ from dataclasses import dataclass
 import numpy as np
 
 from lit_tennis.core.errors import require_range
-from lit_tennis.core.spaces import Spaces
+from lit_tennis.core.spaces import Seat, Spaces
 from lit_tennis.envs.base import BatchedEnv, Outcome, Task
 from lit_tennis.policy.saving import Description, spaces_of
 from lit_tennis.tennis import Courts
+from lit_tennis.tennis.duel import Duels
 from lit_tennis.tennis.state import FRAME_SIZE, OBSERVATION_SIZE
 
 GAME = "tennis"
 SPACES = Spaces(OBSERVATION_SIZE, (-1.0, -1.0), (1.0, 1.0), FRAME_SIZE, GAME)
 SOLVED_SCORE = 0.5
+SIDES = ("right", "left")
+PARTNERS = Spaces.of_court([Seat(side, "racket", "", SPACES) for side in SIDES])
+RIVALS = Spaces.of_court([Seat(side, "racket", side, SPACES) for side in SIDES])
 
 
 class TennisEnv(BatchedEnv):
     """One court for each seed. Between episodes it makes Unity's explicit reset, as people's training loops do."""
 
+    _court_spaces = PARTNERS
+
     def __init__(self, seeds: Sequence[int], solved_score: float | None = SOLVED_SCORE) -> None:
-        super().__init__(len(seeds), agents=2, spaces=SPACES, solved_score=solved_score)
+        super().__init__(len(seeds), agents=2, spaces=self._court_spaces, solved_score=solved_score)
         self.reseed(seeds)
 
     def reseed(self, seeds: Sequence[int]) -> None:
@@ -55,6 +61,36 @@ class Tennis(Task):
 
     def make(self, seeds: Sequence[int]) -> TennisEnv:
         return TennisEnv(seeds, self.solved_score)
+
+
+class DuelEnv(TennisEnv):
+    """The score is the right side's."""
+
+    _court_spaces = RIVALS
+
+    def __init__(self, seeds: Sequence[int]) -> None:
+        super().__init__(seeds, solved_score=None)
+        self._scored = [0]
+
+    def reseed(self, seeds: Sequence[int]) -> None:
+        self.simulator = Duels(seeds)
+
+
+@dataclass
+class Duel(Task):
+    """Our own competitive variant of Tennis: one point an episode, +1 to its winner and -1 to its loser.
+
+    Args:
+        courts: How many courts each worker trains on.
+    """
+
+    courts: int = 16
+
+    def __post_init__(self) -> None:
+        require_range("data.task.courts", self.courts, 1, 1_000_000)
+
+    def make(self, seeds: Sequence[int]) -> DuelEnv:
+        return DuelEnv(seeds)
 
 
 def plays_tennis(description: Description) -> bool:

@@ -4,6 +4,7 @@ from lit_tennis.experience.datamodule import Experience
 from lit_tennis.experience.guidance import Guidance, PolicyGuidance
 from lit_tennis.experience.noise import Gaussian, Noise, OrnsteinUhlenbeck
 from lit_tennis.experience.priorities import Priorities
+from lit_tennis.experience.selfplay import SelfPlay
 from lit_tennis.experience.shaping import Potential, Reward, ScaledReward, Shaping
 from lit_tennis.experience.tennis import BallTracking, GroundedReward, ScriptedGuidance
 
@@ -21,5 +22,6 @@ __all__ = [
     "Reward",
     "ScaledReward",
     "ScriptedGuidance",
+    "SelfPlay",
     "Shaping",
 ]

@@ -60,6 +60,7 @@ class LocalCollector(Collector):
                     observation,
                     played.action,
                     explorer.guided,
+                    explorer.ours,
                     outcome.observation,
                     outcome.reward,
                     played.status,
@@ -71,13 +72,13 @@ class LocalCollector(Collector):
             observation, starting = env.carry_on(played), played.done
         self._carrier = _batch((env.courts,), observation=observation, is_init=starting[:, None])
 
-        seen, action, guided, reached, reward, status, score, done, ending = (
+        seen, action, guided, ours, reached, reward, status, score, done, ending = (
             np.array(part).swapaxes(0, 1) for part in zip(*steps, strict=True)
         )
         ends = {"status": status, "score": score, "done": done[..., None], "ending": ending}
         after = _batch(done.shape, observation=reached, reward=reward[..., None], **ends)
         worker = np.zeros(done.shape, int)
-        return _batch(done.shape, observation=seen, action=action, guided=guided, worker=worker, next=after)
+        return _batch(done.shape, observation=seen, action=action, guided=guided, ours=ours, worker=worker, next=after)
 
     def remember_episodes(self) -> None:
         """Keep the open episodes as they are now. It runs before every round, so it leaves slow work to a save."""

@@ -13,7 +13,7 @@ from lit_tennis.core.describe import arguments_of
 from lit_tennis.core.errors import reading, require, require_positive, require_range
 from lit_tennis.core.ranks import Ranks
 from lit_tennis.core.seeds import Stream, one_seed
-from lit_tennis.envs.base import BatchedEnv
+from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs.naming import TaskLike, as_task
 from lit_tennis.envs.tennis import Tennis
 from lit_tennis.experience.collecting import Collecting
@@ -27,6 +27,7 @@ from lit_tennis.experience.priorities import Priorities
 from lit_tennis.experience.replay import Replay
 from lit_tennis.experience.rounds import Loader, Round, Student
 from lit_tennis.experience.scoreboard import Scoreboard
+from lit_tennis.experience.selfplay import Pool, RatedTrial, SelfPlay
 from lit_tennis.experience.shaping import Reward, ScaledReward, Shaping
 from lit_tennis.experience.shares import load_shares, save_shares
 from lit_tennis.experience.transitions import Transitions
@@ -34,7 +35,7 @@ from lit_tennis.experience.transitions import Transitions
 WORKER_BYTES = 300e6  # what each holds for itself, beside the libraries that all of them share
 # What the stored rows and scores depend on. A task's other arguments only say how it is run.
 FIXED_ON_RESUME = (
-    r"data\.(gamma|n_step|random_frames|reward|shaping|priorities\.(alpha|floor)"
+    r"data\.(gamma|n_step|random_frames|reward|shaping|self_play$|priorities\.(alpha|floor)"
     r"|task(?!\.(courts|one_at_a_time|path|port|timeout|time_scale|realtime|roll_call_steps)$))"
 )
 
@@ -62,6 +63,8 @@ class Experience(LightningDataModule):
         asynchronous: bool = False,
         last_actor_noise: float = 0.5,
         random_hold: float = 1.0,
+        n_step_if_endless: int | None = None,
+        self_play: SelfPlay | None = None,
     ) -> None:
         """Collecting and replay. With several ranks, every setting but `max_frames` is for each rank.
 
@@ -86,6 +89,8 @@ class Experience(LightningDataModule):
             asynchronous: Whether workers, each in its own process, play on while the learner updates.
             last_actor_noise: The factor on the last worker's noise. The first's is 1, and the others lie between.
             random_hold: The mean number of steps for which each of the random actions is held.
+            n_step_if_endless: A smaller `n_step`, for as long as every episode has ended at a time limit.
+            self_play: For a task with two sides. By default, the learner plays every seat.
         """
         super().__init__()
         require_range("run.max_frames", max_frames, 1)
@@ -98,6 +103,7 @@ class Experience(LightningDataModule):
         require_range("data.batch_size", batch_size, 2, buffer_size)
         require_range("data.gamma", gamma, 0, 1)
         require_range("data.n_step", n_step, 1, 1000)
+        require_range("data.n_step_if_endless", 1 if n_step_if_endless is None else n_step_if_endless, 1)
         if noise_half_life is not None:
             require_positive("data.noise_half_life", noise_half_life)
         require_range("data.actors", actors, 1, 1024)
@@ -116,6 +122,8 @@ class Experience(LightningDataModule):
         self.eval_episodes, self.test_episodes = 32, 100
         self.scoreboard = Scoreboard()
         self.collecting: Collecting | None = None
+        self.n_step_if_endless, self.self_play = n_step_if_endless, self_play
+        self.pool: Pool | None = None
 
     def setup(self, stage: str) -> None:
         self._is_fitting = stage == "fit"
@@ -140,17 +148,20 @@ class Experience(LightningDataModule):
             self.collecting.close()  # it was built only to show its spaces
             return
 
-        self.needs = self._memory_needs(env)
-        require_room(self.needs, ranks.device, self.trainer.num_devices)
-        self._transitions = Transitions(
-            env, workers=self.actors, n_step=self.n_step, gamma=self.gamma, reward=self.reward, shaping=self.shaping
-        )
+        self.scoreboard.endings.teams = env.scored_teams
+        self.pool = Pool(self.self_play) if self.self_play else None
+        if self.pool:
+            self.spaces.sides()  # so that a task that has none is refused now
+        require_room(self.needs(), ranks.device, self.trainer.num_devices)
         self._pacing = Pacing(self.updates_per_frame, self.updates_per_episode)
         self.replay = Replay(self.buffer_size, self.priorities, ranks.device)
         self._settings = {key: value for key, value in arguments_of(self).items() if key != "max_frames"}
 
-    def _memory_needs(self, env: BatchedEnv) -> list[Need]:
-        row = 4 * (2 * env.spaces.observation_size + env.spaces.action_size + 2) + 8
+    def needs(self, row_spaces: Spaces | None = None) -> list[Need]:
+        """Of memory. By default, a row is one agent's."""
+        assert self.collecting
+        env, sizes = self.collecting.env, row_spaces or self.spaces
+        row = 4 * (2 * sizes.observation_size + sizes.action_size + 2) + 8
         lanes, frames = env.courts * env.agents * self.actors, self.frames_per_round / self._ranks.count
         updates = frames * self.updates_per_frame + self.updates_per_episode
         stored = min(self.buffer_size, self.max_frames * env.agents / self._ranks.count)
@@ -177,6 +188,15 @@ class Experience(LightningDataModule):
         self.noise(*np.zeros((2, 1, self.collecting.env.agents, self.spaces.action_size), np.float32))
         if self.guidance:
             self.guidance.guide(self.spaces)
+        self._transitions = Transitions(
+            self.collecting.env,
+            workers=self.actors,
+            n_step=self.n_step,
+            gamma=self.gamma,
+            reward=self.reward,
+            shaping=self.shaping,
+            joint=student.joint,
+        )
         self._student, self._hurried_updates = student, hurried_updates
         self._starts_at_random: bool | None = None
         self._just_resumed = False
@@ -194,15 +214,17 @@ class Experience(LightningDataModule):
         return Loader(self.fresh_trial, 1)
 
     def selection_trial(self) -> Trial:
-        return Trial(
-            self.task,
-            selection_seeds(self.seed, self.scoreboard.frames, self.eval_episodes),
-            self.eval_episodes,
-            self.make_room,
-        )
+        return self._trial(selection_seeds(self.seed, self.scoreboard.frames, self.eval_episodes), self.eval_episodes)
 
     def fresh_trial(self) -> Trial:
-        return Trial(self.task, fresh_seeds(self.seed, self.test_episodes), self.test_episodes, self.make_room)
+        return self._trial(fresh_seeds(self.seed, self.test_episodes), self.test_episodes)
+
+    def _trial(self, seeds: list[int], episodes: int) -> Trial:
+        if not (self.pool and self.pool.snapshots):
+            return Trial(self.task, seeds, episodes, self.make_room)
+        return RatedTrial(
+            self.task, seeds, episodes, self.make_room, pool=self.pool, player=self._student.player, seed=self.seed
+        )
 
     def make_room(self) -> bool:
         """An environment that can be saved is a simulator, and holds nothing that another would need."""
@@ -254,7 +276,7 @@ class Experience(LightningDataModule):
             if not self.collecting.is_started:
                 compiled_for = 0 if self.collecting.in_workers else self._student.compiled_for
                 self._explorer = Explorer(
-                    policy, self.spaces, self.noise, self.guidance, compiled_for, self.random_hold
+                    policy, self.spaces, self.noise, self.guidance, compiled_for, self.random_hold, bool(self.pool)
                 )
                 self.collecting.start(self._explorer)
             self._explorer.follow(
@@ -263,6 +285,8 @@ class Experience(LightningDataModule):
                 guide_chance=self.guidance.probability(episodes) if self.guidance else 0.0,
                 noise_level=1 / (1 + frames / (self.noise_half_life or math.inf)),
             )
+            if self.pool:
+                self._explorer.meet(self.pool.opponent(self.scoreboard.frames, self.seed, self._student.policy_weights))
             collected, skips = self.collecting.collect(), policy.wait_for_frames or policy.fill_frames
             steps = [
                 self._transitions.steps(b, policy.has_empty_frame(b["observation"]) if skips else None)
@@ -274,8 +298,10 @@ class Experience(LightningDataModule):
         self.scoreboard.record_round(
             collected, self._ranks, solved_score=self.solved_score, updates=self._student.updates
         )
+        is_endless = self.n_step_if_endless and not self.scoreboard.has_terminated
+        n = min(self.n_step, self.n_step_if_endless or 1) if is_endless else self.n_step
         for batch, shaped in zip(collected, steps, strict=True):
-            self.replay.add(self._transitions.rows(batch, shaped))
+            self.replay.add(self._transitions.rows(batch, shaped, n))
 
         seen = Round(torch.cat([batch["observation"].flatten(0, -2) for batch in collected]))
         if self._student.return_scale:
@@ -297,6 +323,7 @@ class Experience(LightningDataModule):
             "owed": self._pacing.owed,
             "starts_at_random": self._starts_at_random,
             "scoreboard": self.scoreboard.state_dict(),
+            "pool": self.pool.state_dict() if self.pool else None,
             **save_shares(self._ranks, self.collecting, self._transitions, self.replay),
         }
 
@@ -310,6 +337,7 @@ class Experience(LightningDataModule):
         self.collecting.frames, self._pacing.owed = state["frames"], state["owed"]
         self._starts_at_random, self._just_resumed = state["starts_at_random"], True
         self.scoreboard.load_state_dict(state["scoreboard"])
+        self.pool = Pool(self.self_play, **state["pool"]) if self.self_play and state.get("pool") else self.pool
         load_shares(state, self._ranks, self.collecting, self._transitions, self.replay)
 
     def teardown(self, stage: str) -> None:

@@ -11,7 +11,9 @@ import numpy as np
 from lit_tennis.core.errors import UserError, first_line
 from lit_tennis.core.seeds import Stream, derive_seeds
 from lit_tennis.envs import BatchedEnv, Task
+from lit_tennis.envs.base import Played
 from lit_tennis.experience.scoreboard import Endings
+from lit_tennis.experience.seating import Seating
 from lit_tennis.policy.saving import Act, SavedPolicy
 
 MAX_EPISODE_STEPS = 100_000
@@ -41,15 +43,54 @@ class Trial:
     make_room: Callable[[], bool] = lambda: True
     """Closes the training environment, if that may be what keeps another from opening. Says whether it may."""
     endings: Endings = field(default_factory=Endings)
+    opponent: SavedPolicy | None = None
+    is_contest: bool = False
+    """Whether the two sides are rivals even if the task has no teams."""
+    results: list[int] = field(default_factory=list)
+    """Of each game against a rival: 1 for a win, 0 for a draw and -1 for a loss."""
 
     def scores(self, policy: SavedPolicy, on_step: Callable[[], object] = bool) -> list[float]:
         """`on_step` may end the trial, by raising."""
         try:
             env, observation = self._open(policy)
             with closing(env):
-                return play_episodes(policy.act, env, self.episodes, on_step, observation, self.endings)
+                self.endings.teams = env.scored_teams
+                if self.opponent:
+                    return self._against(self.opponent, policy, env, on_step, observation)
+                return play_episodes(policy.act, env, self.episodes, on_step, observation, self._count)
         except UserError as error:
             raise UserError(f"in an evaluation, {error}") from error
+
+    def metrics(self, prefix: str = "") -> dict[str, float]:
+        """Of the episodes played, beside their score."""
+        return self.endings.metrics(prefix)
+
+    def _count(self, played: Played, counted: np.ndarray) -> np.ndarray:
+        self.endings.add(played.ending[counted])
+        return played.score
+
+    def _against(
+        self,
+        opponent: SavedPolicy,
+        policy: SavedPolicy,
+        env: BatchedEnv,
+        on_step: Callable[[], object],
+        observation: np.ndarray,
+    ) -> list[float]:
+        """Between rivals, the score is our side's mean return. Partners share the task's own."""
+        opponent.require_fit(env.spaces, "the opponent")
+        seating, are_rivals = Seating(env.spaces, env.courts), bool(env.scored_teams) or self.is_contest
+
+        def count(played: Played, counted: np.ndarray) -> np.ndarray:
+            shared, (ours, theirs) = self._count(played, counted), seating.returns(played.ending[:, 2:])
+            seating.change_sides(played.done)
+            self.results += np.sign(ours - theirs)[counted & are_rivals].astype(int).tolist()
+            return ours if are_rivals else shared
+
+        def act(observation: np.ndarray) -> np.ndarray:
+            return seating.actions(policy.act(observation), opponent.act(observation))
+
+        return play_episodes(act, env, self.episodes, on_step, observation, count)
 
     def _open(self, policy: SavedPolicy) -> tuple[BatchedEnv, np.ndarray]:
         if self.task.one_at_a_time:
@@ -83,7 +124,7 @@ def play_episodes(
     episodes: int,
     on_step: Callable[[], object] = bool,
     observation: np.ndarray | None = None,
-    endings: Endings | None = None,
+    score: Callable[[Played, np.ndarray], np.ndarray] = lambda played, counted: played.score,
 ) -> list[float]:
     """Each court plays its fixed share of consecutive episodes: the first to finish would be the shortest."""
     remaining = np.bincount(np.arange(episodes) % env.courts, minlength=env.courts)
@@ -94,9 +135,7 @@ def play_episodes(
         played = env.play(act(observation))
         steps_since_an_end += 1
         if np.count_nonzero(played.done) and (counted := played.done & (remaining > 0)).any():
-            scores += played.score[counted].tolist()
-            if endings:
-                endings.add(played.ending[counted])
+            scores += score(played, counted)[counted].tolist()
             remaining -= counted
             steps_since_an_end = 0
         if steps_since_an_end >= MAX_EPISODE_STEPS:

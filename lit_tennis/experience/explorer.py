@@ -1,4 +1,4 @@
-"""The policy that collectors run: a copy of the learner's, with noise, random warm-up and a guide."""
+"""The policy that collectors run: a copy of the learner's, with noise, random warm-up, a guide and an opponent."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -12,8 +12,10 @@ from torch import Tensor
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.experience.guidance import Guidance
 from lit_tennis.experience.noise import Noise
+from lit_tennis.experience.seating import Seating
 from lit_tennis.policy.acting import acting
-from lit_tennis.policy.policy import Policy, frozen_copy, tensors_of
+from lit_tennis.policy.ensemble import AnyPolicy
+from lit_tennis.policy.policy import frozen_copy, tensors_of
 from lit_tennis.policy.saving import Act
 
 
@@ -34,24 +36,29 @@ class Explorer(TensorDictModuleBase):
 
     def __init__(
         self,
-        policy: Policy,
+        policy: AnyPolicy,
         spaces: Spaces,
         noise: Noise,
         guidance: Guidance | None,
         compiled_for: int = 0,
         random_hold: float = 1.0,
+        has_opponent: bool = False,
     ) -> None:
         super().__init__()
-        self.in_keys, self.out_keys = ["observation", "is_init"], ["action", "guided", "worker"]
+        self.in_keys, self.out_keys = ["observation", "is_init"], ["action", "guided", "worker", "ours"]
         # In evaluation mode, so that batch norm acts on its running statistics.
         self.policy = frozen_copy(policy).eval()
         self.spaces, self.noise, self.guidance, self.random_hold = spaces, noise, guidance, random_hold
-        self.low, self.high = np.array(spaces.action_low, np.float32), np.array(spaces.action_high, np.float32)
-        self.act: Act | None = acting(self.policy, compiled_for) if compiled_for else None
+        self.opponent = frozen_copy(self.policy) if has_opponent else None
+        self.low, self.high = spaces.bounds().astype(np.float32)
+        self.acts = self._acting(compiled_for) if compiled_for else None
         self.copying: tuple[list[Tensor], list[Tensor]] | None = None
         self.register_buffer("warming_up", torch.tensor(False))
         self.register_buffer("guide_chance", torch.tensor(0.0))
         self.register_buffer("noise_level", torch.tensor(1.0))
+
+    def _acting(self, compiled_for: int = 0) -> list[Act]:
+        return [acting(policy, compiled_for) for policy in (self.policy, self.opponent) if policy is not None]
 
     def start(self, courts: int, agents: int, worker: Worker) -> None:
         """Become one particular worker, in the process that will run it."""
@@ -59,10 +66,12 @@ class Explorer(TensorDictModuleBase):
         self.numbers = torch.full((courts,), worker.number)
         self.last_noise = np.zeros((courts, agents, self.spaces.action_size), np.float32)
         self.guided, self.held = np.zeros(courts, bool), np.zeros_like(self.last_noise)
+        self.seating = Seating(self.spaces, courts) if self.opponent else None
+        self.ours = np.ones((courts, agents), bool)  # the seats that the learner played in the last step
         self.guide: Act | None = self.guidance.guide(self.spaces) if self.guidance else None
 
     @torch.no_grad()
-    def follow(self, policy: Policy, *, warming_up: bool, guide_chance: float, noise_level: float) -> None:
+    def follow(self, policy: AnyPolicy, *, warming_up: bool, guide_chance: float, noise_level: float) -> None:
         """Take the weights and statistics of the learner's policy, which is always the same one."""
         # Walking the modules again on every round would cost more than the copy.
         self.copying = self.copying or (tensors_of(self.policy), tensors_of(policy))
@@ -71,33 +80,43 @@ class Explorer(TensorDictModuleBase):
         self.guide_chance.fill_(guide_chance)
         self.noise_level.fill_(noise_level)
 
+    def meet(self, weights: dict[str, Tensor] | None) -> None:
+        """The opponent takes these weights, or else the learner's latest."""
+        assert self.opponent
+        self.opponent.load_state_dict(weights or self.policy.state_dict())
+
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         action = self.exploring()(tensordict.get("observation").numpy(), tensordict.get("is_init").numpy()[:, 0])
         tensordict.set("action", torch.from_numpy(action)).set("guided", torch.from_numpy(self.guided))
-        return tensordict.set("worker", self.numbers)
+        return tensordict.set("worker", self.numbers).set("ours", torch.from_numpy(self.ours))
 
     def exploring(self) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
         """For one round: from observations, and which courts start, to actions that the environment will clip."""
         scale = self.noise_level.item() * self.noise_factor / 2 * (self.high - self.low)
         warming_up, guide_chance = bool(self.warming_up), self.guide_chance.item()
-        act = self.act = self.act or acting(self.policy)  # a worker holds the weights that it shares only by now
+        self.acts = self.acts or self._acting()  # a worker holds the weights that it shares only by now
+        act, opponent, seating = self.acts[0], self.acts[-1], self.seating
         rng, last_noise, guidance, waits = self.rng, self.last_noise, self.guidance, self.policy.wait_for_frames
 
         def explore(observation: np.ndarray, starting: np.ndarray) -> np.ndarray:
             last_noise[starting] = 0
             last_noise[:] = self.noise(last_noise, rng.standard_normal(last_noise.shape, np.float32))
             noise = last_noise * scale
-            if warming_up:
-                action = self._random_action(starting)
-            else:
-                action = act(observation) + noise
+            action = self._random_action(starting) if warming_up else act(observation) + noise
 
             if guidance and self.guide:
                 self.guided = guided = np.where(starting, rng.random(len(starting)) < guide_chance, self.guided)
                 if guided.any():
                     action[guided] = self.guide(observation[guided]) + guidance.noise * noise[guided]
             if waits:
-                action[~observation[..., : self.policy.frame_size].any(-1)] = (self.high + self.low) / 2
+                has_frames = observation[..., : self.policy.frame_size].any(-1, keepdims=True)
+                action = np.where(has_frames, action, (self.high + self.low) / 2)
+            if seating:
+                seating.change_sides(starting)
+                action, self.ours = (
+                    action if warming_up else seating.actions(action, opponent(observation)),
+                    seating.ours,
+                )
             return action
 
         return explore
@@ -112,8 +131,10 @@ class Explorer(TensorDictModuleBase):
 
     def episode_state(self) -> tuple[Mapping[str, Any], dict[str, np.ndarray]]:
         arrays = {"noise": self.last_noise.copy(), "guided": self.guided.copy(), "held": self.held.copy()}
-        return self.rng.bit_generator.state, arrays
+        return self.rng.bit_generator.state, arrays | ({"side": self.seating.side} if self.seating else {})
 
     def load_episode_state(self, random: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
         self.rng.bit_generator.state, self.last_noise, self.guided = random, arrays["noise"], arrays["guided"]
         self.held = arrays.get("held", self.held)  # format 1 held no action
+        if self.seating:
+            self.seating.side = arrays["side"]

@@ -40,10 +40,11 @@ class NStep:
         self.open = _empty_rows((lanes, n), spaces)
         self.counts = np.zeros(lanes, np.int64)
 
-    def feed(self, steps: Steps) -> Rows:
-        """The rows that these steps close, in order of time."""
+    def feed(self, steps: Steps, n: int | None = None) -> Rows:
+        """The rows that these steps close, in order of time. `n` may be below the full one, but must never fall."""
         closed = _empty_rows((self.open.reward.size + steps.reward.size,), self.spaces)
-        count = _extend_rows(self.open, self.counts, Steps(*map(np.ascontiguousarray, steps)), self.gamma, closed)
+        steps, n = Steps(*map(np.ascontiguousarray, steps)), n or self.open.reward.shape[1]
+        count = _extend_rows(self.open, self.counts, steps, n, self.gamma, closed)
         return Rows(*(column[:count] for column in closed))
 
     def open_rows(self) -> Rows:
@@ -64,8 +65,8 @@ def _empty_rows(shape: tuple[int, ...], spaces: Spaces) -> Rows:
 
 
 @njit(cache=True)
-def _extend_rows(rows: Rows, counts: np.ndarray, steps: Steps, gamma: float, closed: Rows) -> int:
-    n, total = rows.reward.shape[1], 0
+def _extend_rows(rows: Rows, counts: np.ndarray, steps: Steps, n: int, gamma: float, closed: Rows) -> int:
+    total = 0
     for t in range(steps.status.shape[1]):
         for lane in range(len(counts)):
             status, count = steps.status[lane, t], counts[lane]

@@ -5,13 +5,16 @@ from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
 
-from lit_tennis.policy import Policy
+from lit_tennis.experience.joint import JointRows
+from lit_tennis.policy.ensemble import AnyPolicy
+from lit_tennis.policy.saving import SavedPolicy
 
 
 class Student(Protocol):
     """What the datamodule reads of whoever learns from it."""
 
-    policy: Policy
+    policy: AnyPolicy
+    joint: JointRows | None
     return_scale: Any
     updates: int
     compiled_for: int
@@ -20,12 +23,16 @@ class Student(Protocol):
     @property
     def is_trained(self) -> bool: ...
 
+    def policy_weights(self) -> dict[str, Tensor]: ...
+
+    def player(self, weights: dict[str, Tensor] | None = None) -> SavedPolicy: ...
+
 
 class Round(NamedTuple):
     """What the datamodule hands over on each of Lightning's steps."""
 
     observations: Tensor | None = None
-    """What was just collected, [rows, size], for running statistics."""
+    """What was just collected, [courts * steps * agents, size], for running statistics."""
     returns: Tensor | None = None
     """For each step just collected, its episode's discounted return so far, if the student scales rewards."""
     batches: dict[str, Tensor] | None = None

@@ -1,6 +1,7 @@
 """Counting frames, episodes and seconds, and noticing the moment at which a task is solved."""
 
 import math
+import re
 import statistics
 import time
 from collections import deque
@@ -12,15 +13,17 @@ import torch
 from tensordict import TensorDictBase
 
 from lit_tennis.core.ranks import Ranks
+from lit_tennis.envs.base import Status
 
 WINDOW = 100
 
 
 class Endings:
-    """How long episodes were, and how many ended in success."""
+    """How long episodes were, how many ended in success, and what each team earned."""
 
     def __init__(self, window: int | None = None) -> None:
         self.rows: deque[list[float]] = deque(maxlen=window)
+        self.teams: dict[str, list[int]] = {}
 
     def add(self, endings: np.ndarray) -> None:
         """Rows of `Played.ending`."""
@@ -29,9 +32,12 @@ class Endings:
     def metrics(self, prefix: str = "") -> dict[str, float]:
         """As in Stable-Baselines3, the rate is among the episodes that end with `is_success` in their info."""
         columns: dict[str, list[float]] = {
-            "episode_length": [length for length, _ in self.rows],
-            "success_rate": [success > 0 for _, success in self.rows if success >= 0],
+            "episode_length": [row[0] for row in self.rows],
+            "success_rate": [row[1] > 0 for row in self.rows if row[1] >= 0],
         }
+        for team, seats in self.teams.items():
+            name = "score/" + re.sub(r"[^\w -]", "_", team)  # MLflow takes few other characters
+            columns[name] = [row[2 + seat] for row in self.rows for seat in seats]
         return {prefix + name: statistics.fmean(values) for name, values in columns.items() if values}
 
 
@@ -42,6 +48,7 @@ class Scoreboard:
         self.frames = self.episodes = 0
         self.window: deque[float] = deque(maxlen=WINDOW)
         self.endings = Endings(WINDOW)
+        self.has_terminated = False  # whether any agent's episode has ended other than at a time limit
         self.solved: dict[str, float] | None = None
         self.latest: list[float] = []  # the scores of the last round
         self._start = time.perf_counter()
@@ -79,24 +86,31 @@ class Scoreboard:
             table = ranks.joined(torch.from_numpy(table)).numpy()
         scores, guided = table[..., 0], table[..., 1] > 0
         self.record(scores, guided, solved_score=solved_score, updates=updates)
-        self.endings.add(table.swapaxes(0, 1)[(~np.isnan(scores) & ~guided).T][:, 2:])
+        self.endings.add(table.swapaxes(0, 1)[(~np.isnan(scores) & ~guided).T][:, 3:])
+        self.has_terminated |= bool(table[..., 2].any())
 
     def _reaches(self, score: float | None) -> bool:
         return score is not None and len(self.window) == WINDOW and math.fsum(self.window) >= WINDOW * score
 
     def state_dict(self) -> dict[str, Any]:
         counts = {"frames": self.frames, "episodes": self.episodes, "seconds": self.seconds}
+        counts["has_terminated"] = self.has_terminated
         return counts | {"window": list(self.window), "endings": list(self.endings.rows), "solved": self.solved}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.frames, self.episodes, self.solved = state["frames"], state["episodes"], state["solved"]
         self.window = deque(state["window"], maxlen=WINDOW)
-        self.endings.rows.extend(state.get("endings", ()))  # format 1 kept none
+        self.endings.rows.extend(state.get("endings", ()))  # format 1 kept neither
+        self.has_terminated = state.get("has_terminated", False)
         self._start -= state["seconds"]
 
 
 def _table(batch: TensorDictBase) -> np.ndarray:
-    """[courts, time, 4]: the score, whether a guide played, and the ending."""
-    after = batch["next"]
-    scores = np.where(after["done"].numpy()[..., 0], after["score"].numpy(), math.nan)
-    return np.dstack([scores, batch["guided"].numpy(), after["ending"].numpy()])
+    """For each court and step: the score, whether a guide played, whether an agent terminated, and the ending."""
+    after, ours = batch["next"], batch["ours"].numpy()
+    score, ending = after["score"].numpy(), after["ending"].numpy()
+    if not ours.all():  # in self-play, it is the learner's side that scores
+        score = ending[..., 2:].mean(-1, where=ours)
+    score = np.where(after["done"].numpy()[..., 0], score, math.nan)
+    terminated = (after["status"].numpy() == Status.TERMINATED.value).any(-1)
+    return np.dstack([score, batch["guided"].numpy(), terminated, ending])

@@ -10,35 +10,45 @@ from torch import Tensor
 
 from lit_tennis.core.errors import require
 from lit_tennis.envs.base import BatchedEnv, Status
+from lit_tennis.experience.joint import JointRows
 from lit_tennis.experience.nstep import NStep, Rows, Steps
 from lit_tennis.experience.shaping import Reward, Shaping
 
 
 class Transitions:
     def __init__(
-        self, env: BatchedEnv, *, workers: int, n_step: int, gamma: float, reward: Reward, shaping: Shaping | None
+        self,
+        env: BatchedEnv,
+        *,
+        workers: int,
+        n_step: int,
+        gamma: float,
+        reward: Reward,
+        shaping: Shaping | None,
+        joint: JointRows | None = None,
     ) -> None:
         self.n_step, self.gamma, self.reward = n_step, gamma, reward.for_task(env.spaces)
         self.shaping = shaping.for_task(env.spaces) if shaping else None
-        self.low, self.high = np.array([env.spaces.action_low, env.spaces.action_high], np.float32)
-        self.pending = [NStep(env.courts * env.agents, env.spaces, n_step, gamma) for _ in range(workers)]
+        self.low, self.high = env.spaces.bounds().astype(np.float32)
+        self.joint, row = joint, joint.spaces if joint else env.spaces
+        self.pending = [NStep(env.courts * env.agents, row, n_step, gamma) for _ in range(workers)]
         self.returns = np.zeros((workers, env.courts * env.agents))
 
     def steps(self, batch: TensorDictBase, skip: Tensor | None = None) -> Steps:
-        """One worker's batch, shaped. `skip`, [courts, time, agents], marks the steps to leave out."""
+        """One worker's batch, shaped. `skip`, [courts, time, agents], marks further steps to leave out."""
         after = batch["next"]
-        observation, action = _by_lane(batch["observation"]), _by_lane(batch["action"])
-        next_observation, status = _by_lane(after["observation"]), _by_lane(after["status"])
-        if skip is not None:
-            status = np.where(_by_lane(skip), Status.WAITING.value, status)
+        observation, action = _by_lane(batch["observation"].numpy()), _by_lane(batch["action"].numpy())
+        next_observation, status = _by_lane(after["observation"].numpy()), _by_lane(after["status"].numpy())
+        is_kept = batch["ours"].numpy() if skip is None else batch["ours"].numpy() & ~skip.numpy()
+        status = np.where(_by_lane(is_kept), status, Status.WAITING.value)
 
-        reward = self.reward(reward=_by_lane(after["reward"])[..., 0], next_observation=next_observation)
+        reward = self.reward(reward=_by_lane(after["reward"].numpy())[..., 0], next_observation=next_observation)
         if self.shaping:
             discount = np.where(status == Status.TERMINATED.value, 0.0, self.gamma)
             reward = reward + self.shaping(
                 observation=observation, action=action, next_observation=next_observation, discount=discount
             )
-        unit_action = (2 * action - (self.high + self.low)) / (self.high - self.low)
+        unit_action = _by_lane((2 * batch["action"].numpy() - (self.high + self.low)) / (self.high - self.low))
         reward = np.asarray(reward, np.float32)
         require(
             reward.shape == status.shape and np.isfinite(reward).all(),
@@ -46,17 +56,17 @@ class Transitions:
         )
         return Steps(observation, unit_action, reward, next_observation, status)
 
-    def rows(self, batch: TensorDictBase, steps: Steps) -> Rows:
+    def rows(self, batch: TensorDictBase, steps: Steps, n: int | None = None) -> Rows:
         """The rows that these steps complete."""
-        return self.pending[_worker(batch)].feed(steps)
+        return self.pending[_worker(batch)].feed(self.joint.steps(steps) if self.joint else steps, n)
 
     def returns_so_far(self, batch: TensorDictBase, steps: Steps) -> Tensor:
-        """After each step, G <- gamma G + r, from zero in each episode."""
+        """After each step, G <- gamma G + r, from zero in each episode. It is NaN where no step was played."""
         running, returns = self.returns[_worker(batch)], []
         for reward, status in zip(steps.reward.T, steps.status.T, strict=True):
             is_played = status != Status.WAITING.value
-            returns.append(np.where(is_played, self.gamma * running + reward, running))
-            running[:] = np.where(is_played & (status != Status.GOES_ON.value), 0, returns[-1])
+            returns.append(np.where(is_played, self.gamma * running + reward, np.nan))
+            np.copyto(running, np.where(status == Status.GOES_ON.value, returns[-1], 0), where=is_played)
         return torch.from_numpy(np.concatenate(returns))
 
     def end_episodes(self) -> list[Rows]:
@@ -92,7 +102,7 @@ def _worker(batch: TensorDictBase) -> int:
     return batch["worker"].numpy().flat[0]
 
 
-def _by_lane(column: Tensor) -> np.ndarray:
+def _by_lane(column: np.ndarray) -> np.ndarray:
     """[courts, time, agents, ...] to [courts * agents, time, ...]"""
-    swapped = column.numpy().swapaxes(1, 2)
+    swapped = column.swapaxes(1, 2)
     return swapped.reshape(-1, *swapped.shape[2:])

@@ -28,7 +28,7 @@ def batches_of(round_: Round, agent: Agent, with_noise: bool) -> Iterator[Batch]
     assert round_.batches
     columns = {key: round_.batches[key] for key in Batch._fields if key in round_.batches}
     for key in ("observation", "next_observation"):
-        columns[key] = agent.policy.normaliser(columns[key])
+        columns[key] = agent.normalised(columns[key])
     if agent.return_scale:
         columns["reward"] = agent.return_scale(columns["reward"])
     if with_noise:

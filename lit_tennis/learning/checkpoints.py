@@ -24,7 +24,8 @@ from lit_tennis.policy import Network, Statistics
 PARTS: dict[str, Any] = {"algorithm": Algorithm, "network": Network, "normalise": Statistics}
 FACTORIES: dict[str, Any] = {"optimizer": Optimizer, "lr_scheduler": LRScheduler}
 FIXED_ON_RESUME = (
-    r"algorithm(?!\.target_noise)|network|normalise(?!\.game)|scale_rewards|\w+_frames|optimizer|lr_scheduler"
+    r"algorithm(?!\.target_noise)|network|normalise(?!\.game)|scale_rewards|centralised|policy_per|\w+_frames"
+    r"|optimizer|lr_scheduler"
 )
 
 

@@ -51,7 +51,11 @@ def gradient_for(learner: Any, objective: Objective, weights: FlatWeights, name:
 def _example(learner: Any) -> Batch:
     data, with_noise = learner.trainer.datamodule, learner.algorithm.target_noise > 0
     return example_batch(
-        data.spaces, data.batch_size, learner.device, with_noise=with_noise, with_weights=bool(data.priorities)
+        learner.agent.row_spaces,
+        data.batch_size,
+        learner.device,
+        with_noise=with_noise,
+        with_weights=bool(data.priorities),
     )
 
 

@@ -17,10 +17,11 @@ from lit_tennis.core.ranks import Ranks
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.experience import Experience
 from lit_tennis.experience.evaluation import Trial
+from lit_tennis.experience.joint import JointRows
 from lit_tennis.experience.memory import require_room
 from lit_tennis.experience.rounds import Round
 from lit_tennis.learning import checkpoints, maths
-from lit_tennis.learning.agent import Agent, memory_need
+from lit_tennis.learning.agent import Agent, has_joint_rows, memory_need
 from lit_tennis.learning.algorithm import Algorithm
 from lit_tennis.learning.batches import Batch, batches_of
 from lit_tennis.learning.critics import Critics
@@ -30,6 +31,7 @@ from lit_tennis.learning.migrations import migrate
 from lit_tennis.learning.optimisers import OptimizerFactory, Rates, SchedulerFactory, make_optimiser, settle_groups
 from lit_tennis.learning.reporter import attach_reporter
 from lit_tennis.policy import MLP, Network, Policy, Statistics
+from lit_tennis.policy.ensemble import PolicyPer
 from lit_tennis.policy.saving import spaces_of
 
 
@@ -60,6 +62,8 @@ class Learner(LightningModule):
         lr_scheduler: SchedulerFactory | None = None,
         compile: bool = False,
         scale_rewards: bool = False,
+        centralised: bool = False,
+        policy_per: PolicyPer = "spaces",
     ) -> None:
         """An actor, its critics and their targets.
 
@@ -82,6 +86,8 @@ class Learner(LightningModule):
             lr_scheduler: A torch scheduler for each optimiser. It steps once for each update of the critics.
             compile: Compile the gradients and the policy. It needs a C++ compiler, and takes half a minute once.
             scale_rewards: Measure rewards in a unit that keeps the returns seen so far within ±5, whatever the task.
+            centralised: Whether a critic sees its whole team's observations and actions. An actor sees only its own.
+            policy_per: Which agents share a policy: all that have the same spaces, those of one kind, or none.
         """
         super().__init__()
         require_positive("model.actor_lr", actor_lr)
@@ -106,6 +112,7 @@ class Learner(LightningModule):
         self.action_penalty, self.max_grad_norm, self.weight_decay = action_penalty, max_grad_norm, weight_decay
         self.wait_for_frames, self.fill_frames, self.cuda_graphs = wait_for_frames, fill_frames, cuda_graphs
         self.optimizer, self.lr_scheduler, self.scale_rewards = optimizer, lr_scheduler, scale_rewards
+        self.centralised, self.policy_per = centralised, policy_per
         self.compiles = compile  # a torch module's `compile` is a method
         self.save_hyperparameters(self.settings)  # as plain data, so that a checkpoint holds no code
         self.agent: Agent = cast(Agent, None)
@@ -114,7 +121,7 @@ class Learner(LightningModule):
 
     def training_step(self, round_: Round) -> None:
         if self.normalise and round_.observations is not None:
-            self.normalise.update(self.policy.normaliser, round_.observations.to(self.device), self._ranks.sum)
+            self.agent.observe(round_.observations.to(self.device), self.normalise, self._ranks.sum)
         if self.agent.return_scale and round_.returns is not None:
             self.agent.return_scale.update(round_.returns, self._ranks.joined)
         if round_.batches is not None:
@@ -155,7 +162,7 @@ class Learner(LightningModule):
 
     def actor_loss(self, observation: Tensor) -> Tensor:
         """From normalised observations to the number that the actor lowers. A subclass may replace it."""
-        before_tanh = self.policy.actor(observation).float()
+        before_tanh = self.actor(observation).float()
         value = self.algorithm.value(self.critics[0](observation, before_tanh.tanh()).float())
         return self.action_penalty * before_tanh.square().mean() - value.mean()
 
@@ -165,12 +172,12 @@ class Learner(LightningModule):
     # Playing without noise
 
     def validation_step(self, trial: Trial) -> Any:
-        score = self._reporter.score(trial, self.agent.player)
+        score, metrics = self._reporter.score(trial, self.agent.player)
         if fitting := self.trainer.state.fn == "fit":
-            self._rates.after_evaluation(score=score, updates=self.updates)
+            self._rates.after_evaluation(score=metrics.get("eval/elo", score), updates=self.updates)
         # In a fit, the reporter passes it to the loggers, with frames as the step.
         self.log("eval/score", score, prog_bar=True, logger=False if fitting else None, batch_size=1, sync_dist=True)
-        for key, value in self._ranks.broadcast(trial.endings.metrics("eval/")).items():
+        for key, value in metrics.items():
             self.log(key, value, logger=False if fitting else None, batch_size=1, sync_dist=True)
         return score
 
@@ -190,6 +197,11 @@ class Learner(LightningModule):
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments, as plain data."""
         return arguments_of(self, Learner) | arguments_of(self) | {"compile": self.compiles}
+
+    @property
+    def actor(self) -> nn.Module:
+        """From a batch's normalised observations to its actions before the tanh. In a joint row, those of all seats."""
+        return self.agent.actor
 
     @property
     def updates(self) -> int:
@@ -214,7 +226,9 @@ class Learner(LightningModule):
     def is_finite(self) -> bool:
         if not self._is_learning:
             return True
-        return self.agent.is_finite(*self._descend_critics.latest[:1], self.policy.normaliser.variance)
+        return self.agent.is_finite(
+            *self._descend_critics.latest[:1], *(each.variance for each in self.agent.normalisers)
+        )
 
     # Setting up
 
@@ -237,8 +251,10 @@ class Learner(LightningModule):
             f"model.normalise holds the statistics of {game}, and this is another task. {ADVICE}",
         )
         if stage == "fit":
-            networks = memory_need(self.network, experience.spaces, self.algorithm, experience.batch_size)
-            require_room([*experience.needs, networks], self._ranks.device, self.trainer.num_devices)
+            is_joint = has_joint_rows(experience.spaces, self.centralised, self.policy_per)
+            rows = JointRows(experience.spaces).spaces if is_joint else experience.spaces
+            networks = memory_need(self.network, rows, self.algorithm, experience.batch_size)
+            require_room([*experience.needs(rows), networks], self._ranks.device, self.trainer.num_devices)
         if self.agent:
             self.agent.move_to_task(experience.spaces, experience.task)
         else:
@@ -251,7 +267,8 @@ class Learner(LightningModule):
             self._restored: dict[str, Any] | None = None
 
     def _build_agent(self, spaces: Spaces, task: object) -> None:
-        parts = ("algorithm", "network", "normalise", "scale_rewards", "wait_for_frames", "fill_frames")
+        parts: tuple[str, ...] = ("algorithm", "network", "normalise", "scale_rewards", "centralised")
+        parts += ("policy_per", "wait_for_frames", "fill_frames")
         self.agent = Agent(spaces, task, **{name: getattr(self, name) for name in parts})
         for name, network in self.agent.networks.items():
             self.add_module(name, network)

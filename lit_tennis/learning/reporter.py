@@ -110,14 +110,16 @@ class Reporter(Callback):
         self.reported_at = self.board.frames
         self._save_on_steps_passed(trainer)
 
-    def score(self, trial: Trial, player: Callable[[], SavedPolicy]) -> float:
-        """Played by the first rank, for all."""
+    def score(self, trial: Trial, player: Callable[[], SavedPolicy]) -> tuple[float, dict[str, float]]:
+        """With the evaluation's other metrics. It is played by the first rank, for all."""
 
-        def play(still_working: Callable[[], None]) -> float:
-            return statistics.fmean(trial.scores(player(), lambda: (self.on_evaluation_step(), still_working())))  # type: ignore[func-returns-value]
+        def play(still_working: Callable[[], None]) -> tuple[float, dict[str, float]]:
+            scores = trial.scores(player(), lambda: (self.on_evaluation_step(), still_working()))  # type: ignore[func-returns-value]
+            return statistics.fmean(scores), trial.metrics("eval/")
 
         with torch.inference_mode(False), torch.autocast("cpu", enabled=False):  # as the policy is played anywhere else
-            return self.ranks.on_first(play)
+            score, self.evaluation = self.ranks.on_first(play)
+        return score, self.evaluation
 
     def on_evaluation_step(self) -> None:
         """A subclass may end an evaluation here, by raising."""
@@ -127,7 +129,7 @@ class Reporter(Callback):
     ) -> None:
         if trainer.state.fn == "fit":
             self.evaluated_at, self.evaluation_owed = self.board.frames, False
-            self.send({"eval/score": outputs} | batch.endings.metrics("eval/"))
+            self.send({"eval/score": outputs} | self.evaluation)
 
     def teardown(self, trainer: Trainer, learner: Any, stage: str) -> None:
         while self._borrowed:

@@ -29,8 +29,10 @@ class ReturnScale(nn.Module):
         return reward / self.unit
 
     def update(self, returns: Tensor, join_ranks: Callable[[Tensor], Tensor]) -> None:
-        """Learn from each new step's discounted return so far, [steps], in float64."""
+        """Learn from each new step's discounted return so far, [steps], in float64. NaN stands for no step."""
         returns = join_ranks(returns).to(self.unit.device)
+        if not len(returns := returns[~returns.isnan()]):
+            return
         self.moments += torch.stack([torch.ones_like(returns), returns, returns**2]).sum(1)
         self.largest.clamp_(min=returns.abs().max())
         _, mean, mean_square = self.moments / self.moments[0]

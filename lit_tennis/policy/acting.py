@@ -1,21 +1,25 @@
 """Playing a policy on arrays."""
 
+import math
+
 import numpy as np
 import torch
 
 from lit_tennis.core.compiling.compiled import Compiled
-from lit_tennis.policy.policy import Policy
+from lit_tennis.policy.ensemble import AnyPolicy, Ensemble, members_of
 from lit_tennis.policy.saving import Act
 
 BLOCKS = (4, 32)  # the rows in a call of the compiled policy, so that one piece of code serves any number of courts
 MOST_CALLS = 16  # beyond that, torch's cost for each operation no longer matters
 
 
-def acting(policy: Policy, compiled_for: int = 0) -> Act:
+def acting(policy: AnyPolicy, compiled_for: int = 0) -> Act:
     """From raw observations to actions. It follows changes that are made to the policy's tensors in place.
 
     With `compiled_for`, it is compiled for calls of about so many rows, though it takes any number.
     """
+    if isinstance(policy, Ensemble):
+        return _acting_together(policy, compiled_for)
     device = policy.action_centre.device
 
     @torch.no_grad()
@@ -42,5 +46,21 @@ def acting(policy: Policy, compiled_for: int = 0) -> Act:
         return (actions[0] if len(actions) == 1 else np.concatenate(actions))[: len(rows)].reshape(
             *observation.shape[:-1], -1
         )
+
+    return act
+
+
+def _acting_together(ensemble: Ensemble, compiled_for: int) -> Act:
+    members = [
+        (acting(member, math.ceil(compiled_for * len(seats) / ensemble.rows)), seats, member.observation_size)
+        for member, seats in zip(members_of(ensemble), ensemble.groups, strict=True)
+    ]
+
+    def act(observation: np.ndarray) -> np.ndarray:
+        actions = np.zeros((*observation.shape[:-1], ensemble.action_size), np.float32)
+        for act_alone, seats, size in members:
+            own = act_alone(observation[..., seats, :size])
+            actions[..., seats, : own.shape[-1]] = own
+        return actions
 
     return act

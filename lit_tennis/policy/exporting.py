@@ -2,16 +2,17 @@
 
 import io
 import json
+from dataclasses import asdict
 from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
 
-from lit_tennis.core.describe import is_imported
-from lit_tennis.core.errors import UserError
+from lit_tennis.core.describe import describe, is_imported
+from lit_tennis.core.errors import UserError, require
+from lit_tennis.policy.ensemble import make_policy, members_of, policy_groups
 from lit_tennis.policy.networks import MLP, Network
-from lit_tennis.policy.policy import Policy
-from lit_tennis.policy.saving import DESCRIPTION, Format, SavedPolicy, quietly, rebuild, serialise_policy
+from lit_tennis.policy.saving import DESCRIPTION, Format, SavedPolicy, as_function, quietly, rebuild, serialise_policy
 
 FORMATS: dict[str, Format] = {".pt": "torchscript", ".onnx": "onnx", ".pt2": "pt2"}
 RECORDED_ROWS = 7919  # a prime, so that a size which depends on the batch can be told from any other
@@ -28,12 +29,32 @@ def export(saved: SavedPolicy, format: Format) -> bytes:
             torch.jit.save(saved.script, buffer := io.BytesIO(), _extra_files={DESCRIPTION: json.dumps(description)})
             return buffer.getvalue()
         with torch.random.fork_rng(devices=[]):
-            policy = Policy(saved.spaces, MLP(hidden=()), **description["options"])
-        policy.load_state_dict(
-            {k: v for k, v in saved.script.state_dict().items() if not k.startswith("actor.")}, False
-        )
-        policy.actor = _Unscripted(saved.script.actor, policy.observation_size)
+            policy = make_policy(saved.spaces, MLP(hidden=()), **description["options"])
+        for member, script in zip(members_of(policy), members_of(saved.script), strict=True):
+            member.load_state_dict({k: v for k, v in script.state_dict().items() if not k.startswith("actor.")}, False)
+            member.actor = _Unscripted(script.actor, member.observation_size)
     return serialise_policy(policy.eval(), description, format)
+
+
+def members(saved: SavedPolicy) -> dict[str, SavedPolicy]:
+    """An ensemble's policies, each to be played or exported alone."""
+    groups = policy_groups(saved.spaces, saved.description["options"].get("policy_per", "spaces"))
+    if saved.script is None:
+        raise UserError("this file cannot be taken apart: name a run, a checkpoint or a policy.pt")
+    alone = {}
+    for (name, seats), script in zip(groups.items(), members_of(saved.script), strict=True):
+        description = saved.description | describe(asdict(saved.spaces.seats[seats[0]].spaces))
+        alone[name] = SavedPolicy(as_function(script), description, script.state_dict(), script)
+    return alone
+
+
+def member_for(saved: SavedPolicy, agent: str) -> SavedPolicy:
+    """By the name of an agent, or of the kind that it plays."""
+    groups = policy_groups(saved.spaces, saved.description["options"].get("policy_per", "spaces"))
+    owners = {saved.spaces.seats[seat].name: name for name, seats in groups.items() for seat in seats}
+    owners |= {name: name for name in groups}
+    require(agent in owners, f"--agent: this policy plays {', '.join(owners) or 'a single agent'}, and not {agent}")
+    return members(saved)[owners[agent]] if saved.is_ensemble else saved
 
 
 class _Unscripted(nn.Module):

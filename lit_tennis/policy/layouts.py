@@ -8,7 +8,7 @@ from gymnasium import Space, spaces
 from torch import Tensor
 
 from lit_tennis.core.errors import UserError, require
-from lit_tennis.core.spaces import Layout
+from lit_tennis.core.spaces import Layout, Spaces
 
 
 def layout_of(space: Space) -> Layout:
@@ -45,6 +45,12 @@ def flattened(layout: Layout, observation: Any, name: str = "the observation") -
         raise UserError(f"{name} has the shape {values.shape}, where its space has {shape}")
     values = values.reshape(*batch, int(np.prod(shape)))
     return values if layout["type"] == "Box" else _one_hot(layout, values, name)
+
+
+def as_action(spaces: Spaces, action: np.ndarray) -> np.ndarray:
+    """From [..., size], with any padding, to what the task's `step` takes."""
+    layout = spaces.action_layout or {"shape": [spaces.action_size], "dtype": "float32"}
+    return action[..., : spaces.action_size].reshape([*action.shape[:-1], *layout["shape"]]).astype(layout["dtype"])
 
 
 def _joined(layout: Layout, observation: Any, name: str) -> np.ndarray:

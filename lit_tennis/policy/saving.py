@@ -18,7 +18,8 @@ from torch import Tensor
 from lit_tennis.core.describe import describe, restore
 from lit_tennis.core.errors import UserError, first_line, require
 from lit_tennis.core.files import checked_members, is_archive
-from lit_tennis.core.spaces import Spaces
+from lit_tennis.core.spaces import Seat, Spaces
+from lit_tennis.policy.ensemble import AnyPolicy, is_ensemble, make_policy, members_of
 from lit_tennis.policy.networks import Network
 from lit_tennis.policy.policy import Policy, frozen_copy
 
@@ -38,7 +39,7 @@ class SavedPolicy:
     weights: dict[str, Tensor] | None = None
     """What `rebuild` needs, where the format keeps it."""
     script: Any = None
-    """The TorchScript module, if that was the format."""
+    """The TorchScript module, if there is one."""
     is_trusted: bool = False
     """Whether it comes from the user's own run, so that the task that it names may be imported."""
 
@@ -46,14 +47,22 @@ class SavedPolicy:
     def spaces(self) -> Spaces:
         return spaces_of(self.description)
 
+    @property
+    def is_ensemble(self) -> bool:
+        return is_ensemble(self.spaces, self.description["options"].get("policy_per", "spaces"))
+
     def require_fit(self, spaces: Spaces, name: str) -> None:
+        require(
+            not self.is_ensemble or self.spaces.rows == spaces.rows,
+            f"{name} plays a whole court of {len(self.spaces.seats)} agents, and this task has {spaces.rows}",
+        )
         require(
             self.spaces.fits(spaces), f"{name} is for another task: it has {self.spaces}, and this task has {spaces}"
         )
 
 
-def describe_policy(spaces: Spaces, network: Network, task: object, **options: bool) -> Description:
-    """`options` are the further arguments of `Policy`."""
+def describe_policy(spaces: Spaces, network: Network, task: object, **options: Any) -> Description:
+    """`options` are the further arguments of `make_policy`."""
     return describe(asdict(spaces) | {"network": network, "options": options, "task": task})
 
 
@@ -67,32 +76,37 @@ def as_function(module: Callable[[Tensor], Tensor]) -> Act:
 
 def spaces_of(description: Description) -> Spaces:
     low, high = tuple(description["action_low"]), tuple(description["action_high"])
-    later = (description.get(key) for key in ("game", "observation_layout", "action_layout"))  # than release 0.2
-    return Spaces(description["observation_size"], low, high, description["frame_size"], *later)
+    keys = ("game", "observation_layout", "action_layout", "state_size")
+    later = {key: description[key] for key in keys if key in description}  # than release 0.2
+    seats = tuple(Seat(**seat | {"spaces": spaces_of(seat["spaces"])}) for seat in description.get("seats", ()))
+    return Spaces(description["observation_size"], low, high, description["frame_size"], seats=seats, **later)
 
 
-def rebuild(description: Description, weights: dict[str, Tensor]) -> Policy:
+def rebuild(description: Description, weights: dict[str, Tensor]) -> AnyPolicy:
     """The policy in evaluation mode, on the CPU."""
     network = restore(description["network"], Network)()  # type: ignore[type-abstract]
     with torch.random.fork_rng(devices=[]):
-        policy = Policy(spaces_of(description), network, **description["options"])
+        policy = make_policy(spaces_of(description), network, **description["options"])
     policy.load_state_dict(weights)
-    policy.keep_within(spaces_of(description))
+    if isinstance(policy, Policy):  # release 0.2 could round past a bound
+        policy.keep_within(spaces_of(description))
     return policy.eval().requires_grad_(False)
 
 
 def from_weights(description: Description, weights: dict[str, Tensor]) -> SavedPolicy:
-    return SavedPolicy(as_function(scripted(rebuild(description, weights))), description, weights)
+    script = scripted(rebuild(description, weights))
+    return SavedPolicy(as_function(script), description, weights, script)
 
 
-def scripted(policy: Policy) -> torch.jit.ScriptModule:
+def scripted(policy: AnyPolicy) -> torch.jit.ScriptModule:
     """As TorchScript, which is also nearly twice as fast on a few rows."""
     with quietly():
         try:
             return torch.jit.script(policy)
         except Exception:  # the compiler has many errors for Python that it cannot read, such as a hook
             traced = frozen_copy(policy)
-            traced.actor = torch.jit.trace(traced.actor, torch.ones(2, policy.observation_size))
+            for member in members_of(traced):
+                member.actor = torch.jit.trace(member.actor, torch.ones(2, member.observation_size))
             return torch.jit.script(traced)
 
 
@@ -100,13 +114,13 @@ def serialise(description: Description, weights: dict[str, Tensor], format: Form
     return serialise_policy(rebuild(description, weights), description, format)
 
 
-def serialise_policy(policy: Policy, description: Description, format: Format) -> bytes:
+def serialise_policy(policy: AnyPolicy, description: Description, format: Format) -> bytes:
     buffer, text = io.BytesIO(), json.dumps(description)
     with quietly():
         if format == "torchscript":
             torch.jit.save(scripted(policy), buffer, _extra_files={DESCRIPTION: text})
             return buffer.getvalue()
-        example, any_batch = (torch.ones(2, policy.observation_size),), ({0: torch.export.Dim("batch")},)
+        example, any_batch = (torch.ones(2, *_input_shape(description)),), ({0: torch.export.Dim("batch")},)
         program = torch.export.export(policy, example, dynamic_shapes=any_batch)
         for node in program.graph.nodes:
             node.meta.pop("stack_trace", None)  # it names the folders of the machine that exported
@@ -144,7 +158,8 @@ def _load_torchscript(path: Path) -> SavedPolicy:
 def _load_pt2(path: Path) -> SavedPolicy:
     extra = {DESCRIPTION: ""}
     program = torch.export.load(io.BytesIO(path.read_bytes()), extra_files=extra)
-    return SavedPolicy(_over_rows(as_function(program.module())), json.loads(extra[DESCRIPTION]), program.state_dict)
+    description = json.loads(extra[DESCRIPTION])
+    return SavedPolicy(_over_rows(as_function(program.module()), description), description, program.state_dict)
 
 
 def _load_onnx(path: Path) -> SavedPolicy:
@@ -157,7 +172,7 @@ def _load_onnx(path: Path) -> SavedPolicy:
         raise ValueError("its checksum is wrong")
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     description = json.loads(session.get_modelmeta().custom_metadata_map[DESCRIPTION])
-    return SavedPolicy(_over_rows(lambda rows: session.run(None, {"observation": rows})[0]), description)
+    return SavedPolicy(_over_rows(lambda rows: session.run(None, {"observation": rows})[0], description), description)
 
 
 def _onnx_checksum(content: bytes) -> bytes:
@@ -168,9 +183,16 @@ def _onnx_checksum(content: bytes) -> bytes:
     return ModelProto(metadata_props=[entry]).SerializeToString()
 
 
-def _over_rows(act: Act) -> Act:
-    """Traced formats take [batch, size] alone."""
-    return lambda observation: act(observation.reshape(-1, observation.shape[-1])).reshape(*observation.shape[:-1], -1)
+def _input_shape(description: Description) -> tuple[int, ...]:
+    spaces = spaces_of(description)
+    is_whole_court = is_ensemble(spaces, description["options"].get("policy_per", "spaces"))
+    return (spaces.rows,) * is_whole_court + (spaces.observation_size,)
+
+
+def _over_rows(act: Act, description: Description) -> Act:
+    """Traced formats take exactly one batch axis."""
+    shape = _input_shape(description)
+    return lambda observation: act(observation.reshape(-1, *shape)).reshape(*observation.shape[:-1], -1)
 
 
 @contextmanager

@@ -1,20 +1,22 @@
 """What a finished run leaves beside its policy: a learning curve, a recording, and an MLflow model."""
 
 import io
+import re
 import shutil
 import warnings
 
 import numpy as np
 import torch
 
-from lit_tennis.envs.recording import episode_gif
+from lit_tennis.envs import Duel, Tennis
 from lit_tennis.envs.tennis import plays_tennis
 from lit_tennis.experience import Experience
-from lit_tennis.policy.saving import SavedPolicy
+from lit_tennis.policy.exporting import export, members
+from lit_tennis.policy.saving import SavedPolicy, load_exported
 from lit_tennis.runs import plots
 from lit_tennis.runs.files import POLICY
+from lit_tennis.runs.recording import episode_gif, rally_gif
 from lit_tennis.runs.tracker import Tracker
-from lit_tennis.tennis.drawing import rally_gif
 
 RECORDING_SECONDS = 5  # without a GPU, MuJoCo draws only a few pictures a second
 
@@ -22,8 +24,12 @@ RECORDING_SECONDS = 5  # without a GPU, MuJoCo draws only a few pictures a secon
 def log_all(tracker: Tracker, policy: SavedPolicy, experience: Experience) -> None:
     log_learning_curve(tracker, experience.solved_score)
     log_model(tracker, policy)
-    if plays_tennis(policy.description):
-        tracker.write("rally.gif", rally_gif(policy.act, seed=0, steps=80))
+    if policy.is_ensemble:
+        for name, member in members(load_exported(tracker.folder / POLICY)).items():
+            tracker.write(f"policy.{re.sub(r'[^A-Za-z0-9_-]', '_', name)}.pt", export(member, "torchscript"))
+    if plays_tennis(policy.description) and (policy.spaces.rows == 2 or not policy.is_ensemble):
+        game = experience.task if isinstance(experience.task, Duel) else Tennis()
+        tracker.write("rally.gif", rally_gif(game, policy, seed=0, steps=80))
         return
     experience.make_room()
     try:
@@ -42,7 +48,7 @@ def log_model(tracker: Tracker, policy: SavedPolicy) -> None:
     import mlflow.pytorch
     from mlflow.models import infer_signature
 
-    example = np.zeros((1, policy.spaces.observation_size), np.float32)
+    example = np.zeros((1, *[policy.spaces.rows] * policy.is_ensemble, policy.spaces.observation_size), np.float32)
     shutil.rmtree(tracker.folder / "model", ignore_errors=True)
     with warnings.catch_warnings(action="ignore"), tracker.store.reporting_errors():
         mlflow.pytorch.save_model(

@@ -10,7 +10,7 @@ from lit_tennis.learning.agent import Agent
 
 @dataclass
 class Judge:
-    """The highest mean score wins, and of equals the later."""
+    """The highest mean score wins, or in self-play the highest rating, and of equals the later."""
 
     best_score: float = -math.inf
     best_weights: dict[str, Tensor] | None = None

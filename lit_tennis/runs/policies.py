@@ -11,7 +11,7 @@ from lit_tennis.core.describe import class_path
 from lit_tennis.core.errors import UserError, require
 from lit_tennis.core.files import checked_members, is_archive
 from lit_tennis.core.importing import see_working_folder
-from lit_tennis.envs import Gymnasium, Task, Tennis, Unity, making
+from lit_tennis.envs import Duel, Gymnasium, Task, Tennis, Unity, making
 from lit_tennis.envs.naming import as_task
 from lit_tennis.envs.tennis import SPACES, plays_tennis
 from lit_tennis.policy import MLP
@@ -55,6 +55,8 @@ def own_task(policy: SavedPolicy) -> Task:
     may_import = policy.is_trusted and not name.startswith("__main__")  # a script would run again
     if kind == class_path(Gymnasium) and (may_import or ":" not in name):
         return named_task(policy, name)
+    if kind == class_path(Duel):
+        return Duel()
     if may_import and not kind.startswith("lit_tennis."):
         return _imported_task(task)
     flag = "--unity PATH" if kind == class_path(Unity) else "--task"
@@ -72,7 +74,8 @@ def named_task(policy: SavedPolicy, name: str) -> Task:
             policy.is_trusted or (module == making.OWN_WRAPPERS and wrapper in gymnasium.wrappers.__all__),
             f"this policy was trained with the wrapper {module}.{wrapper}: name its config with --task CONFIG",
         )
-    return replace(task, **{key: trained[key] for key in ("options", "one_at_a_time", "wrappers") if key in trained})
+    kept = ("options", "one_at_a_time", "wrappers", "teams", "state")
+    return replace(task, **{key: trained[key] for key in kept if key in trained})
 
 
 def _imported_task(description: dict[str, Any]) -> Task:

@@ -12,6 +12,7 @@ from pytorch_lightning import Trainer
 
 from lit_tennis.core.describe import arguments_of
 from lit_tennis.core.errors import UserError, reading, require, require_range
+from lit_tennis.experience.selfplay import ANCHOR
 from lit_tennis.learning.flags import is_default
 from lit_tennis.learning.reporter import EVAL_EVERY, Reporter
 from lit_tennis.runs.files import CHECKPOINT
@@ -27,6 +28,7 @@ from lit_tennis.runs.tracker import Tracker
 OURS = (
     "train/",
     "eval/score",
+    "eval/elo",
     "eval/episode_length",
     "eval/success_rate",
     "solved/",
@@ -174,7 +176,7 @@ class Run(Reporter):
         self, trainer: Trainer, learner: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         if trainer.state.fn == "fit":
-            is_best = self.judge.consider(learner.agent, outputs)
+            is_best = self.judge.consider(learner.agent, self.evaluation.get("eval/elo", outputs))
             super().on_validation_batch_end(trainer, learner, outputs, batch, batch_idx)
             if is_best and self._keeper:
                 self._keeper.write_policy(self.board.frames)
@@ -260,8 +262,10 @@ class Run(Reporter):
         if self.final_episodes and not self.experience.task.exclusive:
             trial = self.experience.fresh_trial()
             score = statistics.fmean(trial.scores(policy, self.on_evaluation_step))
-            self.send({"eval/fresh_score": score} | trial.endings.metrics("eval/fresh_"))
+            self.send({"eval/fresh_score": score} | trial.metrics("eval/fresh_"))
             quality = f"The best policy scores {score:.2f} in a fresh evaluation of {self.final_episodes} episodes."
+            if elo := trial.metrics().get("elo"):
+                quality = f"The best policy has an Elo rating of {elo:,.0f}, where the run's first has {ANCHOR:,.0f}."
         keeper.tracker.flush(patient=True)
         from lit_tennis.runs import artifacts  # matplotlib need not delay the start
 

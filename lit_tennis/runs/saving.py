@@ -41,10 +41,15 @@ def start_from(path: Path, learner: Learner) -> None:
         state = checkpoint["state_dict"]
     else:
         warnings.warn("The other run's critics are missing or of another kind, so these start afresh.", stacklevel=1)
-        state = own | {f"target_{key}": value for key, value in policy.items() if key.startswith("actor.")}
-    bounds = {key: value for key, value in own.items() if key.startswith("policy.action_")}  # they are this task's
+        state = own
+    bounds = {
+        key: value for key, value in own.items() if key.endswith((".action_centre", ".action_radius"))
+    }  # they are this task's
     learner.load_state_dict(state | {f"policy.{key}": value for key, value in policy.items()} | bounds)
+    if state is own:
+        learner.target_actor.load_state_dict(learner.actor.state_dict())
 
     if learner.normalise:
-        learner.normalise.inherit(learner.policy.normaliser)
+        for member in learner.agent.members:
+            learner.normalise.inherit(member.normaliser)
     learner.agent.inherited = True

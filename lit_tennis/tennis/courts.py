@@ -43,7 +43,7 @@ class Courts:
         mask = np.ones(len(self), bool) if mask is None else np.array(mask)
         if mask.shape != (len(self),) or mask.dtype != bool:
             raise ValueError(f"mask must be {len(self)} booleans, not {mask.dtype} of shape {mask.shape}")
-        kernel.reset(self._courts, mask)
+        self._reset(mask)
         return self._courts["stacks"].copy()
 
     def step(self, actions: ArrayLike) -> Step:
@@ -59,11 +59,17 @@ class Courts:
 
         final_observation = np.empty((len(self), 2, OBSERVATION_SIZE), np.float32)
         truncated = np.empty(len(self), bool)
-        kernel.step(self._courts, np.array(actions, np.float32, order="C"), final_observation, truncated)
+        self._step(np.array(actions, np.float32, order="C"), final_observation, truncated)
         courts = self._courts
         return Step(
             courts["stacks"].copy(), courts["rewards"].copy(), courts["fault"].copy(), truncated, final_observation
         )
+
+    def _reset(self, mask: np.ndarray) -> None:
+        kernel.reset(self._courts, mask)
+
+    def _step(self, actions: np.ndarray, final_observation: np.ndarray, truncated: np.ndarray) -> None:
+        kernel.step(self._courts, actions, final_observation, truncated)
 
     def _state(self) -> dict[str, np.ndarray]:
         """Views of the courts' fields by name, for checkpoints, which must not depend on the record's layout."""

@@ -1,13 +1,9 @@
 """Pictures of a court, drawn from what the two agents observe."""
 
-import io
-from collections.abc import Callable
-
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from lit_tennis.tennis import geometry
-from lit_tennis.tennis.courts import Courts
 from lit_tennis.tennis.observation import BALL_X, BALL_Y, NEWEST, RACKET_X, RACKET_Y
 from lit_tennis.tennis.state import LEFT, RIGHT
 
@@ -16,11 +12,11 @@ PIXELS_PER_UNIT = 25
 TOP_Y = 7.5
 OVERSAMPLING = 2  # Pillow draws hard edges, so draw large and shrink
 SKY, GROUND, LINES, BALL = "#f4f6f8", "#3f8f5f", "#39424e", "#d9b600"
-RACKETS = {RIGHT: "#d1495b", LEFT: "#2e6fba"}
+RED, BLUE = "#d1495b", "#2e6fba"
 
 
-def draw_court(observation: np.ndarray, returns: np.ndarray) -> Image.Image:
-    """`observation` is one court's, [2, 24], and `returns` its agents' sums of reward."""
+def draw_court(observation: np.ndarray, returns: np.ndarray, red: int = RIGHT, is_duel: bool = False) -> Image.Image:
+    """`observation` is one court's, [2, 24], and `returns` its agents' sums of reward, or in a duel their points."""
     image = Image.new("RGB", (WIDTH * OVERSAMPLING, HEIGHT * OVERSAMPLING), SKY)
     draw = ImageDraw.Draw(image)
     draw.rectangle((*_pixel(-13, geometry.FLOOR_Y), *image.size), GROUND)
@@ -31,33 +27,18 @@ def draw_court(observation: np.ndarray, returns: np.ndarray) -> Image.Image:
     frames, racket = observation[:, NEWEST:], geometry.RACKET
     font = ImageFont.load_default(15 * OVERSAMPLING)
     for side, mirror in ((LEFT, 1), (RIGHT, -1)):
-        corners = []
+        corners, colour = [], RED if side == red else BLUE
         for forwards, sideways in ((1, 1), (1, -1), (-1, -1), (-1, 1)):
             across, along = racket.x + forwards * racket.half_width, sideways * racket.half_height
             x = frames[side, RACKET_X] + across * geometry.FACE_X - along * geometry.FACE_Y
             y = frames[side, RACKET_Y] + across * geometry.FACE_Y + along * geometry.FACE_X
             corners.append(_pixel(mirror * x, y))
-        draw.polygon(corners, RACKETS[side])
-        draw.text(_pixel(-mirror * 10.8, 6.8), f"{returns[side]:.2f}", RACKETS[side], font, anchor="mm")
-    draw.text(_pixel(0, 6.8), f"score {returns.max():.2f}", LINES, font, anchor="mm")
+        draw.polygon(corners, colour)
+        draw.text(_pixel(-mirror * 10.8, 6.8), f"{returns[side]:.{0 if is_duel else 2}f}", colour, font, anchor="mm")
+    draw.text(_pixel(0, 6.8), "points" if is_duel else f"score {returns.max():.2f}", LINES, font, anchor="mm")
     radius = geometry.BALL_RADIUS * PIXELS_PER_UNIT * OVERSAMPLING
     draw.circle(_pixel(frames[LEFT, BALL_X], frames[LEFT, BALL_Y]), radius, BALL)
     return image.reduce(OVERSAMPLING)
-
-
-def rally_gif(act: Callable[[np.ndarray], np.ndarray], seed: int, steps: int) -> bytes:
-    """So many steps of play, in real time. After a fault, the next episode begins."""
-    court, returns, pictures = Courts([seed]), np.zeros(2), []
-    observation = court.reset()
-    for _ in range(steps):
-        pictures.append(draw_court(observation[0], returns).quantize(32, Image.Quantize.FASTOCTREE))
-        step = court.step(act(observation))
-        observation, returns = step.observation, returns + step.reward[0]
-        if step.terminated[0] or step.truncated[0]:
-            observation, returns = court.reset(), np.zeros(2)
-    buffer = io.BytesIO()
-    pictures[0].save(buffer, "GIF", save_all=True, append_images=pictures[1:], duration=100, loop=0)
-    return buffer.getvalue()
 
 
 def _pixel(x: float, y: float) -> tuple[float, float]:

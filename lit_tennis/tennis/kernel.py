@@ -32,7 +32,8 @@ def _drive(racket: Body, side: int, move: float, jump: float) -> None:
 
 # No checks for zero, and no counting of references to the arrays (an option that numba does not document).
 @njit(error_model="numpy", _nrt=False)  # type: ignore[call-overload]
-def _tick(court: Court, actions: np.ndarray, contacts: Contacts) -> None:
+def move(court: Court, actions: np.ndarray, contacts: Contacts) -> int:
+    """One tick of the physics. Returns a bit for each collider that the ball touches."""
     for side in (RIGHT, LEFT):
         _drive(court.bodies[side], side, actions[side, 0], actions[side, 1])
     ball = court.bodies[BALL]
@@ -47,7 +48,7 @@ def _tick(court: Court, actions: np.ndarray, contacts: Contacts) -> None:
         body.x += TICK * body.vx
         body.y += TICK * body.vy
     push_apart(court, contacts, count, False)
-    rules.judge(court, touching)
+    return touching
 
 
 @njit
@@ -56,17 +57,24 @@ def _clip(value: float, limit: float) -> float:
 
 
 @njit
-def _clear_result(court: Court) -> None:
+def clear_result(court: Court) -> None:
     court.rewards[RIGHT] = court.rewards[LEFT] = 0.0
     court.fault = False
 
 
 @njit
-def _restart(court: Court) -> None:
+def restart(court: Court) -> None:
     """Begin an episode. The ball is left alone: only a fault serves."""
     court.steps = 0
     rules.place_rackets(court)
     restart_stacks(court)
+
+
+@njit
+def copy_stacks(court: Court, observation: np.ndarray) -> None:
+    for side in range(2):
+        for place in range(OBSERVATION_SIZE):
+            observation[side, place] = court.stacks[side, place]
 
 
 def _compile(source_digest: str) -> tuple[Callable[..., None], Callable[..., None]]:
@@ -77,17 +85,15 @@ def _compile(source_digest: str) -> tuple[Callable[..., None], Callable[..., Non
         _ = source_digest
         contacts = np.empty(MAX_CONTACTS, CONTACT)
         for index, court in enumerate(courts):
-            _clear_result(court)
+            clear_result(court)
             for _tick_number in range(TICKS_PER_STEP):
-                _tick(court, actions[index], contacts)
+                rules.judge(court, move(court, actions[index], contacts))
             court.steps += 1
             push_frame(court)
-            for side in range(2):
-                for place in range(OBSERVATION_SIZE):
-                    final_observation[index, side, place] = court.stacks[side, place]
+            copy_stacks(court, final_observation[index])
             truncated[index] = court.steps >= rules.STEP_LIMIT and not court.fault
             if court.fault or truncated[index]:
-                _restart(court)
+                restart(court)
 
     @njit(cache=True)
     def reset(courts: np.ndarray, mask: np.ndarray) -> None:
@@ -95,16 +101,17 @@ def _compile(source_digest: str) -> tuple[Callable[..., None], Callable[..., Non
         contacts = np.empty(MAX_CONTACTS, CONTACT)
         for index, court in enumerate(courts):
             if mask[index]:
-                _clear_result(court)
+                clear_result(court)
                 if court.launched:
-                    _tick(court, np.zeros((2, 2), np.float32), contacts)
+                    rules.judge(court, move(court, np.zeros((2, 2), np.float32), contacts))
                 else:
                     rules.serve(court)
                     court.launched = True
-                _restart(court)
+                restart(court)
 
     return step, reset
 
 
 _sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-step, reset = _compile(hashlib.sha256(_sources).hexdigest())
+SOURCE_DIGEST = hashlib.sha256(_sources).hexdigest()
+step, reset = _compile(SOURCE_DIGEST)

@@ -1,6 +1,7 @@
 """A user's own environment, as it is: from the command line, and from Python."""
 
 import json
+import re
 import shutil
 import sys
 import warnings
@@ -128,7 +129,7 @@ def test_task_replaces_a_configs_own_and_keeps_its_courts():
     assert task_of("--config=own.yaml")["options"] == {"g": 0.001}
 
 
-@pytest.mark.parametrize("preset", [name for name in presets() if not name.endswith(("_auto", "_pendulum"))])
+@pytest.mark.parametrize("preset", [name for name in presets() if not re.search("^ma|_auto|_pendulum", name)])
 def test_a_tennis_preset_on_another_task_points_to_auto(preset, cli):
     small = ["--data.task.courts=1", "--trainer.accelerator=cpu", "--trainer.precision=32-true"]
     assert "d4pg_auto" in cli.error("fit", f"--config={preset}", "--task=Pendulum-v1", *small)

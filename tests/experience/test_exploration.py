@@ -66,6 +66,16 @@ def test_random_actions_are_uniform_and_are_held_within_an_episode():
     assert second.var() == pytest.approx(1 / 3, abs=0.01)
 
 
+def test_returns_are_short_until_an_episode_terminates():
+    def discounts(task):
+        data = {"task": task, "gamma": 0.5, "n_step": 3, "n_step_if_endless": 1, "max_frames": 320}
+        return train(data=data).trainer.datamodule.replay.state_dict()["rows"]["discount"].tolist()
+
+    assert set(discounts("Pendulum-v1")) == {0.5}
+    tennis = discounts(Tennis(1))  # the first ball lands in the second round
+    assert (set(tennis[:16]), max(set(tennis[16:]))) == ({0.5}, 0.125)
+
+
 def test_the_noise_halves_over_its_half_life():
     def noise_by_round(half_life):
         data = {"task": Tennis(100), "steps_per_round": 1, "n_step": 1, "random_frames": 0, "max_frames": 400}

@@ -7,12 +7,13 @@ from collections import defaultdict
 import numpy as np
 
 from lit_tennis.core.errors import require
+from lit_tennis.core.spaces import Seat, Spaces
 from lit_tennis.envs import tennis
 from lit_tennis.envs.base import BatchedEnv, Outcome, Played, Scoring, Status
 from lit_tennis.envs.unity.player import SILENCE
 from lit_tennis.envs.unity.scene import Agent, Report, Scene
 
-Seat = tuple[int, int]  # a court, and a place on it
+Place = tuple[int, int]  # a court, and a place on it
 
 
 class UnityEnv(BatchedEnv):
@@ -24,10 +25,9 @@ class UnityEnv(BatchedEnv):
     def __init__(self, scene: Scene, *, agents: int | None, scoring: Scoring, roll_call_steps: int) -> None:
         self.scene = scene
         teams = self._roll_call(roll_call_steps)
-        spaces = scene.teams[min(teams)]
-        self.is_tennis = tennis.is_udacitys_build(min(teams), spaces)
-        spaces = tennis.SPACES if self.is_tennis else spaces
+        self.is_tennis = all(tennis.is_udacitys_build(team, scene.teams[team]) for team in teams)
         courts = _as_courts(teams, agents or (2 if self.is_tennis else None))
+        spaces = self._spaces_of(courts[0])
         super().__init__(len(courts), len(courts[0]), spaces, scoring)
 
         self.seats = {agent: (n, place) for n, court in enumerate(courts) for place, agent in enumerate(court)}
@@ -35,8 +35,20 @@ class UnityEnv(BatchedEnv):
         self.action = np.zeros((self.courts, self.agents, spaces.action_size), np.float32)
         self.in_episode = np.zeros((self.courts, self.agents), bool)
         self.finished_returns, self.finished_count = np.zeros((2, self.courts, self.agents))
-        self.deciding: dict[Agent, Seat] = {}
+        self.deciding: dict[Agent, Place] = {}
         self.has_begun = False
+
+    def _spaces_of(self, court: list[Agent]) -> Spaces:
+        """A behaviour is a kind of agent. ML-Agents gives its full name as `Striker?team=1`."""
+        if self.is_tennis:
+            return tennis.PARTNERS if len(court) == 2 else tennis.SPACES
+        names = [agent.team.partition("?team=") for agent in court]
+        has_teams = len({team for _, _, team in names}) > 1
+        seats = [
+            Seat(f"{kind}_{number}", kind, f"team_{team}" * has_teams, self.scene.teams[agent.team])
+            for number, (agent, (kind, _, team)) in enumerate(zip(court, names, strict=True))
+        ]
+        return Spaces.of_court(seats) if len(seats) > 1 else seats[0].spaces
 
     def restart(self, mask: np.ndarray) -> np.ndarray:
         """Agents restart by themselves. Only the whole scene can be told to, and that is done just once."""
@@ -55,15 +67,18 @@ class UnityEnv(BatchedEnv):
         action = self._checked_action(action)
         for seat in self.deciding.values():
             self.action[seat] = action[seat]
-        reports = self.scene.step({agent: self.action[seat] for agent, seat in self.deciding.items()})
+        sizes = {team: spaces.action_size for team, spaces in self.scene.teams.items()}
+        reports = self.scene.step({agent: self.action[at][: sizes[agent.team]] for agent, at in self.deciding.items()})
         next_observation, reward, status = self._take(self._until_a_decision(reports))
 
         done = self.finished_count.min(1) > 0
-        score = getattr(self.finished_returns / np.maximum(self.finished_count, 1), self.scoring)(axis=1)
+        returns = self.finished_returns / np.maximum(self.finished_count, 1)
+        score = getattr(returns, self.scoring)(axis=1)
         self.finished_returns[done] = self.finished_count[done] = 0
         terminated = done & (status == Status.TERMINATED.value).any(1)
         outcome = self._checked_outcome(Outcome(next_observation, reward, terminated, done & ~terminated))
         ending, self._lengths[done] = self._count_step(), 0
+        ending[:, 2:] = returns
         return Played(outcome, self.action.copy(), status, score, done, ending)
 
     def carry_on(self, played: Played) -> np.ndarray:
@@ -85,17 +100,21 @@ class UnityEnv(BatchedEnv):
                 status[seat], reward[seat] = report.status, report.reward
                 self.returns[seat] += report.reward
                 if report.observation is not None:
-                    next_observation[seat] = report.observation
+                    next_observation[seat][: len(report.observation)] = report.observation
                 if report.status != Status.GOES_ON:
                     self.finished_returns[seat] += self.returns[seat]
                     self.finished_count[seat] += 1
                     self.returns[seat] = 0
             self.in_episode[seat] = report.status == Status.GOES_ON
             if report.status == Status.GOES_ON:
-                self.observation[seat], self.deciding[report.agent] = report.observation, seat
+                assert report.observation is not None
+                self.observation[seat][: len(report.observation)], self.deciding[report.agent] = (
+                    report.observation,
+                    seat,
+                )
         return next_observation, reward, status
 
-    def _seat(self, report: Report) -> Seat | None:
+    def _seat(self, report: Report) -> Place | None:
         """A newcomer takes the seat of a team-mate that has ended, as when agents are destroyed and spawned."""
         if report.agent not in self.seats and report.status == Status.GOES_ON:
             for other, seat in self.seats.items():

@@ -51,10 +51,4 @@ class Scene(ABC):
         require(not cameras, f"{team} has camera observations, but only vector observations are supported")
         require(not discrete, f"{team} has discrete actions, but TD3 and D4PG need continuous ones")
         require(observations and actions, f"{team} needs at least one observation and one continuous action")
-        spaces = Spaces(observations, (-1.0,) * actions, (1.0,) * actions, frame_size)
-        for other, theirs in self.teams.items():
-            require(
-                spaces.fits(theirs),
-                f"one policy cannot play both {other} ({theirs}) and {team} ({spaces}): set data.task.behaviour to one",
-            )
-        self.teams[team] = spaces
+        self.teams[team] = Spaces(observations, (-1.0,) * actions, (1.0,) * actions, frame_size)

@@ -1,0 +1,49 @@
+# D4PG by self-play, in our competitive variant of Tennis.
+seed_everything: 0
+
+trainer:
+  accelerator: cpu  # networks this small are slower on a GPU
+
+model:
+  compile: true
+  algorithm:
+    class_path: lit_tennis.learning.D4PG
+    init_args: {v_min: -1, v_max: 1, atoms: 32}
+  network:
+    class_path: lit_tennis.policy.MLP
+    init_args: {hidden: [64, 64], layer_norm: true, change_gains: [1, 1, 0, 0, 6, 4, 0, 0]}
+  normalise:  # one frame: racket x, y, vx, vy; ball x, y; racket vx, vy
+    class_path: lit_tennis.policy.FixedStatistics
+    init_args:
+      game: tennis
+      mean: [-6, -1, 0, 0, 0, 1.5, 0, 0]
+      scale: [4, 1, 20, 5, 6, 3, 20, 5]
+  fill_frames: true
+  actor_lr: 4e-3
+  critic_lr: 6e-3
+  lr_half_life: 10_000  # so that what is learnt stays learnt
+  tau: 0.04
+  action_penalty: 1e-3
+
+data:
+  task:
+    class_path: lit_tennis.envs.Duel
+    init_args: {courts: 16}
+  updates_per_frame: 0.0625  # one update for each step of the 16 courts
+  batch_size: 256
+  buffer_size: 1e6
+  gamma: 0.98
+  n_step: 3
+  self_play:
+    class_path: lit_tennis.experience.SelfPlay
+    init_args: {snapshot_every: 100_000}
+  noise:
+    class_path: lit_tennis.experience.Gaussian
+    init_args: {scale: [0.18, 0.3]}  # move, jump
+
+run:
+  max_frames: 1e6
+  eval_every: 100_000
+  eval_episodes: 128
+  checkpoint_every: 500_000
+  log_every: 10_000

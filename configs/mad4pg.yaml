@@ -1,0 +1,46 @@
+# D4PG for teams, with centralised critics and no tuning.
+seed_everything: 0
+
+trainer:
+  accelerator: cpu
+
+model:
+  compile: true
+  algorithm:
+    class_path: lit_tennis.learning.D4PG
+    init_args: {v_min: -5, v_max: 5, atoms: 64, critics: 2, target_noise: 0.1}
+  network:
+    class_path: lit_tennis.policy.MLP
+    init_args: {hidden: [128, 128], actor_hidden: [64, 64], layer_norm: true, activation: silu}
+  normalise:
+    class_path: lit_tennis.policy.RunningStatistics
+  scale_rewards: true
+  centralised: true
+  policy_per: kind
+  actor_lr: 2e-3
+  critic_lr: 3e-3
+  lr_half_life: 10_000
+  weight_decay: 0.01
+  tau: 0.05
+  action_penalty: 1e-3
+
+data:
+  task:  # --task replaces it
+    class_path: lit_tennis.envs.Tennis
+    init_args: {courts: 8}
+  steps_per_round: 16
+  random_frames: 5_000
+  random_hold: 3
+  updates_per_frame: 0.125
+  batch_size: 128
+  buffer_size: 5e5
+  gamma: 0.95
+  n_step: 3
+  noise:
+    class_path: lit_tennis.experience.Gaussian
+    init_args: {scale: 0.3}
+
+run:
+  max_frames: 300_000
+  eval_every: 20_000
+  eval_episodes: 64

@@ -1,0 +1,73 @@
+"""Several policies on one court, each playing its own seats."""
+
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from lit_tennis.core.errors import require
+from lit_tennis.core.spaces import Spaces
+from lit_tennis.policy.networks import Network
+from lit_tennis.policy.policy import Policy
+
+PolicyPer = Literal["spaces", "kind", "agent"]
+
+
+class Ensemble(nn.Module):
+    """From a whole court's observations to its actions, padded as its `Spaces` are. Each member sees only its own."""
+
+    def __init__(self, spaces: Spaces, groups: list[list[int]], members: list[Policy]) -> None:
+        super().__init__()
+        self.members, self.groups = nn.ModuleList(members), groups
+        self.rows, self.observation_size, self.action_size = spaces.rows, spaces.observation_size, spaces.action_size
+        self.frame_size = members[0].frame_size
+        self.wait_for_frames, self.fill_frames = members[0].wait_for_frames, members[0].fill_frames
+
+    def forward(self, observation: Tensor) -> Tensor:
+        """[..., rows, observation_size] to [..., rows, action_size]"""
+        if (
+            observation.dim() < 2
+            or observation.shape[-2] != self.rows
+            or observation.shape[-1] != self.observation_size
+        ):
+            raise ValueError(f"this policy takes a whole court: {self.rows} rows of {self.observation_size} values")
+        idle = observation.new_zeros(list(observation.shape[:-2]) + [self.action_size])  # noqa: RUF005 (TorchScript)
+        actions = [idle for _ in range(self.rows)]
+        for index, member in enumerate(self.members):
+            for seat in self.groups[index]:
+                action = member(observation.select(-2, seat)[..., : member.observation_size])
+                actions[seat] = nn.functional.pad(action, [0, self.action_size - action.shape[-1]])
+        return torch.stack(actions, -2)
+
+    def has_empty_frame(self, observation: Tensor) -> Tensor:
+        return (observation[..., : self.frame_size] == 0).all(-1)
+
+
+AnyPolicy = Policy | Ensemble
+
+
+def policy_groups(spaces: Spaces, policy_per: PolicyPer = "spaces") -> dict[str, list[int]]:
+    """The seats that each policy plays, under the name of their kind or, where that is shared, of their first."""
+    require(policy_per in ("spaces", "kind", "agent"), "model.policy_per must be spaces, kind or agent")
+    also = {"spaces": "", "kind": "kind", "agent": "name"}[policy_per]
+    groups = spaces.grouped(lambda seat: (repr(seat.spaces), getattr(seat, also, None))).values()
+    firsts = [spaces.seats[seats[0]] for seats in groups]
+    by_kind = policy_per != "agent" and len({seat.kind for seat in firsts}) == len(firsts)
+    return {seat.kind if by_kind else seat.name: seats for seat, seats in zip(firsts, groups, strict=True)}
+
+
+def is_ensemble(spaces: Spaces, policy_per: PolicyPer = "spaces") -> bool:
+    return spaces.is_padded or len(policy_groups(spaces, policy_per)) > 1
+
+
+def make_policy(spaces: Spaces, network: Network, policy_per: PolicyPer = "spaces", **options: Any) -> AnyPolicy:
+    """`options` are the further arguments of `Policy`."""
+    if not is_ensemble(spaces, policy_per):
+        return Policy(spaces, network, **options)
+    groups = list(policy_groups(spaces, policy_per).values())
+    return Ensemble(spaces, groups, [Policy(spaces.seats[seats[0]].spaces, network, **options) for seats in groups])
+
+
+def members_of(policy: Any) -> list[Any]:
+    """Also of a scripted one."""
+    return list(policy.members.children()) if hasattr(policy, "members") else [policy]
