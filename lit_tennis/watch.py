@@ -1,7 +1,6 @@
 """Record a policy at play, as a GIF."""
 
 import argparse
-import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,8 +22,6 @@ def main(arguments: Sequence[str]) -> None:
     args = parser.parse_args(arguments)
     require_range("--steps", args.steps or 1, 1, 5000)
     require_range("--seed", args.seed, 0, 2**32 - 1)
-    if sys.platform == "linux" and not os.environ.get("DISPLAY"):
-        os.environ.setdefault("MUJOCO_GL", "egl")  # its default needs a screen
 
     with quick_imports():
         from lit_tennis.cli.tasks import task_to_play

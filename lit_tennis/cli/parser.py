@@ -18,13 +18,14 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from lit_tennis.cli.mistakes import plainly, require_values
 from lit_tennis.cli.sources import DEFAULT_CLASSES, Sources
+from lit_tennis.cli.tasks import as_written
 from lit_tennis.core.changes import require_unchanged
 from lit_tennis.core.compiling.compiled import Compiling
 from lit_tennis.core.describe import class_path, describe
 from lit_tennis.core.errors import UserError, first_line, require, require_range
 from lit_tennis.core.importing import see_working_folder
 from lit_tennis.core.yaml_files import load_yaml
-from lit_tennis.envs import Task, Unity
+from lit_tennis.envs import Gymnasium, Task, Unity
 from lit_tennis.experience import Experience
 from lit_tennis.learning import Learner
 from lit_tennis.runs.interruption import Stopped
@@ -136,6 +137,11 @@ class FitCLI(LightningCLI):
         record, built = self.run.config or {}, {"model": self.model, "data": self.datamodule}
         for section, name in (key.split(".") for key in DEFAULT_CLASSES):
             record[section][name] = record[section][name] or describe(getattr(built[section], name))
+        if isinstance(task := self.datamodule.task, Gymnasium):
+            for key in ("options", "wrappers"):
+                written, recorded = self.sources.task_arguments.get(key), record["data"]["task"]["init_args"]
+                setattr(task, key, as_written(getattr(task, key), written))
+                recorded[key] = as_written(recorded.get(key), written)
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         settings = self.config_init.trainer

@@ -3,7 +3,7 @@
 import argparse
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from lit_tennis.cli.presets import AUTO, find_config, presets
-from lit_tennis.cli.tasks import as_arguments, for_task
+from lit_tennis.cli.tasks import as_arguments, for_task, task_arguments
 from lit_tennis.core.describe import dotted
 from lit_tennis.core.errors import require
 from lit_tennis.core.yaml_files import OUR_NUMBERS, TEXT, dump_yaml, load_yaml, read_settings
@@ -71,8 +71,12 @@ class Sources:
             sources = [for_task(config, self.task) for config in sources]
 
         named = [key for config in sources for key, value in dotted(config) if value is not None]
-        named += [argument.partition("=")[0].removeprefix("--").replace(".init_args", "") for argument in overrides]
+        named += [key for key, _ in _options(overrides)]
         self.gives_a_rate = "model.optimizer.lr" in named or any('"lr"' in each or "lr:" in each for each in overrides)
+
+        self.task_arguments = {key: value for config in sources for key, value in task_arguments(config).items()}
+        for key, value in _options(overrides):
+            self._override_task_argument(key, value)
 
         defaults = [f"--{key}={name}" for key, name in DEFAULT_CLASSES.items()]
         defaults += as_arguments(self.task) if self.task else []
@@ -84,6 +88,20 @@ class Sources:
         store = Store(self.tracking_uri)
         run = store.find(name)
         return run.info.run_id, store.fetch(run, CHECKPOINT) or store.require_file(run, POLICY)
+
+    def _override_task_argument(self, key: str, value: str) -> None:
+        if not (found := re.fullmatch(r"data\.task(?:\.(options|wrappers)(?:\.(.*)|\+)?)?", key)):
+            return
+        name, option = found.groups()
+        with suppress(yaml.YAMLError):
+            meant = load_yaml(value, key)
+            if name is None:
+                self.task_arguments |= task_arguments({"data": {"task": meant}})
+            else:
+                earlier = self.task_arguments.get(name)
+                self.task_arguments[name] = (
+                    meant if not option else (earlier if isinstance(earlier, dict) else {}) | {option: meant}
+                )
 
     def _find_run(self, name: str) -> None:
         store = Store(self.tracking_uri)
@@ -102,6 +120,13 @@ def _settings_in(path: Path) -> dict[str, Any]:
     if config := checkpoint.get("callbacks", {}).get("Run", {}).get("config"):
         return config
     return {"model": checkpoint["hyper_parameters"], "data": checkpoint.get("Experience", {}).get("settings", {})}
+
+
+def _options(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
+    for argument, following in zip(arguments, [*arguments[1:], ""], strict=False):
+        if argument.startswith("--"):
+            key, equals, value = argument[2:].partition("=")
+            yield key.replace(".init_args", ""), value if equals else following
 
 
 def _in_model(config: dict[str, Any]) -> dict[str, Any]:

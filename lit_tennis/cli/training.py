@@ -2,13 +2,16 @@
 
 import signal
 import warnings
+from numbers import Real
 from typing import Any
 
 import torch
 
 from lit_tennis.cli.parser import FitCLI
 from lit_tennis.cli.presets import AUTO
+from lit_tennis.cli.tasks import task_arguments
 from lit_tennis.core.describe import describe
+from lit_tennis.core.errors import require
 from lit_tennis.envs import Gymnasium, Task
 from lit_tennis.envs.gym import name_of
 from lit_tennis.envs.making import Env
@@ -19,6 +22,10 @@ from lit_tennis.policy.saving import from_weights
 
 def train(task: TaskLike, config: str, max_frames: int | None, seed: int | None, settings: dict[str, Any]) -> Player:
     is_resumed = settings.get("resume") or settings.get("ckpt_path")
+    require(
+        _is_plain(task_arguments(settings).get("options")),
+        "data.task.options are recorded, so they must be plain values. Pass others with functools.partial.",
+    )
     options: dict[str, Any] = {"run.max_frames": max_frames, "seed_everything": seed}
     options["config"] = None if is_resumed and config == AUTO else config
     if isinstance(task, Task):
@@ -42,3 +49,9 @@ def train(task: TaskLike, config: str, max_frames: int | None, seed: int | None,
     finally:
         torch.set_num_threads(threads)
     return Player(from_weights(cli.model.agent.description, cli.run.judge.weights(cli.model.agent)))
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and _is_plain(each) for key, each in value.items())
+    return all(map(_is_plain, value)) if isinstance(value, list | tuple) else isinstance(value, str | Real | None)

@@ -7,7 +7,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from lit_tennis.core.errors import UserError
+from lit_tennis.core.errors import UserError, require
 
 
 def see_working_folder() -> None:
@@ -18,14 +18,17 @@ def see_working_folder() -> None:
 
 def import_module(name: str) -> ModuleType:
     """The working folder comes first here, so that a file may be called `test.py`. `tasks/maze.py` also works."""
-    name = ".".join(Path(name.removesuffix(".py")).parts)
+    path = Path(name.removesuffix(".py")).expanduser()
+    is_elsewhere = path.is_absolute() or ".." in path.parts
+    name, folder = (path.name, str(path.parent.resolve())) if is_elsewhere else (".".join(path.parts), str(Path.cwd()))
+    require(name and not name.startswith("."), f"{path} is not the name of a module")
     see_working_folder()
     importlib.invalidate_caches()  # a notebook may have only just written the file
-    sys.path.insert(0, folder := str(Path.cwd()))
+    sys.path.insert(0, folder)
     try:
         return importlib.import_module(name)
-    except (ModuleNotFoundError, ValueError) as error:
-        if name and not f"{name}.".startswith(f"{getattr(error, 'name', '')}."):  # the module's own fault
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):  # the module's own fault
             raise
         raise UserError(f"there is no module {name}, in {folder} or among the installed packages") from error
     finally:

@@ -30,8 +30,8 @@ class Status(IntEnum):
     GOES_ON = 0
     TERMINATED = 1
     TRUNCATED = 2
-    CUT_OFF = 3  # truncated, and the environment hides the last observation
-    WAITING = 4  # there is no transition in this step
+    CUT_OFF = 3  # there is no last observation: the environment hides it, or the agent is out of play
+    WAITING = 4  # the agent is in play, but has no transition in this step
 
 
 class Outcome(NamedTuple):

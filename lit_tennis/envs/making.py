@@ -30,10 +30,14 @@ def find_maker(name: str) -> Maker | None:
         return None
     found = member(import_module(module), inner)
     found = found.parallel_env if inspect.ismodule(found) and hasattr(found, "parallel_env") else found
-    own_ids = [spec for spec in gymnasium.registry.values() if spec.name == inner and spec.entry_point in (name, found)]
+    specs = [spec for spec in gymnasium.registry.values() if spec.name == inner]
+    own_ids = [spec for spec in specs if found is None or spec.entry_point in (name, found)]
     if inner in gymnasium.registry or own_ids or (found is None and re.search(r"-v\d+$", inner)):
         return None
-    require(module != "__main__" or found, f"{inner} was defined in a script or notebook: name it with --task")
+    require(
+        module != "__main__" or found,
+        f"{inner} was made in a script or notebook: go on there, with lit_tennis.train(..., resume=RUN)",
+    )
     require(callable(found), f"data.task.id: {module} has no class or function {inner}")
     return found
 
@@ -45,8 +49,8 @@ def make_env(name: str, maker: Maker | None, options: dict[str, Any], *, to_rend
         env = _call(name, maker, options) if maker else _from_registry(name, options)
     except gymnasium.error.DependencyNotInstalled as error:
         raise _missing_package(name, error) from error
-    if to_render and "rgb_array" in getattr(env, "metadata", {}).get("render_modes", ()):
-        env.unwrapped.render_mode = "rgb_array"  # its function may have had no way to ask for it
+    if to_render and "close" not in vars(env) and "rgb_array" in getattr(env, "metadata", {}).get("render_modes", ()):
+        env.unwrapped.render_mode = "rgb_array"  # its function may have no way to ask. A borrowed one stays as it is.
     return env
 
 

@@ -16,7 +16,7 @@ Teams = dict[str, list[str]]
 
 
 class PettingZooEnv(BatchedEnv):
-    """An agent that has left, or has yet to come, keeps its last observation, and its status is WAITING.
+    """An agent that has left, or has yet to come, keeps its last observation, and its status is CUT_OFF.
 
     The score is the mean return of the first team's agents, or of all if no teams are named.
     """
@@ -47,7 +47,7 @@ class PettingZooEnv(BatchedEnv):
 
     def advance(self, action: np.ndarray) -> Outcome:
         reward, ends = np.zeros((self.courts, self.agents), np.float32), np.zeros((2, self.courts), bool)
-        self.status = status = np.full((self.courts, self.agents), Status.WAITING.value, np.int8)
+        self.status = status = np.full((self.courts, self.agents), Status.CUT_OFF.value, np.int8)
         for court, env in enumerate(self.envs):
             rows = {agent: self._row(agent) for agent in env.agents}
             actions = {

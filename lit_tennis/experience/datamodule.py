@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -151,7 +152,10 @@ class Experience(LightningDataModule):
         self.scoreboard.endings.teams = env.scored_teams
         self.pool = Pool(self.self_play) if self.self_play else None
         if self.pool:
-            self.spaces.sides()  # so that a task that has none is refused now
+            first, second = (
+                [seat.spaces for seat in compress(self.spaces.seats, side)] for side in self.spaces.sides()
+            )
+            require(first == second, "data.self_play needs two sides whose agents have the same spaces")
         require_room(self.needs(), ranks.device, self.trainer.num_devices)
         self._pacing = Pacing(self.updates_per_frame, self.updates_per_episode)
         self.replay = Replay(self.buffer_size, self.priorities, ranks.device)
@@ -332,7 +336,7 @@ class Experience(LightningDataModule):
         if not self._is_fitting:
             return
         assert self.collecting
-        require_unchanged({"data": state["settings"]}, {"data": self._settings}, FIXED_ON_RESUME)
+        require_unchanged({"data": {"self_play": None} | state["settings"]}, {"data": self._settings}, FIXED_ON_RESUME)
         self.seed = self.collecting.seed = state["seed"]
         self.collecting.frames, self._pacing.owed = state["frames"], state["owed"]
         self._starts_at_random, self._just_resumed = state["starts_at_random"], True

@@ -79,7 +79,10 @@ class Trial:
     ) -> list[float]:
         """Between rivals, the score is our side's mean return. Partners share the task's own."""
         opponent.require_fit(env.spaces, "the opponent")
-        seating, are_rivals = Seating(env.spaces, env.courts), bool(env.scored_teams) or self.is_contest
+        # PettingZoo does not say whether a game is cooperative. If it is, each side's return is the shared one anyway.
+        is_open = env.scored_teams and env.spaces.game is None
+        are_rivals = self.is_contest or bool(is_open) or any(seat.team for seat in env.spaces.seats)
+        seating = Seating(env.spaces, env.courts)
 
         def count(played: Played, counted: np.ndarray) -> np.ndarray:
             shared, (ours, theirs) = self._count(played, counted), seating.returns(played.ending[:, 2:])

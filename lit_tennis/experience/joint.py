@@ -27,9 +27,9 @@ class JointRows:
     def steps(self, own: Steps) -> Steps:
         """From each lane's own steps."""
         by_court = Steps(*(column.reshape(-1, self.court.rows, *column.shape[1:]) for column in own))
-        is_next = np.isin(by_court.status, (Status.GOES_ON.value, Status.TRUNCATED.value))
+        is_next = (by_court.status != Status.CUT_OFF.value) & (by_court.status != Status.TERMINATED.value)
         return own._replace(
-            observation=self._observations(by_court.observation, by_court.status != Status.WAITING.value),
+            observation=self._observations(by_court.observation, by_court.status != Status.CUT_OFF.value),
             action=self._for_each_lane(_unpadded(by_court.action, self.acted)),
             next_observation=self._observations(by_court.next_observation, is_next),
         )

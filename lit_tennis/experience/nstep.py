@@ -41,7 +41,7 @@ class NStep:
         self.counts = np.zeros(lanes, np.int64)
 
     def feed(self, steps: Steps, n: int | None = None) -> Rows:
-        """The rows that these steps close, in order of time. `n` may be below the full one, but must never fall."""
+        """The rows that these steps close, in order of time. `n` may be below the full one."""
         closed = _empty_rows((self.open.reward.size + steps.reward.size,), self.spaces)
         steps, n = Steps(*map(np.ascontiguousarray, steps)), n or self.open.reward.shape[1]
         count = _extend_rows(self.open, self.counts, steps, n, self.gamma, closed)
@@ -82,7 +82,7 @@ def _extend_rows(rows: Rows, counts: np.ndarray, steps: Steps, n: int, gamma: fl
                     rows.discount[lane, row] *= 0.0 if status == Status.TERMINATED.value else gamma
                     _copy(steps.next_observation[lane, t], rows.next_observation[lane, row])
 
-            closing = int(count == n) if status == Status.GOES_ON.value else count
+            closing = int(count >= n) if status == Status.GOES_ON.value else count
             for row in range(closing):
                 _copy(rows.observation[lane, row], closed.observation[total])
                 _copy(rows.action[lane, row], closed.action[total])

@@ -35,12 +35,13 @@ class Transitions:
         self.returns = np.zeros((workers, env.courts * env.agents))
 
     def steps(self, batch: TensorDictBase, skip: Tensor | None = None) -> Steps:
-        """One worker's batch, shaped. `skip`, [courts, time, agents], marks further steps to leave out."""
+        """One worker's batch, shaped. `skip`, [courts, time, agents], marks the steps to leave out."""
         after = batch["next"]
         observation, action = _by_lane(batch["observation"].numpy()), _by_lane(batch["action"].numpy())
         next_observation, status = _by_lane(after["observation"].numpy()), _by_lane(after["status"].numpy())
-        is_kept = batch["ours"].numpy() if skip is None else batch["ours"].numpy() & ~skip.numpy()
-        status = np.where(_by_lane(is_kept), status, Status.WAITING.value)
+        if skip is not None:
+            status = np.where(_by_lane(skip.numpy()), Status.WAITING.value, status)
+        status = np.where(_by_lane(batch["ours"].numpy()), status, Status.CUT_OFF.value)  # an opponent's are not stored
 
         reward = self.reward(reward=_by_lane(after["reward"].numpy())[..., 0], next_observation=next_observation)
         if self.shaping:
@@ -64,9 +65,10 @@ class Transitions:
         """After each step, G <- gamma G + r, from zero in each episode. It is NaN where no step was played."""
         running, returns = self.returns[_worker(batch)], []
         for reward, status in zip(steps.reward.T, steps.status.T, strict=True):
-            is_played = status != Status.WAITING.value
+            is_played = status < Status.CUT_OFF.value
             returns.append(np.where(is_played, self.gamma * running + reward, np.nan))
-            np.copyto(running, np.where(status == Status.GOES_ON.value, returns[-1], 0), where=is_played)
+            running[status == Status.GOES_ON.value] = returns[-1][status == Status.GOES_ON.value]
+            running[(status != Status.GOES_ON.value) & (status != Status.WAITING.value)] = 0
         return torch.from_numpy(np.concatenate(returns))
 
     def end_episodes(self) -> list[Rows]:

@@ -23,8 +23,11 @@ class Player:
 
     def __call__(self, observation: Any) -> Any:
         """From one observation or a batch, as the task gives them, to noise-free actions that its `step` takes."""
-        if isinstance(observation, Mapping) and self._rows and set(map(str, observation)) <= set(self._rows):
-            return self._for_agents(observation)
+        if isinstance(observation, Mapping):
+            if agents := {agent: each for agent, each in observation.items() if str(agent) in self._rows}:
+                return self._for_agents(agents)
+            if not (self._policy.is_ensemble or "keys" in (self._spaces.observation_layout or {})):
+                return {agent: self(each) for agent, each in observation.items()}
         require(
             not (self._policy.is_ensemble and (isinstance(observation, Mapping) or self._spaces.is_padded)),
             f"this policy takes a dict of observations by agent: {', '.join(self._rows)}",

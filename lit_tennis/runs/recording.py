@@ -2,12 +2,15 @@
 
 import io
 import math
+import os
+import sys
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from itertools import islice
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 from PIL import Image
@@ -48,7 +51,7 @@ def episode_gif(
     """At the task's own speed: so many steps, or else ten seconds. It ends early after `patience` seconds of work."""
     if not isinstance(task, Gymnasium):
         raise UserError(f"only Tennis, Gymnasium and PettingZoo tasks can be drawn, and not a {type(task).__name__}")
-    with warnings.catch_warnings(action="ignore"), closing(task.make_one(to_render=True)) as env:
+    with warnings.catch_warnings(action="ignore"), closing(task.make_one(to_render=True)) as env, _without_a_screen():
         mode = getattr(env.unwrapped, "render_mode", None)
         require(mode == "rgb_array", f"{task.id} cannot be drawn: it has no render mode rgb_array")
         rate = env.metadata.get("render_fps") or 30
@@ -77,6 +80,12 @@ def _play(
             seating.change_sides(played.done)
 
 
+def _without_a_screen() -> AbstractContextManager[Any]:
+    """MuJoCo's default needs one. It is asked for EGL only now, since without that library its import would fail."""
+    has_none = sys.platform == "linux" and not os.environ.get("DISPLAY") and "MUJOCO_GL" not in os.environ
+    return patch.dict(os.environ, {"MUJOCO_GL": "egl"} if has_none else {})
+
+
 def _as_gif(pictures: list[Image.Image], seconds_each: float) -> bytes:
     buffer = io.BytesIO()
     pictures[0].save(buffer, "GIF", save_all=True, append_images=pictures[1:], duration=1000 * seconds_each, loop=0)
@@ -87,7 +96,7 @@ def _picture(env: Any, name: str) -> Image.Image:
     try:
         picture = Image.fromarray(np.asarray(env.render(), np.uint8)).convert("RGB")
     except Exception as error:  # each renderer has its own
-        hint = " With no screen, MuJoCo needs MUJOCO_GL=egl or osmesa, and that library." * ("OpenGL" in str(error))
+        hint = " With no screen, MuJoCo needs the library libEGL, or MUJOCO_GL=osmesa." * ("GL" in str(error))
         raise UserError(f"{name} cannot be drawn here: {first_line(error)}.{hint}") from error
     picture.thumbnail((LARGEST_SIDE, LARGEST_SIDE))
     return picture.quantize(128, Image.Quantize.FASTOCTREE)

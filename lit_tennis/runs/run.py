@@ -258,6 +258,10 @@ class Run(Reporter):
     def _finish(self, keeper: Keeper) -> None:
         keeper.write_policy(self.board.frames)
         policy = self.learner.agent.player(self.judge.best_weights)
+        if not self.learner.agent.is_trained:
+            warnings.warn(
+                "Nothing was learnt, as the run ended within its warm-up: raise run.max_frames.", stacklevel=1
+            )
         quality = "The policy was not evaluated afresh."
         if self.final_episodes and not self.experience.task.exclusive:
             trial = self.experience.fresh_trial()

@@ -74,9 +74,12 @@ def group(runs: Sequence[Run]) -> Groups:
 def _by_settings(runs: Sequence[Run]) -> list[Group]:
     alike = defaultdict(list)
     for run in runs:
-        alike[frozenset(item for item in settings_of(run).items() if not item[0].startswith(INCIDENTAL))].append(run)
+        settings = {key: value for key, value in settings_of(run).items() if not key.startswith(INCIDENTAL)}
+        if "<" in settings.get("data.task.id", ""):  # an instance or a lambda, whose arguments were not recorded
+            settings["run.name"] = run.info.run_name.rstrip("0123456789")
+        alike[frozenset(settings.items())].append(run)
     shared = frozenset.intersection(*alike)
-    groups = [Group(_name(members), members, _brief(settings - shared)) for settings, members in alike.items()]
+    groups = [Group(_name(members), members, _brief(own - shared)) for own, members in alike.items()]
     uses = Counter(each.name for each in groups)
     for each in groups:
         if uses[each.name] > 1:

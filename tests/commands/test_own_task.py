@@ -127,6 +127,26 @@ def test_task_replaces_a_configs_own_and_keeps_its_courts():
     assert settings("--config=td3_pendulum", "--task=B-v0")["model"] == settings("--config=td3_pendulum")["model"]
     Path("own.yaml").write_text("task: A-v0\ndata: {task: {init_args: {options: {g: 1e-3}}}}")
     assert task_of("--config=own.yaml")["options"] == {"g": 0.001}
+    assert task_of("--config=own.yaml", "--task=B-v0")["options"] is None
+
+
+def test_options_that_are_text_stay_text():
+    Path("own.yaml").write_text('task: A-v0\ndata: {task: {options: {a: "off", b: ["010", 1], c: "1", d: "1"}}}')
+    cli = FitCLI(["--config=own.yaml", "--data.task.options.c", "2", "--data.task.options.e='3'"])
+    expected = {"a": "off", "b": ["010", 1], "c": 2, "d": "1", "e": "3"}
+    assert cli.datamodule.task.options == cli.run.config["data"]["task"]["init_args"]["options"] == expected
+    assert task_of("--task=A-v0", '--data.task.options={"a": "2024"}')["options"] == {"a": "2024"}
+    with pytest.raises(UserError, match="plain values"):
+        lit_tennis.train(own.Reach, data={"task": {"options": {"shift": np.ones(2)}}})
+
+
+def test_a_module_may_lie_elsewhere_and_an_id_may_lack_its_version(my_env, tmp_path, monkeypatch):
+    (tmp_path / "below").mkdir()
+    monkeypatch.chdir(tmp_path / "below")
+    for name in ("../my_env.py:Reach", f"{tmp_path}/my_env.py:Reach", "tests.envs.toys:Normalised"):
+        my_env()
+        with warnings.catch_warnings(action="ignore"):
+            assert Gymnasium(name).make([0]).courts == 1
 
 
 @pytest.mark.parametrize("preset", [name for name in presets() if not re.search("^ma|_auto|_pendulum", name)])
@@ -204,6 +224,7 @@ def test_an_instance_is_itself_played_and_is_left_open(cli):
     env.length, env.close = 8, lambda: pytest.fail("it is the user's to close")
     lit_tennis.train(env, "td3_pendulum", max_frames=320, **SMALL_SETTINGS)
     assert Store().find("latest").data.metrics["eval/fresh_episode_length"] == 8
+    assert env.render_mode is None
     assert "name its task with --task" in cli.error("evaluate", "latest")
 
 

@@ -11,11 +11,12 @@ from scipy.optimize import minimize_scalar
 from scipy.stats import binom
 
 import lit_tennis
-from lit_tennis.envs import Gymnasium, Tennis
-from lit_tennis.experience import SelfPlay
+from lit_tennis.envs import Duel, Gymnasium, Tennis
+from lit_tennis.experience import ScaledReward, SelfPlay
 from lit_tennis.experience.evaluation import Trial
 from lit_tennis.experience.selfplay import ANCHOR, Pool, fitted_rating
-from lit_tennis.interop import TennisGymEnv
+from lit_tennis.experience.transitions import Transitions
+from lit_tennis.interop import TennisGymEnv, TennisParallelEnv
 from lit_tennis.policy import MLP
 from lit_tennis.policy.saving import SavedPolicy, describe_policy
 from lit_tennis.runs.policies import find_policy
@@ -68,6 +69,17 @@ def test_only_the_learners_own_seats_are_stored_and_scored():
     assert len(rows["reward"]) == 96
     assert (rows["action"] != learner.policy(rows["observation"])).all()  # the opponent has no noise
     assert sorted(experience.scoreboard.window) == pytest.approx(sorted(rows["reward"].tolist()))
+
+
+def test_a_row_ends_when_its_seat_passes_to_the_opponent():
+    """In Unity, an agent may be in mid-episode by then."""
+    env = Duel().make([0])
+    transitions = Transitions(env, workers=1, n_step=3, gamma=0.5, reward=ScaledReward(), shaping=None)
+    ours, seen = torch.tensor([True, False, True, True, True]), torch.zeros(1, 5, 2, 24)
+    after = {"observation": seen, "reward": torch.ones(1, 5, 2, 1), "status": torch.zeros(1, 5, 2, dtype=torch.int8)}
+    batch = {"observation": seen, "action": seen[..., :2], "next": after, "worker": torch.zeros(1, dtype=int)}
+    batch["ours"] = torch.stack([ours, torch.zeros_like(ours)], 1)[None]
+    assert transitions.rows(batch, transitions.steps(batch)).reward.tolist() == [1, 1.75]
 
 
 def test_self_play_on_a_pettingzoo_task_climbs_the_ratings_and_keeps_the_best():
@@ -125,4 +137,5 @@ def test_the_gymnasium_view_takes_any_policy_as_partner(cli):
         env = TennisGymEnv(partner)
         env.reset(seed=1)
         steps.append([env.step(np.zeros(2))[0] for _ in range(9)] + [env._seen["left"]])
+    assert set(lit_tennis.load("pretrained")(TennisParallelEnv().reset()[0])) == {"right", "left"}
     np.testing.assert_allclose(steps[:2], [steps[2]] * 2, atol=1e-3)

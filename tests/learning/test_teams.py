@@ -135,7 +135,7 @@ def test_a_pettingzoo_run_is_scored_by_team_exported_and_played(cli):
     cli("export", "latest", "--format=pt2")
     cli("export", "latest", "--format=onnx", "--agent=scout_1")
     expected = policy(first)
-    assert_close(lit_tennis.load("policy.pt2")(first), expected)
+    assert_close(lit_tennis.load("policy.pt2")(first | {"common": None}), expected)
     assert_close(lit_tennis.load("policy.onnx")(first["scout_1"]), expected["scout_1"])
     assert_close(lit_tennis.load(artifact("policy.base.pt"))(first["base"]), expected["base"])
     assert Learner.load_from_checkpoint(artifact("last.ckpt")).policy(torch.zeros(4, 5)).shape == (4, 2)
@@ -176,6 +176,7 @@ def test_workers_play_every_policy():
         (["--data.task.state=true"], "needs model.centralised"),
         (["--task=tests.envs.crowds:Relay", "--data.task.state=true"], "state_space"),
         (["--task=Pendulum-v1", "--data.self_play=SelfPlay"], "two sides"),
+        (["--data.self_play=SelfPlay"], "the same spaces"),
     ],
 )
 def test_a_task_that_cannot_be_taken_gets_one_line(arguments, message, cli):

@@ -42,6 +42,26 @@ class Tennis:
         return endings + decisions
 
 
+class Football:
+    """Each of two teams has a striker, with 3 observations and 2 actions, and a goalie, with one of each.
+
+    An episode is one step, and pays each agent the sum of its actions.
+    """
+
+    def behaviour(self, id):
+        return ("Striker", 2) if id < 2 else ("Goalie", 1)
+
+    def team(self, id):
+        return id % 2
+
+    def reset(self):
+        return [Info(id, np.full(3 if id < 2 else 1, id + 1)) for id in range(4)]
+
+    def step(self, actions):
+        assert [len(actions[id]) for id in range(4)] == [2, 2, 1, 1]
+        return [info._replace(reward=float(actions[info.id].sum()), done=True) for info in self.reset()] + self.reset()
+
+
 class Staggered:
     """Agent i decides on every (i + 1)-th tick, and ends after three decisions: the odd ones at a time limit.
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import grpc
 import numpy as np
 
-from tests.envs.unity.scenes import Staggered, Tennis
+from tests.envs.unity.scenes import Football, Staggered, Tennis
 from tests.envs.unity.wire import decode, encode, first
 
 STEP, RESET, QUIT = range(3)
@@ -45,6 +45,8 @@ class Player:
         self.call = channel.unary_unary(f"/communicator_objects.{self.service}/Exchange")
 
     def make_scene(self, seed):
+        if self.options.football:
+            return Football()
         if self.options.staggered:
             return Staggered(self.options.staggered, self.options.respawn)
         return Tennis(seed, self.options.courts, explicit_resets=self.options.protocol == "modern")
@@ -144,16 +146,19 @@ class Modern(Player):
         return super().read_actions(order) if self.options.fault != "idle" else dict.fromkeys(range(2), (0, 0))
 
     def output(self, infos):
-        fault, teams, self.waiting = self.options.fault, {}, {}
+        fault, teams, sizes, self.waiting = self.options.fault, {}, {}, {}
         for info in infos * (fault != "idle"):
-            team = f"{self.scene.name}?team={self.scene.team(info.id)}"
+            name, size = (
+                self.scene.behaviour(info.id) if self.options.football else (self.scene.name, self.scene.actions)
+            )
+            sizes[team := f"{name}?team={self.scene.team(info.id)}"] = size
             seen = [{1: [len(info.observation)], 4: {1: floats(info.observation)}}]
             seen += [{1: [84, 84, 3], 2: 1, 3: b"not decoded"}] * (fault == "camera")
             agent = {7: info.reward, 8: info.done, 9: info.time_limit, 10: info.id, 13: seen}
             teams.setdefault(team, []).append(agent)
             self.waiting.setdefault(team, []).extend([info.id] * (not info.done))
-        actions = {2: 1, 3: [3]} if fault == "discrete" else {1: self.scene.actions}
-        brains = [{7: team, 8: True, 9: actions} for team in teams if team not in self.announced]
+        actions = {team: {2: 1, 3: [3]} if fault == "discrete" else {1: size} for team, size in sizes.items()}
+        brains = [{7: team, 8: True, 9: actions[team]} for team in teams if team not in self.announced]
         self.announced |= set(teams)
         output = {1: {2: [{1: team, 2: {1: agents}} for team, agents in teams.items()]}}
         return output | ({2: {5: brains}} if brains else {})
@@ -165,6 +170,7 @@ if __name__ == "__main__":
     for flag in ("--port", "--mlagents-port", "--staggered", "--after"):
         parser.add_argument(flag, type=int)
     parser.add_argument("--courts", type=int, default=1)
+    parser.add_argument("--football", action="store_true")
     parser.add_argument("--respawn", action="store_true", help="an agent's next episode has a new id")
     parser.add_argument("--fault", choices=["camera", "discrete", "idle", "crash", "hang", "nan", "linger"])
     parser.add_argument("--version")

@@ -15,7 +15,9 @@ from lit_tennis.envs import TennisEnv, Unity
 from lit_tennis.envs.base import Status
 from lit_tennis.envs.unity.legacy import LegacyScene
 from lit_tennis.envs.unity.legacy_messages import CONTINUOUS, EXTERNAL, RESET, STEP, Envelope
+from lit_tennis.experience import SelfPlay
 from lit_tennis.experience.evaluation import play_episodes
+from lit_tennis.policy.ensemble import policy_groups
 from lit_tennis.runs.policies import find_policy
 from tests.helpers import listening_addresses, train
 
@@ -76,6 +78,21 @@ def test_agents_that_decide_and_end_at_different_times_give_only_true_transition
 def test_how_returns_make_a_score_is_a_setting(build, scoring, score):
     with closing(Unity(build("modern", "--staggered", 2), agents=2, scoring=scoring).make([0])) as env:
         assert play_episodes(lambda _: np.float32([[[0.5], [-0.25]]]), env, 3) == [score] * 3
+
+
+def test_behaviours_and_teams_become_kinds_and_sides(build):
+    data = {"task": Unity(build("modern", "--football")), "self_play": SelfPlay(), "max_frames": 160}
+    learner = train({"centralised": True, "policy_per": "kind"}, data)
+    experience = learner.trainer.datamodule
+    assert experience.spaces.teams() == {"team_0": [0, 2], "team_1": [1, 3]}
+    assert policy_groups(experience.spaces, "kind") == {"Goalie": [0, 1], "Striker": [2, 3]}
+    assert {"score/team_0", "score/team_1"} < set(experience.scoreboard.endings.metrics())
+
+    rows = experience.replay.state_dict()["rows"]
+    assert learner.updates > 0 and len(rows["reward"]) == 2 * 160
+    assert (rows["observation"][:, :8] == torch.tensor([3, 4, 1, 1, 1, 2, 2, 2])).all()
+    paid = rows["action"] @ torch.block_diag(*(torch.ones(size, 1) for size in (1, 1, 2, 2)))
+    torch.testing.assert_close(rows["reward"], paid.gather(1, rows["observation"][:, -1:].long())[:, 0])
 
 
 def test_settings_reach_the_player(build, protocol):
