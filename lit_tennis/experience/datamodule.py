@@ -11,7 +11,7 @@ from pytorch_lightning import LightningDataModule
 
 from lit_tennis.core.changes import require_unchanged
 from lit_tennis.core.describe import arguments_of
-from lit_tennis.core.errors import reading, require, require_positive, require_range
+from lit_tennis.core.errors import ADVICE, reading, require, require_positive, require_range
 from lit_tennis.core.ranks import Ranks
 from lit_tennis.core.seeds import Stream, one_seed
 from lit_tennis.core.spaces import Spaces
@@ -152,6 +152,7 @@ class Experience(LightningDataModule):
         self.scoreboard.endings.teams = env.scored_teams
         self.pool = Pool(self.self_play) if self.self_play else None
         if self.pool:
+            require(self.spaces.seats, f"data.self_play needs two sides, and this task has one agent. {ADVICE}")
             first, second = (
                 [seat.spaces for seat in compress(self.spaces.seats, side)] for side in self.spaces.sides()
             )

@@ -6,7 +6,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from lit_tennis.core.errors import require
+from lit_tennis.core.errors import ADVICE, require
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.policy.networks import Network
 from lit_tennis.policy.normaliser import Normaliser
@@ -24,8 +24,8 @@ class Policy(nn.Module):
         self, spaces: Spaces, network: Network, wait_for_frames: bool = False, fill_frames: bool = False
     ) -> None:
         super().__init__()
-        require(spaces.frame_size or not wait_for_frames, "model.wait_for_frames needs a task with stacked frames")
-        require(spaces.frame_size or not fill_frames, "model.fill_frames needs a task with stacked frames")
+        for key, is_set in (("wait_for_frames", wait_for_frames), ("fill_frames", fill_frames)):
+            require(spaces.frame_size or not is_set, f"model.{key} needs a task with stacked frames. {ADVICE}")
         require(not (wait_for_frames and fill_frames), "model.wait_for_frames needs model.fill_frames to be false")
         self.observation_size, self.frame_size = spaces.observation_size, spaces.frame_size or 0
         self.wait_for_frames, self.fill_frames = wait_for_frames, fill_frames
