@@ -2,7 +2,7 @@
 seed_everything: 0
 
 trainer:
-  accelerator: cpu
+  accelerator: cpu  # networks this small are slower on a GPU
 
 model:
   compile: true
@@ -14,7 +14,7 @@ model:
     init_args: {hidden: [128, 128], layer_norm: true, activation: silu}
   normalise:
     class_path: lit_tennis.policy.RunningStatistics
-  scale_rewards: true
+  scale_rewards: true  # so that returns lie within ±5, in any units
   policy_per: kind
   actor_lr: 1e-3
   critic_lr: 2e-3
@@ -28,7 +28,7 @@ data:
     init_args: {courts: 1}
   steps_per_round: 32
   random_frames: 5_000
-  random_hold: 5
+  random_hold: 5  # so that random play goes somewhere
   updates_per_frame: 1
   batch_size: 128
   buffer_size: 1e6

@@ -1,4 +1,4 @@
-# D4PG for teams, with centralised critics and no tuning.
+# D4PG for teams, with centralised critics.
 seed_everything: 0
 
 trainer:

@@ -1,4 +1,4 @@
-# TD3 for teams, with centralised critics and no tuning.
+# TD3 for teams, with centralised critics.
 seed_everything: 0
 
 trainer:

@@ -11,7 +11,7 @@ from lit_tennis.studies.comparison import Group, Groups
 from lit_tennis.studies.statistics import band
 
 PANELS = {"train/score_100": "training, mean of 100 episodes", "eval/score": "evaluation, without noise"}
-NAME_LENGTH = 32
+NAME_LENGTH = 44
 DASHES = ("-", "--", ":", "-.")  # for when the ten colours run out
 
 
