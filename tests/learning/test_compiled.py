@@ -39,7 +39,7 @@ def compared(monkeypatch):
 
 
 def relative_error(ours, theirs):
-    return float((ours - theirs).float().norm() / (theirs.float().norm() + 1e-9))
+    return float((ours.float() - theirs.float()).norm() / (theirs.float().norm() + 1e-9))
 
 
 def test_the_default_preset_has_eagers_gradients(compared, cli):
@@ -63,6 +63,13 @@ def test_so_do_other_critics_networks_and_losses_and_hooks_still_run(compared):
     model = {"algorithm": TD3(critics=3), "network": FrameConvolution(2, (8,)), "max_grad_norm": 0.1, "compile": True}
     train(model, {"priorities": Priorities()}, learner=Cautious, callbacks=[Counting()])
     assert len(calls) == 2 * len(compared) == 96
+    assert max(compared) < 1e-3
+
+
+def test_and_centralised_critics(compared):
+    model = {"algorithm": TD3(critics=1), "centralised": True, "scale_rewards": True, "compile": True}
+    train(model, {"task": "tests.envs.crowds:Patrol"})
+    assert len(compared) == 48
     assert max(compared) < 1e-3
 
 
