@@ -28,6 +28,7 @@ data:
   steps_per_round: 32
   random_frames: 5_000
   random_hold: 5  # so that random play goes somewhere
+  max_held_actions: 4  # a body with more joints would only fall over
   updates_per_frame: 1
   batch_size: 128
   buffer_size: 1e6

@@ -66,6 +66,7 @@ class Experience(LightningDataModule):
         random_hold: float = 1.0,
         n_step_if_endless: int | None = None,
         self_play: SelfPlay | None = None,
+        max_held_actions: int | None = None,
     ) -> None:
         """Collecting and replay. With several ranks, every setting but `max_frames` is for each rank.
 
@@ -92,12 +93,14 @@ class Experience(LightningDataModule):
             random_hold: The mean number of steps for which each of the random actions is held.
             n_step_if_endless: A smaller `n_step`, for as long as every episode has ended at a time limit.
             self_play: For a task with two sides. By default, the learner plays every seat.
+            max_held_actions: A task with more actions than this holds none, whatever `random_hold` is.
         """
         super().__init__()
         require_range("run.max_frames", max_frames, 1)
         require_range("data.steps_per_round", steps_per_round, 1, 10_000)
         require_range("data.random_frames", random_frames, 0)
         require_range("data.random_hold", random_hold, 1)
+        require_range("data.max_held_actions", 1 if max_held_actions is None else max_held_actions, 1)
         require_positive("data.updates_per_frame", updates_per_frame)
         require_range("data.updates_per_episode", updates_per_episode, 0, 100_000)
         require_range("data.buffer_size", buffer_size, 2)
@@ -111,7 +114,7 @@ class Experience(LightningDataModule):
         require_range("data.last_actor_noise", last_actor_noise, 0)
         self.task = Tennis() if task is None else as_task(task)
         self.max_frames, self.steps_per_round = max_frames, steps_per_round
-        self.random_frames, self.random_hold = random_frames, random_hold
+        self.random_frames, self.random_hold, self.max_held_actions = random_frames, random_hold, max_held_actions
         self.updates_per_frame, self.updates_per_episode = updates_per_frame, updates_per_episode
         self.batch_size, self.buffer_size, self.priorities = batch_size, buffer_size, priorities
         self.gamma, self.n_step, self.reward, self.shaping = gamma, n_step, reward or ScaledReward(), shaping
@@ -280,8 +283,9 @@ class Experience(LightningDataModule):
         with self._ranks.together():  # all that calls the user's code comes first, and changes nothing that is saved
             if not self.collecting.is_started:
                 compiled_for = 0 if self.collecting.in_workers else self._student.compiled_for
+                hold = self.random_hold if self.spaces.action_size <= (self.max_held_actions or math.inf) else 1
                 self._explorer = Explorer(
-                    policy, self.spaces, self.noise, self.guidance, compiled_for, self.random_hold, bool(self.pool)
+                    policy, self.spaces, self.noise, self.guidance, compiled_for, hold, bool(self.pool)
                 )
                 self.collecting.start(self._explorer)
             self._explorer.follow(

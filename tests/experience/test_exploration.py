@@ -66,6 +66,13 @@ def test_random_actions_are_uniform_and_are_held_within_an_episode():
     assert second.var() == pytest.approx(1 / 3, abs=0.01)
 
 
+@pytest.mark.parametrize(("most", "share"), [(2, 3 / 4), (1, 0)])
+def test_a_task_with_many_actions_holds_none(most, share):
+    data = {"task": Tennis(1), "random_hold": 4, "max_held_actions": most, "max_frames": 320, "random_frames": 400}
+    actions = train(data=data).trainer.datamodule.replay.state_dict()["rows"]["action"]
+    assert 1 - len(actions.unique(dim=0)) / len(actions) == pytest.approx(share, abs=0.1)
+
+
 def test_returns_are_short_until_an_episode_terminates():
     def discounts(task):
         data = {"task": task, "gamma": 0.5, "n_step": 3, "n_step_if_endless": 1, "max_frames": 320}
