@@ -2,19 +2,25 @@
 
 import gc
 import math
+import os
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Sequence
 from typing import Any
 
 import torch
+from mlflow.entities import Run
 from pytorch_lightning import Callback, Trainer
 
 from lit_tennis.cli.parser import FitCLI
 from lit_tennis.experience.scoreboard import Scoreboard
+from lit_tennis.runs.store import Store
 
 SEEDS = (201, 202, 203, 204, 205)  # tuning uses none of them
 QUIET = ("--trainer.enable_progress_bar=false", "--run.experiment=benchmarks")
+SECONDS = "benchmark/seconds"
 
 
 class Stopwatch(Callback):
@@ -46,6 +52,32 @@ def train_untracked(callback: Callback, *arguments: str) -> Scoreboard:
     cli.trainer.callbacks[:] = [callback]  # type: ignore[attr-defined]
     cli.trainer.fit(cli.model, cli.datamodule)
     return cli.datamodule.scoreboard
+
+
+def command(name: str, *arguments: str) -> tuple[str, float]:
+    """What it prints, and its seconds of CPU time, which other runs hardly change. They include any compiling."""
+    with subprocess.Popen([sys.executable, "-m", f"lit_tennis.{name}", *arguments], stdout=subprocess.PIPE) as process:
+        printed, (_, status, usage) = process.stdout.read().decode(), os.wait4(process.pid, 0)
+    if status:
+        raise RuntimeError(f"{name} failed: {arguments}")
+    return printed, usage.ru_utime + usage.ru_stime
+
+
+def runs_named(store: Store, group: str) -> list[Run]:
+    """Those that `fit_once` has finished, with any seed."""
+    return [
+        run for run in store.runs() if run.info.run_name.rpartition("-")[0] == group and SECONDS in run.data.metrics
+    ]
+
+
+def fit_once(store: Store, experiment: str, group: str, seed: int, *options: str) -> Run:
+    """A timed `fit` process, unless the store has that run already."""
+    name = f"{group}-{seed}"
+    if all(run.info.run_name != name for run in runs_named(store, group)):
+        naming = [f"--seed_everything={seed}", f"--run.name={name}", f"--run.experiment={experiment}"]
+        _, seconds = command("fit", *options, *naming, "--trainer.enable_progress_bar=false")
+        store.client.log_metric(store.find(name).info.run_id, SECONDS, seconds)
+    return store.find(name)
 
 
 def updates_per_second(*arguments: str, updates: int = 500) -> float:

@@ -6,16 +6,12 @@ command can be stopped and repeated. It then prints the table and draws the curv
 
 import argparse
 import json
-import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from mlflow.entities import Run
 
-from benchmarks.common import SEEDS, spread
+from benchmarks.common import SECONDS, SEEDS, command, fit_once, runs_named, spread
 from lit_tennis.runs.plots import render, score_axes
 from lit_tennis.runs.store import Store
 from lit_tennis.studies.comparison import Group
@@ -32,45 +28,24 @@ FRAMES = {
     "Tennis": 300_000,
 }
 TASKS = {"d4pg_auto": list(FRAMES), "td3_auto": list(FRAMES)[:3]}
-LAST, SECONDS = "benchmark/last_score", "benchmark/seconds"
-
-
-def command(name: str, *arguments: str) -> tuple[str, float]:
-    """What it prints, and its seconds of CPU time, which other runs hardly change. They include any compiling."""
-    with subprocess.Popen([sys.executable, "-m", f"lit_tennis.{name}", *arguments], stdout=subprocess.PIPE) as process:
-        printed, (_, status, usage) = process.stdout.read().decode(), os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"{name} failed: {arguments}")
-    return printed, usage.ru_utime + usage.ru_stime
-
-
-def measured(store: Store, preset: str, task: str) -> list[Run]:
-    return [
-        run for run in store.runs() if run.info.run_name.startswith(f"{preset}-{task}-") and LAST in run.data.metrics
-    ]
+LAST = "benchmark/last_score"
 
 
 def measure(store: Store, preset: str, task: str, seed: int) -> None:
-    name = f"{preset}-{task}-{seed}"
-    if any(run.info.run_name == name for run in measured(store, preset, task)):
-        return
-    options = [f"--config={preset}", f"--task={task}", f"--seed_everything={seed}", f"--run.max_frames={FRAMES[task]}"]
-    options += [f"--run.name={name}", "--run.experiment=tasks", f"--run.stop_when_solved={task == 'Tennis'}"]
-    _, seconds = command("fit", *options, "--trainer.enable_progress_bar=false")
-    run = store.find(name)
-    last, _ = command(
-        "evaluate", str(store.require_file(run, "last.ckpt")), "--episodes=20", f"--seed={seed}", "--json"
-    )
-    store.client.log_metric(run.info.run_id, SECONDS, seconds)
-    store.client.log_metric(run.info.run_id, LAST, json.loads(last)["score"])
-    print(f"{name}: {run.data.metrics['eval/fresh_score']:.1f} in {seconds:.0f} s", flush=True)
+    options = [f"--config={preset}", f"--task={task}", f"--run.max_frames={FRAMES[task]}"]
+    run = fit_once(store, "tasks", f"{preset}-{task}", seed, *options, f"--run.stop_when_solved={task == 'Tennis'}")
+    if LAST not in run.data.metrics:
+        path = store.require_file(run, "last.ckpt")
+        last, _ = command("evaluate", str(path), "--episodes=20", f"--seed={seed}", "--json")
+        store.client.log_metric(run.info.run_id, LAST, json.loads(last)["score"])
+    print(f"{run.info.run_name}: {run.data.metrics['eval/fresh_score']:.1f}", flush=True)
 
 
 def report(store: Store, output: Path) -> None:
     figure = Figure(figsize=(12, 5.4), layout="constrained")
     print("| Preset | Task | Runs | Best policy | Last policy | CPU seconds | Frames to solve |")
     for task, axes in zip(FRAMES, figure.subplots(2, 4).flat, strict=True):
-        groups = [Group(preset, measured(store, preset, task), {}) for preset in TASKS]
+        groups = [Group(preset, runs_named(store, f"{preset}-{task}"), {}) for preset in TASKS]
         draw_bands(score_axes(axes, task), store, groups, "eval/score")
         for group in (group for group in groups if group.runs):
             metrics, style = [run.data.metrics for run in group.runs], ".2f" if task == "Tennis" else ",.0f"
