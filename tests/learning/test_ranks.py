@@ -27,6 +27,10 @@ def test_two_ranks_are_one_learner_on_the_joined_batch(case):
     everything = torch.cat(first["observations"] + second["observations"])
     assert_close(first["weights"]["policy.normaliser.mean"], everything.mean(0), atol=1e-4, rtol=0)
 
+    if case == "td3":
+        assert_identical(first["many agents"], second["many agents"])
+        assert [(run["updates"], len(run["snapshots"])) for run in first["many agents"].values()] == [(56, 0), (56, 4)]
+
     if case == "td3":  # batch norm sees each rank's own rows
         alone = train({"algorithm": TD3(), "scale_rewards": True})
         joined = [

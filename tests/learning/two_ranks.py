@@ -11,6 +11,8 @@ from pytorch_lightning import Callback
 
 from lit_tennis.core.errors import UserError
 from lit_tennis.core.ranks import Ranks
+from lit_tennis.envs import Duel
+from lit_tennis.experience import SelfPlay
 from lit_tennis.learning import D4PG, TD3, Learner
 from lit_tennis.policy import FrameConvolution, RunningStatistics
 from lit_tennis.runs import LoopbackDDP
@@ -36,6 +38,13 @@ class Witness(Callback):
         self.seen["gradients"].append((weights, optimiser.weights.gradient.clone()))
 
 
+def trained(model, data):
+    model, data = model | {"normalise": RunningStatistics()}, data | {"max_frames": 2048}
+    learner = train(model, data, devices=2, strategy=LoopbackDDP())
+    pool = learner.trainer.datamodule.pool
+    return {"weights": learner.state_dict(), "updates": learner.updates, "snapshots": pool.snapshots if pool else []}
+
+
 if __name__ == "__main__":
     torch.set_num_threads(1)
     model = (
@@ -47,6 +56,11 @@ if __name__ == "__main__":
         "weights": learner.state_dict(),
         "board": learner.trainer.datamodule.scoreboard.state_dict() | {"seconds": 0},
     }
+    if sys.argv[1] == "td3":  # in these processes, since starting two more would take longer than the training
+        end["many agents"] = {
+            "team": trained({"centralised": True, "policy_per": "agent"}, {}),
+            "duel": trained({}, {"task": Duel(), "self_play": SelfPlay(snapshot_every=512, swap_every=256)}),
+        }
     torch.save(witness.seen | end, f"rank{learner.global_rank}.pt")
 
     # The first rank may work for longer than the others would wait, and its error reaches them all.
