@@ -23,6 +23,19 @@ OWN_WRAPPERS = "gymnasium.wrappers"
 STATISTICS = re.compile(r"(^|_)(rms|running|moving)(_|$)|normali[sz]e|RunningMean", re.IGNORECASE)
 
 
+class _Borrowed:
+    def close(self) -> None:
+        """That is left to the owner."""
+
+
+class _BorrowedGymnasium(_Borrowed, gymnasium.Wrapper):
+    pass
+
+
+class _BorrowedParallel(_Borrowed, BaseParallelWrapper):
+    pass
+
+
 def find_maker(name: str) -> Maker | None:
     """The class or function that `module:name` names, or None where the name is one for Gymnasium's registry."""
     module, _, inner = name.rpartition(":")
@@ -49,17 +62,15 @@ def make_env(name: str, maker: Maker | None, options: dict[str, Any], *, to_rend
         env = _call(name, maker, options) if maker else _from_registry(name, options)
     except gymnasium.error.DependencyNotInstalled as error:
         raise _missing_package(name, error) from error
-    if to_render and "close" not in vars(env) and "rgb_array" in getattr(env, "metadata", {}).get("render_modes", ()):
+    can_render = "rgb_array" in getattr(env, "metadata", {}).get("render_modes", ())
+    if to_render and can_render and not isinstance(env, _Borrowed):
         env.unwrapped.render_mode = "rgb_array"  # its function may have no way to ask. A borrowed one stays as it is.
     return env
 
 
 def borrowed(env: Any) -> Env:
-    """Closing it is left to its owner."""
     _require_playable(env, "the task")
-    wrapper = BaseParallelWrapper(env) if isinstance(env, ParallelEnv) else gymnasium.Wrapper(env)
-    vars(wrapper)["close"] = lambda: None
-    return wrapper
+    return _BorrowedParallel(env) if isinstance(env, ParallelEnv) else _BorrowedGymnasium(env)
 
 
 def wrapped(env: Env, wrapper: Wrapper) -> Env:

@@ -10,9 +10,9 @@ from torch import Tensor, fx, nn
 
 from lit_tennis.core.describe import describe, is_imported
 from lit_tennis.core.errors import UserError, require
-from lit_tennis.policy.ensemble import make_policy, members_of, policy_groups
+from lit_tennis.policy.ensemble import make_policy, members_of
 from lit_tennis.policy.networks import MLP, Network
-from lit_tennis.policy.saving import DESCRIPTION, Format, SavedPolicy, as_function, quietly, rebuild, serialise_policy
+from lit_tennis.policy.saving import DESCRIPTION, Format, SavedPolicy, as_function, quietly, serialise, serialise_policy
 
 FORMATS: dict[str, Format] = {".pt": "torchscript", ".onnx": "onnx", ".pt2": "pt2"}
 RECORDED_ROWS = 7919  # a prime, so that a size which depends on the batch can be told from any other
@@ -21,7 +21,7 @@ RECORDED_ROWS = 7919  # a prime, so that a size which depends on the batch can b
 def export(saved: SavedPolicy, format: Format) -> bytes:
     description = saved.description
     if saved.weights and is_imported(description["network"], Network):
-        return serialise_policy(rebuild(description, saved.weights), description, format)
+        return serialise(description, saved.weights, format)
     if saved.script is None:
         raise UserError("this policy has no network that can be exported: name a run, a checkpoint or a policy.pt")
     with quietly():
@@ -38,11 +38,10 @@ def export(saved: SavedPolicy, format: Format) -> bytes:
 
 def members(saved: SavedPolicy) -> dict[str, SavedPolicy]:
     """An ensemble's policies, each to be played or exported alone."""
-    groups = policy_groups(saved.spaces, saved.description["options"].get("policy_per", "spaces"))
     if saved.script is None:
         raise UserError("this file cannot be taken apart: name a run, a checkpoint or a policy.pt")
     alone = {}
-    for (name, seats), script in zip(groups.items(), members_of(saved.script), strict=True):
+    for (name, seats), script in zip(saved.groups.items(), members_of(saved.script), strict=True):
         description = saved.description | describe(asdict(saved.spaces.seats[seats[0]].spaces))
         alone[name] = SavedPolicy(as_function(script), description, script.state_dict(), script)
     return alone
@@ -50,7 +49,7 @@ def members(saved: SavedPolicy) -> dict[str, SavedPolicy]:
 
 def member_for(saved: SavedPolicy, agent: str) -> SavedPolicy:
     """By the name of an agent, or of the kind that it plays."""
-    groups = policy_groups(saved.spaces, saved.description["options"].get("policy_per", "spaces"))
+    groups = saved.groups
     owners = {saved.spaces.seats[seat].name: name for name, seats in groups.items() for seat in seats}
     owners |= {name: name for name in groups}
     require(agent in owners, f"--agent: this policy plays {', '.join(owners) or 'a single agent'}, and not {agent}")

@@ -19,7 +19,7 @@ from lit_tennis.core.describe import describe, restore
 from lit_tennis.core.errors import UserError, first_line, require
 from lit_tennis.core.files import checked_members, is_archive
 from lit_tennis.core.spaces import Seat, Spaces
-from lit_tennis.policy.ensemble import AnyPolicy, is_ensemble, make_policy, members_of
+from lit_tennis.policy.ensemble import AnyPolicy, PolicyPer, is_ensemble, make_policy, members_of, policy_groups
 from lit_tennis.policy.networks import Network
 from lit_tennis.policy.policy import Policy, frozen_copy
 
@@ -49,7 +49,12 @@ class SavedPolicy:
 
     @property
     def is_ensemble(self) -> bool:
-        return is_ensemble(self.spaces, self.description["options"].get("policy_per", "spaces"))
+        return is_ensemble(self.spaces, _policy_per(self.description))
+
+    @property
+    def groups(self) -> dict[str, list[int]]:
+        """The seats that each of its policies plays."""
+        return policy_groups(self.spaces, _policy_per(self.description))
 
     def require_fit(self, spaces: Spaces, name: str) -> None:
         require(
@@ -185,8 +190,11 @@ def _onnx_checksum(content: bytes) -> bytes:
 
 def _input_shape(description: Description) -> tuple[int, ...]:
     spaces = spaces_of(description)
-    is_whole_court = is_ensemble(spaces, description["options"].get("policy_per", "spaces"))
-    return (spaces.rows,) * is_whole_court + (spaces.observation_size,)
+    return (spaces.rows,) * is_ensemble(spaces, _policy_per(description)) + (spaces.observation_size,)
+
+
+def _policy_per(description: Description) -> PolicyPer:
+    return description["options"].get("policy_per", "spaces")  # release 0.2 had no such option
 
 
 def _over_rows(act: Act, description: Description) -> Act:
