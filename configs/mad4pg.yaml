@@ -2,19 +2,19 @@
 seed_everything: 0
 
 trainer:
-  accelerator: cpu
+  accelerator: cpu  # networks this small are slower on a GPU
 
 model:
   compile: true
   algorithm:
     class_path: lit_tennis.learning.D4PG
-    init_args: {v_min: -5, v_max: 5, atoms: 64, critics: 2, target_noise: 0.1}
+    init_args: {v_min: -5, v_max: 5, atoms: 64, target_noise: 0.1}
   network:
     class_path: lit_tennis.policy.MLP
     init_args: {hidden: [128, 128], actor_hidden: [64, 64], layer_norm: true, activation: silu}
   normalise:
     class_path: lit_tennis.policy.RunningStatistics
-  scale_rewards: true
+  scale_rewards: true  # so that returns lie within ±5, in any units
   centralised: true
   policy_per: kind
   actor_lr: 2e-3
@@ -32,13 +32,15 @@ data:
   random_frames: 5_000
   random_hold: 3
   updates_per_frame: 0.125
-  batch_size: 128
+  batch_size: 256
   buffer_size: 5e5
   gamma: 0.95
-  n_step: 3
+  n_step: 3  # carries a failure back to its cause
+  n_step_if_endless: 1  # where none can happen, longer returns only add the team-mates' noise
   noise:
     class_path: lit_tennis.experience.Gaussian
-    init_args: {scale: 0.3}
+    init_args: {scale: 0.5}  # enough to find another way to share the work
+  noise_half_life: 300_000
 
 run:
   max_frames: 300_000
