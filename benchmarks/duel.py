@@ -20,7 +20,7 @@ POINTS = 1000
 
 def match(policy: SavedPolicy, opponent: SavedPolicy, seed: int) -> tuple[int, int]:
     """The points won and lost."""
-    trial = Trial(Duel(), fresh_seeds(seed, POINTS), POINTS, opponent=opponent)
+    trial = Trial(Duel(), fresh_seeds(seed, POINTS, courts=POINTS // 2), POINTS, opponent=opponent)
     trial.scores(policy)
     return trial.results.count(1), trial.results.count(-1)
 

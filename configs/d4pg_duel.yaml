@@ -11,7 +11,7 @@ model:
     init_args: {v_min: -1, v_max: 1, atoms: 32}
   network:
     class_path: lit_tennis.policy.MLP
-    init_args: {hidden: [64, 64], layer_norm: true, change_gains: [1, 1, 0, 0, 6, 4, 0, 0]}
+    init_args: {hidden: [128, 128], layer_norm: true, activation: silu, change_gains: [1, 1, 0, 0, 6, 4, 0, 0]}
   normalise:  # one frame: racket x, y, vx, vy; ball x, y; racket vx, vy
     class_path: lit_tennis.policy.FixedStatistics
     init_args:
@@ -19,31 +19,31 @@ model:
       mean: [-6, -1, 0, 0, 0, 1.5, 0, 0]
       scale: [4, 1, 20, 5, 6, 3, 20, 5]
   fill_frames: true
-  actor_lr: 4e-3
-  critic_lr: 6e-3
-  lr_half_life: 10_000  # so that what is learnt stays learnt
-  tau: 0.04
+  actor_lr: 2e-3
+  critic_lr: 3e-3
+  lr_half_life: 12_000  # so that what is learnt stays learnt
+  tau: 0.02
   action_penalty: 1e-3
 
 data:
   task:
     class_path: lit_tennis.envs.Duel
-    init_args: {courts: 16}
-  updates_per_frame: 0.0625  # one update for each step of the 16 courts
+    init_args: {courts: 32}
+  updates_per_frame: 0.0625
   batch_size: 256
   buffer_size: 1e6
-  gamma: 0.98
-  n_step: 3
+  gamma: 0.99
+  n_step: 5
   self_play:
     class_path: lit_tennis.experience.SelfPlay
-    init_args: {snapshot_every: 100_000}
+    init_args: {snapshot_every: 150_000, latest_chance: 0.1}  # chasing itself, it would go in circles
   noise:
     class_path: lit_tennis.experience.Gaussian
     init_args: {scale: [0.18, 0.3]}  # move, jump
 
 run:
-  max_frames: 1e6
-  eval_every: 100_000
+  max_frames: 3e6
+  eval_every: 300_000
   eval_episodes: 128
-  checkpoint_every: 500_000
+  checkpoint_every: 1e6
   log_every: 10_000

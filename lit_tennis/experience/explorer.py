@@ -113,10 +113,9 @@ class Explorer(TensorDictModuleBase):
                 action = np.where(has_frames, action, (self.high + self.low) / 2)
             if seating:
                 seating.change_sides(starting)
-                action, self.ours = (
-                    action if warming_up else seating.actions(action, opponent(observation)),
-                    seating.ours,
-                )
+                self.ours = seating.ours
+                if not warming_up:  # without noise, the opponent would show the learner only a few lines of play
+                    action = seating.actions(action, opponent(observation) + noise)
             return action
 
         return explore

@@ -18,12 +18,12 @@ from lit_tennis.policy.saving import SavedPolicy
 Weights = dict[str, Tensor]
 
 ANCHOR = 1200.0  # the rating of the first snapshot, which is the policy that the run began with
-RECENT_JUDGES, OLDER_JUDGES = 3, 3
+RECENT_JUDGES, OLDER_JUDGES = 6, 6  # play is not transitive, so a rating from fewer depends on which they are
 
 
 @dataclass
 class SelfPlay:
-    """The learner plays one side, and its latest self or a snapshot plays the other, without noise.
+    """The learner plays one side, and its latest self or a snapshot plays the other. Both have the same noise.
 
     Args:
         snapshot_every: The frames between snapshots. All are kept, in the checkpoint too.
@@ -68,7 +68,7 @@ class Pool:
 
 @dataclass(kw_only=True)
 class RatedTrial(Trial):
-    """`episodes` games against each of a few snapshots, and the Elo rating that explains their results.
+    """`episodes` games against each of up to twelve snapshots, and the Elo rating that explains their results.
 
     A snapshot is rated once, against older ones, and keeps that rating. So all of a run's ratings share one scale.
     """

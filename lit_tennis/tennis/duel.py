@@ -11,7 +11,6 @@ from lit_tennis.tennis.observation import push_frame
 from lit_tennis.tennis.state import BALL, CONTACT, LEFT, MAX_CONTACTS, NOBODY, RIGHT, Contacts, Court
 
 SHOT_CLOCK_TICKS = 200  # four seconds, which is twice the highest lob
-STEP_LIMIT = 300
 
 
 class Duels(Courts):
@@ -77,7 +76,7 @@ def _compile(source_digest: str) -> Callable[..., None]:
             court.steps += 1
             push_frame(court)
             kernel.copy_stacks(court, final_observation[index])
-            truncated[index] = court.steps >= STEP_LIMIT and not court.fault
+            truncated[index] = court.steps >= rules.STEP_LIMIT and not court.fault
             if court.fault or truncated[index]:
                 clocks[index] = 0
                 rules.serve(court)

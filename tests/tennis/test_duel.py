@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from lit_tennis.tennis import Courts
-from lit_tennis.tennis.duel import STEP_LIMIT, Duels
+from lit_tennis.tennis.duel import Duels
+from lit_tennis.tennis.rules import STEP_LIMIT
 from lit_tennis.tennis.scripted import scripted_player
 from lit_tennis.tennis.state import BALL, LEFT, NOBODY, RIGHT
 
