@@ -28,7 +28,7 @@ model:
 data:
   task:
     class_path: lit_tennis.envs.Duel
-    init_args: {courts: 32}
+    init_args: {courts: 32, feed_chance: 0.75}  # so that it also meets shots that it never plays
   updates_per_frame: 0.0625
   batch_size: 256
   buffer_size: 1e6

@@ -68,12 +68,13 @@ class DuelEnv(TennisEnv):
 
     _court_spaces = RIVALS
 
-    def __init__(self, seeds: Sequence[int]) -> None:
+    def __init__(self, seeds: Sequence[int], feed_chance: float) -> None:
+        self.feed_chance = feed_chance
         super().__init__(seeds, solved_score=None)
         self._scored = [0]
 
     def reseed(self, seeds: Sequence[int]) -> None:
-        self.simulator = Duels(seeds)
+        self.simulator = Duels(seeds, self.feed_chance)
 
 
 @dataclass
@@ -82,15 +83,18 @@ class Duel(Task):
 
     Args:
         courts: How many courts each worker trains on.
+        feed_chance: For practice, the chance that a point opens with a random shot in flight, and not with a serve.
     """
 
     courts: int = 16
+    feed_chance: float = 0.0
 
     def __post_init__(self) -> None:
         require_range("data.task.courts", self.courts, 1, 1_000_000)
+        require_range("data.task.feed_chance", self.feed_chance, 0, 1)
 
     def make(self, seeds: Sequence[int]) -> DuelEnv:
-        return DuelEnv(seeds)
+        return DuelEnv(seeds, float(self.feed_chance))
 
 
 def plays_tennis(description: Description) -> bool:

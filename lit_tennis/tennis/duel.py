@@ -7,8 +7,10 @@ from numba import njit
 
 from lit_tennis.tennis import contacts, kernel, rules
 from lit_tennis.tennis.courts import Courts
-from lit_tennis.tennis.observation import push_frame
+from lit_tennis.tennis.geometry import mirror
+from lit_tennis.tennis.observation import push_frame, restart_stacks
 from lit_tennis.tennis.state import BALL, CONTACT, LEFT, MAX_CONTACTS, NOBODY, RIGHT, Contacts, Court
+from lit_tennis.tennis.xorshift import uniform
 
 SHOT_CLOCK_TICKS = 200  # four seconds, which is twice the highest lob
 
@@ -16,13 +18,15 @@ SHOT_CLOCK_TICKS = 200  # four seconds, which is twice the highest lob
 class Duels(Courts):
     """`terminated` is a point that was won, and `truncated` is a draw. Every reset serves a new ball."""
 
-    def __init__(self, seeds: Iterable[int]) -> None:
+    def __init__(self, seeds: Iterable[int], feed_chance: float = 0.0) -> None:
         super().__init__(seeds)
-        self._clocks = np.zeros(len(self), np.int64)
+        self._clocks, self._feed_chance = np.zeros(len(self), np.int64), feed_chance
 
     def _reset(self, mask: np.ndarray) -> None:
         self._courts["launched"][mask], self._courts["touching"][mask], self._clocks[mask] = False, 0, 0
         super()._reset(mask)
+        if self._feed_chance:
+            _feed(self._courts, mask, self._feed_chance)
 
     def _step(self, actions: np.ndarray, final_observation: np.ndarray, truncated: np.ndarray) -> None:
         _step(self._courts, self._clocks, actions, final_observation, truncated)
@@ -46,6 +50,16 @@ def loser(court: Court, touching: int, clock: int) -> int:
 
 
 @njit
+def _launch(court: Court) -> None:
+    """In place of the serve, a shot from either side. Some fall short, and some fly out."""
+    ball, court.last_hitter = court.bodies[BALL], RIGHT if uniform(court.random, 0, 1) < 0.5 else LEFT
+    forward = mirror(court.last_hitter)
+    ball.x, ball.y = -forward * uniform(court.random, 1, 9), 1.0
+    ball.vx, ball.vy = forward * uniform(court.random, 2, 9), uniform(court.random, 3, 9)
+    restart_stacks(court)
+
+
+@njit
 def _play(court: Court, actions: np.ndarray, found: Contacts, clock: int) -> int:
     """A step's ticks, up to the end of the point. Returns the clock."""
     for _ in range(kernel.TICKS_PER_STEP):
@@ -59,7 +73,7 @@ def _play(court: Court, actions: np.ndarray, found: Contacts, clock: int) -> int
     return clock
 
 
-def _compile(source_digest: str) -> Callable[..., None]:
+def _compile(source_digest: str) -> tuple[Callable[..., None], Callable[..., None]]:
     @njit(cache=True)
     def step(
         courts: np.ndarray,
@@ -82,7 +96,14 @@ def _compile(source_digest: str) -> Callable[..., None]:
                 rules.serve(court)
                 kernel.restart(court)
 
-    return step
+    @njit(cache=True)
+    def feed(courts: np.ndarray, mask: np.ndarray, chance: float) -> None:
+        _ = source_digest
+        for index, court in enumerate(courts):
+            if mask[index] and uniform(court.random, 0, 1) <= chance:
+                _launch(court)
+
+    return step, feed
 
 
-_step = _compile(kernel.SOURCE_DIGEST)
+_step, _feed = _compile(kernel.SOURCE_DIGEST)

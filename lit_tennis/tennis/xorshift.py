@@ -23,6 +23,11 @@ def next_word(words: np.ndarray) -> int:
 
 
 @njit
+def uniform(words: np.ndarray, start: float, end: float) -> float:
+    return start + (end - start) * (next_word(words) & MANTISSA) / MANTISSA
+
+
+@njit
 def start_distance(words: np.ndarray) -> float:
     """How far from the net a ball or a racket starts: uniform on [6, 8]."""
-    return 8 - 2 * (next_word(words) & MANTISSA) / MANTISSA
+    return uniform(words, 8, 6)

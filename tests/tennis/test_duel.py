@@ -64,3 +64,15 @@ def test_an_endless_rally_is_a_draw_and_the_next_point_is_served():
         step = duel.step(STILL)
         assert (step.truncated[0], step.terminated[0], step.reward.any()) == (steps == STEP_LIMIT - 1, False, False)
     assert step.observation[0, 0, 21] == duel.reset()[0, 0, 21] == 6
+
+
+def test_a_fed_ball_flies_towards_the_net_from_its_hitters_side():
+    duels = Duels(range(1000), feed_chance=0.75)
+    seen = duels.reset()
+    balls, is_fed = duels._courts["bodies"][:, BALL], duels._courts["last_hitter"] != NOBODY
+    assert is_fed.mean() == pytest.approx(0.75, abs=0.04)
+    np.testing.assert_array_equal(seen[~is_fed], Duels(range(1000)).reset()[~is_fed])
+    np.testing.assert_allclose(seen[:, LEFT, 20], balls["x"], rtol=1e-6)
+    assert (balls["x"] * balls["vx"] < 0)[is_fed].all()
+    np.testing.assert_array_equal(duels._courts["last_hitter"][is_fed] == RIGHT, balls["x"][is_fed] > 0)
+    assert (balls["x"][is_fed] > 0).mean() == pytest.approx(0.5, abs=0.05)
