@@ -28,7 +28,7 @@ model:
 data:
   task:
     class_path: lit_tennis.envs.Duel
-    init_args: {courts: 32, feed_chance: 0.75}  # so that it also meets shots that it never plays
+    init_args: {courts: 32, feed_chance: 0.5}  # so that it also meets shots that it never plays
   updates_per_frame: 0.0625
   batch_size: 256
   buffer_size: 1e6
@@ -40,6 +40,7 @@ data:
   noise:
     class_path: lit_tennis.experience.Gaussian
     init_args: {scale: [0.18, 0.3]}  # move, jump
+  noise_half_life: 1e6  # a shot near the wall needs a steady hand
 
 run:
   max_frames: 3e6
