@@ -36,7 +36,7 @@ data:
   n_step: 5
   self_play:
     class_path: lit_tennis.experience.SelfPlay
-    init_args: {snapshot_every: 150_000, latest_chance: 0.1}  # chasing itself, it would go in circles
+    init_args: {snapshot_every: 150_000, latest_chance: 0.1}  # mostly its past selves, so that it beats them all
   noise:
     class_path: lit_tennis.experience.Gaussian
     init_args: {scale: [0.18, 0.3]}  # move, jump
