@@ -62,8 +62,8 @@ def make_env(name: str, maker: Maker | None, options: dict[str, Any], *, to_rend
         env = _call(name, maker, options) if maker else _from_registry(name, options)
     except gymnasium.error.DependencyNotInstalled as error:
         raise _missing_package(name, error) from error
-    can_render = "rgb_array" in getattr(env, "metadata", {}).get("render_modes", ())
-    if to_render and can_render and not isinstance(env, _Borrowed):
+    may_change = to_render and not isinstance(env, _Borrowed)
+    if may_change and "rgb_array" in getattr(env, "metadata", {}).get("render_modes", ()):
         env.unwrapped.render_mode = "rgb_array"  # its function may have no way to ask. A borrowed one stays as it is.
     return env
 

@@ -31,7 +31,7 @@ def test_two_ranks_are_one_learner_on_the_joined_batch(case):
         assert_identical(first["many agents"], second["many agents"])
         assert [(run["updates"], len(run["snapshots"])) for run in first["many agents"].values()] == [(56, 0), (56, 4)]
 
-    if case == "td3":  # batch norm sees each rank's own rows
+        # Only here, since batch norm sees each rank's own rows.
         alone = train({"algorithm": TD3(), "scale_rewards": True})
         joined = [
             Batch(*(torch.cat(pair) for pair in zip(*(rank["batches"][n][:-1] for rank in ranks), strict=True)))
