@@ -18,7 +18,7 @@ from lit_tennis.cli.parser import FitCLI
 from lit_tennis.experience.scoreboard import Scoreboard
 from lit_tennis.runs.store import Store
 
-SEEDS = (201, 202, 203, 204, 205)  # tuning uses none of them
+SEEDS = (201, 202, 203, 204, 205)  # where tuning saw these, the docs name the seeds used instead
 QUIET = ("--trainer.enable_progress_bar=false", "--run.experiment=benchmarks")
 SECONDS = "benchmark/seconds"
 
