@@ -11,7 +11,7 @@ from benchmarks.common import SECONDS, SEEDS, fit_once
 from lit_tennis.envs import Duel
 from lit_tennis.experience.evaluation import Trial, fresh_seeds
 from lit_tennis.learning.checkpoints import read_checkpoint
-from lit_tennis.policy.saving import SavedPolicy, from_weights
+from lit_tennis.policy.saving import SavedPolicy, from_module, rebuild
 from lit_tennis.runs.policies import find_policy
 from lit_tennis.runs.store import Store
 
@@ -37,7 +37,10 @@ if __name__ == "__main__":
         run = fit_once(store, "duel", "d4pg_duel", seed, "--config=d4pg_duel")
         best, last = find_policy(run.info.run_id), read_checkpoint(store.require_file(run, "last.ckpt"))
         snapshots = last["Experience"]["pool"]["snapshots"]
-        early = [from_weights(best.description, weights) for weights in snapshots[: len(snapshots) // 2 + 1]]
+        early = [
+            from_module(rebuild(best.description, each), best.description)
+            for each in snapshots[: len(snapshots) // 2 + 1]
+        ]
         strangers = [match(best, find_policy(name), seed) for name in ("pretrained", "scripted")]
         selves = [match(best, snapshot, seed) for snapshot in early]
         closest = min(selves, key=lambda points: points[0] - points[1])

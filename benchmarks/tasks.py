@@ -32,7 +32,7 @@ LAST = "benchmark/last_score"
 
 
 def measure(store: Store, preset: str, task: str, seed: int) -> None:
-    options = [f"--config={preset}", f"--task={task}", f"--run.max_frames={FRAMES[task]}"]
+    options = [f"--config={preset}", f"--task={task}", f"--run.max_frames={FRAMES[task]}", "--run.final_episodes=100"]
     run = fit_once(store, "tasks", f"{preset}-{task}", seed, *options, f"--run.stop_when_solved={task == 'Tennis'}")
     if LAST not in run.data.metrics:
         path = store.require_file(run, "last.ckpt")

@@ -1,18 +1,14 @@
 # Tennis on one court, in as few episodes as it can.
 # It is for when play is dear and updates are cheap.
-seed_everything: 0
-
-trainer:
-  accelerator: cpu  # networks this small are slower on a GPU
+format_version: 3
 
 model:
-  compile: true
   algorithm:
     class_path: lit_tennis.learning.D4PG
-    init_args: {v_min: -0.1, v_max: 0.3, atoms: 32, critics: 2, target_noise: 0.1}
+    init_args: {v_min: -0.1, v_max: 0.3, atoms: 32}
   network:
     class_path: lit_tennis.policy.MLP
-    init_args: {hidden: [64, 64], layer_norm: true, change_gains: [1, 1, 0, 0, 6, 4, 0, 0]}
+    init_args: {hidden: [64, 64], change_gains: [1, 1, 0, 0, 6, 4, 0, 0], activation: relu}
   normalise:  # one frame: racket x, y, vx, vy; ball x, y; racket vx, vy
     class_path: lit_tennis.policy.FixedStatistics
     init_args:
@@ -20,6 +16,7 @@ model:
       mean: [-6, -1, 0, 0, 0, 1.5, 0, 0]
       scale: [4, 1, 20, 5, 6, 3, 20, 5]
   wait_for_frames: true  # a racket starts nearly under the serve, and a novice would only move away
+  scale_rewards: false
   actor_lr: 2e-3
   critic_lr: 3e-3
   lr_half_life: 20_000
@@ -33,12 +30,15 @@ data:
     class_path: lit_tennis.envs.Tennis
     init_args: {courts: 1}
   random_frames: 300
+  steps_per_round: 8
+  random_hold: 1
   updates_per_frame: 0.25
   updates_per_episode: 120
   batch_size: 192
   buffer_size: 200_000
   gamma: 0.98
   n_step: 4
+  n_step_if_endless: null
   priorities:
     class_path: lit_tennis.experience.Priorities
   reward:
@@ -56,3 +56,4 @@ run:
   max_frames: 100_000
   stop_when_solved: true
   eval_every: null
+  final_episodes: 100

@@ -1,6 +1,6 @@
 # Tennis on one GPU. Not yet run or tuned on a real one.
 # It has thousands of courts, large batches and a captured update.
-seed_everything: 0
+format_version: 3
 
 trainer:
   accelerator: cuda
@@ -9,10 +9,10 @@ trainer:
 model:
   algorithm:
     class_path: lit_tennis.learning.D4PG
-    init_args: {v_min: -0.1, v_max: 0.3, atoms: 101}
+    init_args: {v_min: -0.1, v_max: 0.3, atoms: 101, critics: 1, target_noise: 0}
   network:
     class_path: lit_tennis.policy.MLP
-    init_args: {hidden: [512, 256], actor_hidden: [256, 128], layer_norm: true}
+    init_args: {hidden: [512, 256], actor_hidden: [256, 128], activation: relu}
   normalise:  # one frame: racket x, y, vx, vy; ball x, y; racket vx, vy
     class_path: lit_tennis.policy.FixedStatistics
     init_args:
@@ -20,6 +20,9 @@ model:
       mean: [-6, -1, 0, 0, 0, 1.5, 0, 0]
       scale: [4, 1, 20, 5, 6, 3, 20, 5]
   fill_frames: true
+  scale_rewards: false
+  weight_decay: 0
+  compile: false
   actor_lr: 1e-3
   critic_lr: 2e-3
   lr_half_life: 10_000
@@ -33,11 +36,13 @@ data:
     init_args: {courts: 2048}
   steps_per_round: 4
   random_frames: 50_000
+  random_hold: 1
   updates_per_frame: 0.002  # four updates for each step of all courts
   batch_size: 8192
   buffer_size: 4e6
   gamma: 0.98
   n_step: 3
+  n_step_if_endless: null
   reward:
     class_path: lit_tennis.experience.GroundedReward
     init_args: {fault_factor: 8, air_cost: 0.001}
@@ -50,3 +55,5 @@ run:
   eval_every: 1e6
   log_every: 100_000
   checkpoint_every: 5e6
+  eval_episodes: 32
+  final_episodes: 100

@@ -2,19 +2,15 @@
 # The networks are those of d4pg.yaml, so --init can take one of its runs.
 # For another game, also give --model.normalise RunningStatistics, --model.fill_frames false,
 # --model.network.change_gains null, and a support (v_min, v_max) and noise that suit it.
-seed_everything: 0
-
-trainer:
-  accelerator: cpu  # networks this small are slower on a GPU
+format_version: 3
 
 model:
-  compile: true
   algorithm:
     class_path: lit_tennis.learning.D4PG
-    init_args: {v_min: -0.1, v_max: 0.3, atoms: 32}
+    init_args: {v_min: -0.1, v_max: 0.3, atoms: 32, critics: 1, target_noise: 0}
   network:
     class_path: lit_tennis.policy.MLP
-    init_args: {hidden: [64, 64], layer_norm: true, change_gains: [1, 1, 0, 0, 6, 4, 0, 0]}
+    init_args: {hidden: [64, 64], change_gains: [1, 1, 0, 0, 6, 4, 0, 0], activation: relu}
   normalise:  # one frame: racket x, y, vx, vy; ball x, y; racket vx, vy
     class_path: lit_tennis.policy.FixedStatistics
     init_args:
@@ -22,6 +18,9 @@ model:
       mean: [-6, -1, 0, 0, 0, 1.5, 0, 0]
       scale: [4, 1, 20, 5, 6, 3, 20, 5]
   fill_frames: true
+  scale_rewards: false
+  policy_per: spaces
+  weight_decay: 0
   actor_lr: 4e-3
   critic_lr: 6e-3
   lr_half_life: 6_000
@@ -34,11 +33,14 @@ data:
   actors: 1  # players side by side, each in its own process
   last_actor_noise: 1
   steps_per_round: 32
+  random_frames: 2_000
+  random_hold: 1
   updates_per_frame: 0.125  # a frame costs more here than on the simulator
   batch_size: 256
   buffer_size: 500_000
   gamma: 0.98
   n_step: 3
+  n_step_if_endless: null
   reward:
     class_path: lit_tennis.experience.GroundedReward
     init_args: {fault_factor: 8, air_cost: 0.001}

@@ -1,22 +1,14 @@
 # D4PG for teams, with centralised critics.
-seed_everything: 0
-
-trainer:
-  accelerator: cpu  # networks this small are slower on a GPU
+format_version: 3
 
 model:
-  compile: true
   algorithm:
     class_path: lit_tennis.learning.D4PG
-    init_args: {v_min: -5, v_max: 5, atoms: 64, target_noise: 0.1}
+    init_args: {critics: 1}
   network:
     class_path: lit_tennis.policy.MLP
-    init_args: {hidden: [128, 128], actor_hidden: [64, 64], layer_norm: true, activation: silu}
-  normalise:
-    class_path: lit_tennis.policy.RunningStatistics
-  scale_rewards: true  # so that returns lie within ±5, in any units
+    init_args: {hidden: [128, 128], actor_hidden: [64, 64]}
   centralised: true
-  policy_per: kind
   actor_lr: 2e-3
   critic_lr: 3e-3
   lr_half_life: 10_000
@@ -31,6 +23,7 @@ data:
   steps_per_round: 16
   random_frames: 5_000
   random_hold: 3
+  max_held_actions: null
   updates_per_frame: 0.125
   batch_size: 256
   buffer_size: 5e5
@@ -46,3 +39,4 @@ run:
   max_frames: 300_000
   eval_every: 20_000
   eval_episodes: 64
+  final_episodes: 100

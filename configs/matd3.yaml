@@ -1,21 +1,13 @@
 # TD3 for teams, with centralised critics.
-seed_everything: 0
-
-trainer:
-  accelerator: cpu  # networks this small are slower on a GPU
+format_version: 3
 
 model:
-  compile: true
   algorithm:
     class_path: lit_tennis.learning.TD3
   network:
     class_path: lit_tennis.policy.MLP
-    init_args: {hidden: [128, 128], actor_hidden: [64, 64], layer_norm: true, activation: silu}
-  normalise:
-    class_path: lit_tennis.policy.RunningStatistics
-  scale_rewards: true  # so that returns lie within ±5, in any units
+    init_args: {hidden: [128, 128], actor_hidden: [64, 64]}
   centralised: true
-  policy_per: kind
   actor_lr: 2e-3
   critic_lr: 3e-3
   lr_half_life: 10_000
@@ -30,6 +22,7 @@ data:
   steps_per_round: 16
   random_frames: 5_000
   random_hold: 3
+  max_held_actions: null
   updates_per_frame: 0.125
   batch_size: 256
   buffer_size: 5e5
@@ -45,3 +38,4 @@ run:
   max_frames: 300_000
   eval_every: 20_000
   eval_episodes: 64
+  final_episodes: 100

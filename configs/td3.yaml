@@ -1,17 +1,13 @@
 # TD3 on Tennis.
-seed_everything: 0
-
-trainer:
-  accelerator: cpu  # networks this small are slower on a GPU
+format_version: 3
 
 model:
-  compile: true
   algorithm:
     class_path: lit_tennis.learning.TD3
     init_args: {target_noise: 0.1, target_noise_clip: 0.5}
   network:
     class_path: lit_tennis.policy.MLP
-    init_args: {hidden: [64, 64], layer_norm: true, change_gains: [1, 1, 0, 0, 6, 4, 0, 0]}
+    init_args: {hidden: [64, 64], change_gains: [1, 1, 0, 0, 6, 4, 0, 0], activation: relu}
   normalise:  # one frame: racket x, y, vx, vy; ball x, y; racket vx, vy
     class_path: lit_tennis.policy.FixedStatistics
     init_args:
@@ -19,6 +15,8 @@ model:
       mean: [-6, -1, 0, 0, 0, 1.5, 0, 0]
       scale: [4, 1, 20, 5, 6, 3, 20, 5]
   fill_frames: true
+  scale_rewards: false
+  weight_decay: 0
   actor_lr: 3e-3
   critic_lr: 5e-3
   lr_half_life: 4_000  # so that what is learnt stays learnt
@@ -29,11 +27,15 @@ data:
   task:
     class_path: lit_tennis.envs.Tennis
     init_args: {courts: 16}
+  steps_per_round: 8
+  random_frames: 2_000
+  random_hold: 1
   updates_per_frame: 0.0625  # one update for each step of the 16 courts
   batch_size: 256
   buffer_size: 2e6
   gamma: 0.98
   n_step: 3
+  n_step_if_endless: null
   reward:
     class_path: lit_tennis.experience.GroundedReward
     init_args:
@@ -47,3 +49,6 @@ data:
 
 run:
   max_frames: 200_000
+  eval_every: 20_000
+  eval_episodes: 32
+  final_episodes: 100

@@ -1,21 +1,16 @@
 # TD3 on Tennis, with guidance, normalisation and shaping.
 # It has the plainest loop: one court, one update a frame, one-step targets.
-seed_everything: 0
-
-trainer:
-  accelerator: cpu  # networks this small are slower on a GPU
+format_version: 3
 
 model:
-  compile: true
   algorithm:
     class_path: lit_tennis.learning.TD3
     init_args: {target_noise: 0.1, target_noise_clip: 0.3}
   network:
     class_path: lit_tennis.policy.MLP
-    init_args: {hidden: [64, 64], layer_norm: true}
-  normalise:
-    class_path: lit_tennis.policy.RunningStatistics
+    init_args: {hidden: [64, 64], activation: relu}
   wait_for_frames: true
+  scale_rewards: false
   actor_lr: 2e-3
   critic_lr: 2e-3
   lr_half_life: 20_000
@@ -30,6 +25,8 @@ data:
     init_args: {courts: 1}
   steps_per_round: 1
   random_frames: 0
+  random_hold: 1
+  buffer_size: 500_000
   updates_per_frame: 1
   batch_size: 128
   gamma: 0.97
@@ -52,3 +49,5 @@ run:
   max_frames: 150_000
   stop_when_solved: true
   eval_every: 5_000
+  eval_episodes: 32
+  final_episodes: 100

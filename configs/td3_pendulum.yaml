@@ -1,19 +1,15 @@
 # TD3, tuned for Gymnasium's Pendulum.
 # It trains within the 20,000 steps that the Stable-Baselines3 zoo takes.
-seed_everything: 0
-
-trainer:
-  accelerator: cpu  # networks this small are slower on a GPU
+format_version: 3
 
 model:
-  compile: true
   algorithm:
     class_path: lit_tennis.learning.TD3
   network:
     class_path: lit_tennis.policy.MLP
-    init_args: {hidden: [128, 128], actor_hidden: [64, 64]}
-  normalise:
-    class_path: lit_tennis.policy.RunningStatistics
+    init_args: {hidden: [128, 128], actor_hidden: [64, 64], layer_norm: false, activation: relu}
+  scale_rewards: false
+  weight_decay: 0
   actor_lr: 2e-3
   critic_lr: 2e-3
   lr_half_life: 5_000
@@ -25,11 +21,13 @@ data:
     init_args: {id: Pendulum-v1, courts: 4}
   steps_per_round: 10
   random_frames: 1_000
+  random_hold: 1
   updates_per_frame: 0.5
   batch_size: 256
   buffer_size: 20_000
   gamma: 0.98
   n_step: 3
+  n_step_if_endless: null
   noise:
     class_path: lit_tennis.experience.Gaussian
     init_args: {scale: 0.15}

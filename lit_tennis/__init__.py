@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -14,6 +15,10 @@ __all__ = ["load", "train"]
 
 # MLflow reads this as it is imported, and would otherwise report usage to its makers.
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+
+# `python -m` puts the working folder first, where a file such as random.py would shadow a library.
+if sys.argv[:1] == ["-m"] and "lit_tennis" in sys.orig_argv[-len(sys.argv)] and not sys.flags.safe_path:
+    sys.path.append(sys.path.pop(0))
 
 
 def train(
@@ -30,7 +35,7 @@ def train(
         config: A preset's name, or a file.
         max_frames: How many steps of the environment to train for. By default, the config's.
         seed: By default, the config's.
-        settings: Any part of a config, such as `data={"gamma": 0.995}`, `run={"name": "first"}` or `resume="latest"`.
+        settings: Any part of a config, in data or objects, such as `data={"gamma": 0.995}` or `resume="latest"`.
     """
     from lit_tennis.cli.training import train  # importing the package itself loads no torch
 

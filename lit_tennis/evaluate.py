@@ -56,10 +56,10 @@ def main(arguments: Sequence[str]) -> None:
     games = {name: trial.results.count(result) for name, result in RESULTS.items() if trial.results}
     if args.json:
         result = {"score": score, "episodes": len(scores), "std": spread, "min": min(scores), "max": max(scores)}
-        print(json.dumps(result | games | endings))
+        print(json.dumps(result | games | endings | {"is_fresh": not trial.caveat}))
     else:
         detail = f"standard deviation {spread:.2f}, from {min(scores):.2f} to {max(scores):.2f}"
-        print(f"Score {score:.3f} over {len(scores):,} episodes ({detail}).")
+        print(f"Score {score:.3f} over {len(scores):,} episodes ({detail}).{trial.caveat}")
         if games:
             print(", ".join(f"{count:,} {name}" for name, count in games.items()) + ".")
         if "success_rate" in endings:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from lit_tennis.cli.command import command, quick_imports
 from lit_tennis.cli.help import first_screen
+from lit_tennis.cli.presets import check_files
 
 
 @command
@@ -12,6 +13,7 @@ def main(arguments: Sequence[str]) -> int:
     if {"-h", "--help"} & set(arguments):
         print(first_screen())
         return 0
+    check_files(arguments)
     with quick_imports(always_says=True):
         from lit_tennis.cli.parser import FitCLI
 

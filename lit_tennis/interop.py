@@ -104,9 +104,8 @@ def _left_side_of(name: str) -> Callable[[np.ndarray], np.ndarray]:
     from lit_tennis.envs.tennis import PARTNERS  # only a trained partner needs torch
     from lit_tennis.runs.policies import find_policy
 
-    policy = find_policy(name)
-    policy.require_fit(PARTNERS, "the partner")
-    return lambda observation: policy.act(np.stack([observation, observation]))[SIDES.index("left")]
+    act = find_policy(name).playing(PARTNERS, "the partner")
+    return lambda observation: act(np.stack([observation, observation]))[SIDES.index("left")]
 
 
 def _by_side(values: Any) -> dict[str, Any]:

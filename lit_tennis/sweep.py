@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lit_tennis.cli.command import command, count, quick_imports
+from lit_tennis.cli.presets import check_files
 from lit_tennis.core.errors import require, require_range
 from lit_tennis.core.files import write_atomically
 from lit_tennis.core.yaml_files import dump_yaml, read_settings
@@ -29,26 +30,27 @@ def main(arguments: Sequence[str]) -> int:
     args, overrides = parser.parse_known_args(arguments)
     for seed in args.seeds or ():
         require_range("--seeds", seed, 0, 2**32 - 1)
+    check_files(arguments)
     space = read_settings(args.search) if args.search else {}
 
     with quick_imports():
-        from lit_tennis.cli.parser import FitCLI, resolve_config
+        from lit_tennis.cli.parser import FitCLI, parse_config, resolve_config
+        from lit_tennis.cli.trust import require_trusted
         from lit_tennis.runs.store import Store
         from lit_tennis.studies import comparison, tables
-        from lit_tennis.studies.sweeper import Plan, Sweeper
+        from lit_tennis.studies.sweeper import Configs, Plan, Sweeper
 
+    configs = Configs(resolve_config, parse_config, require_trusted)
     if args.resume:
         fixed = args.config or args.seeds or space or args.metric or args.name or overrides
         require(not fixed, "--resume takes the sweep's own settings: only --trials, --jobs and --output can change")
-        sweeper = Sweeper.reopen(Store(args.tracking_uri), args.resume, resolve_config)
+        sweeper = Sweeper.reopen(Store(args.tracking_uri), args.resume, configs)
     else:
         run = FitCLI([*(f"--config={name}" for name in args.config), *overrides]).run
         seeds = list(dict.fromkeys(args.seeds or range(1, 6)))
         plan = Plan(run.config or {}, seeds, space, 20 if space else 1, args.metric or "eval/fresh_score")
         require(space or not args.trials, "--trials needs --search")
-        sweeper = Sweeper.create(
-            Store(args.tracking_uri or run.tracking_uri, create=True), args.name, plan, resolve_config
-        )
+        sweeper = Sweeper.create(Store(args.tracking_uri or run.tracking_uri, create=True), args.name, plan, configs)
     plan = sweeper.plan
     if plan.space and args.trials:
         plan.trials = args.trials

@@ -23,15 +23,17 @@ def main(arguments: Sequence[str]) -> None:
     require_range("--steps", args.steps or 1, 1, 5000)
     require_range("--seed", args.seed, 0, 2**32 - 1)
 
+    folder = Path.cwd()  # which the task may change
+
     with quick_imports():
         from lit_tennis.cli.tasks import task_to_play
         from lit_tennis.envs import Duel, Tennis
-        from lit_tennis.envs.tennis import plays_tennis
+        from lit_tennis.envs.tennis import GAME
         from lit_tennis.runs.policies import find_policy
         from lit_tennis.runs.recording import episode_gif, rally_gif
 
     policy, opponent = find_policy(args.policy), find_policy(args.opponent) if args.opponent else None
-    is_copy_of_tennis = plays_tennis(policy.description) and not policy.description["task"]["class_path"].endswith(
+    is_copy_of_tennis = policy.spaces.game == GAME and not policy.description["task"]["class_path"].endswith(
         (".Tennis", ".Duel")
     )
     task = Tennis() if is_copy_of_tennis and not args.task else task_to_play(policy, args.task, opponent)
@@ -39,7 +41,7 @@ def main(arguments: Sequence[str]) -> None:
         output, gif = Path("rally.gif"), rally_gif(task, policy, args.seed, args.steps or 150, opponent)
     else:
         output, gif = Path("episode.gif"), episode_gif(task, policy, args.seed, args.steps, opponent)
-    write_atomically(args.output or output, gif)
+    write_atomically(folder / (args.output or output), gif)
     print(f"Wrote {args.output or output}.")
 
 

@@ -12,8 +12,10 @@ for resolution in "$@"; do
     uv pip install --quiet --python ../venv --resolution "$resolution" "$project"
     echo "== $resolution: $(uv pip freeze --quiet --python ../venv | grep -iE '^(torch|pillow|onnxscript|sqlalchemy)=' | xargs)"
 
+    export LIT_TENNIS_CACHE="$PWD/compiled code"
     lit_tennis=../venv/bin/lit-tennis
-    $lit_tennis fit --config d4pg --trainer.accelerator cpu --run.max_frames 4096 --run.final_episodes 10
+    $lit_tennis fit --config d4pg --run.max_frames 4096 --run.final_episodes 10 2>&1 | tee fit.log
+    if grep -q "goes on eagerly" fit.log; then exit 1; fi
     $lit_tennis fit --resume latest --run.max_frames 6144
     for format in torchscript onnx pt2; do
         $lit_tennis export latest --format $format --output "policy.$format"

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from lit_tennis.core.compiling.compiled import Compiled
 from tests.helpers import ROOT, Commands
 
 os.environ["LIT_TENNIS_CACHE"] = str(ROOT / ".compiled_cache")  # shared by the tests, and kept between their runs
@@ -24,6 +25,37 @@ def empty_folder(tmp_path, monkeypatch):
     os.environ.update(environment)
     for number, handler in handlers.items():
         signal.signal(number, handler)
+
+
+@pytest.fixture(autouse=True)
+def few_artifacts(request, monkeypatch):
+    """The plot, the MLflow model and the GIF take half of a brief run's time."""
+    if "all_artifacts" not in request.fixturenames:
+        monkeypatch.setattr("lit_tennis.runs.artifacts.log_all", lambda *_: None)
+
+
+@pytest.fixture
+def all_artifacts():
+    """For a test that needs those."""
+
+
+@pytest.fixture
+def eager_acting(monkeypatch):
+    """For a test of the compiled update alone, since each build takes many seconds."""
+    monkeypatch.setattr("lit_tennis.policy.acting.own_python", lambda layers: "as if")
+
+
+@pytest.fixture
+def replays(monkeypatch):
+    """Traces are replayed as they stand. Like compiled code they run none of the Python, but they take no building."""
+
+    def load(self):
+        return torch.no_grad()(lambda inputs: (calls.append(self.name), self._trace.replay(*inputs))[1])
+
+    calls = []
+    monkeypatch.setattr(Compiled, "_start_builder", lambda self: None)
+    monkeypatch.setattr(Compiled, "_load", load)
+    return calls
 
 
 @pytest.fixture

@@ -19,8 +19,8 @@ import torch
 from pytorch_lightning import Trainer
 
 from lit_tennis.envs import Tennis
-from lit_tennis.experience import Experience
-from lit_tennis.learning import Learner
+from lit_tennis.experience import Experience, Gaussian
+from lit_tennis.learning import D4PG, Learner
 from lit_tennis.learning.checkpoints import read_checkpoint
 from lit_tennis.policy import MLP
 from lit_tennis.runs.store import Store
@@ -37,6 +37,11 @@ BRIEF = [
     "--trainer.accelerator=cpu",
     "--model.compile=false",
 ]
+SMALL_SETTINGS = {
+    "model": {"compile": False},
+    "data": {"random_frames": 256, "batch_size": 32},
+    "run": {"eval_every": 160, "eval_episodes": 2, "final_episodes": 20},
+}
 COMPILED = ["--model.compile=true", "--data.batch_size=256"]  # so that with d4pg, one set of compiled code serves all
 
 
@@ -111,13 +116,27 @@ def trainer(**options):
 
 def experience(**settings):
     small = {"task": Tennis(4), "max_frames": 640, "random_frames": 128, "batch_size": 32, "buffer_size": 5000}
-    return Experience(**small | settings)
+    plain = {
+        "steps_per_round": 8,
+        "updates_per_frame": 1 / 16,
+        "random_hold": 1,
+        "n_step": 5,
+        "n_step_if_endless": None,
+    }
+    return Experience(**small | plain | {"noise": Gaussian(0.3)} | settings)
+
+
+def plain_model():
+    """Eager and small, with the parts that adapt to a task turned off, so that a test can reckon what it does."""
+    parts = {"network": MLP((16, 16), layer_norm=False, activation="relu"), "normalise": None, "scale_rewards": False}
+    rates = {"tau": 0.02, "critic_lr": 1e-3, "lr_half_life": None, "weight_decay": 0}
+    return parts | rates | {"algorithm": D4PG(-0.1, 0.5, 51, 1, 0), "policy_per": "spaces", "compile": False}
 
 
 def train(model=None, data=None, *, learner=Learner, ckpt_path=None, **options):
     """A few updates with a plain Trainer. Returns the learner."""
     torch.manual_seed(0)
-    learner = learner(**{"network": MLP((16, 16))} | (model or {}))
+    learner = learner(**plain_model() | (model or {}))
     trainer(**options).fit(learner, experience(**data or {}), ckpt_path=ckpt_path)
     return learner
 

@@ -10,7 +10,8 @@ from lit_tennis.runs import Run
 from tests.helpers import ROOT, reuse_empty_store
 
 PAGES = {
-    path: path.read_text() for path in [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+    path: path.read_text()
+    for path in [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 }
 RELEASED = {
     "lit_tennis": "train load",
@@ -27,7 +28,7 @@ RELEASED = {
 
 
 @pytest.mark.parametrize("page", [path for path, text in PAGES.items() if "```python" in text], ids=lambda p: p.name)
-def test_the_examples_run(page, cli):
+def test_the_examples_run(page, cli, replays):
     reuse_empty_store()
     cli("export", "pretrained")
     for example in re.findall(r"```python\n(.*?)```", PAGES[page], re.DOTALL):

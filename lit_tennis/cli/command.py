@@ -34,6 +34,9 @@ def command(main: Main) -> Callable[[Sequence[str]], int]:
         except (UserError, OSError) as error:
             print(f"error: {error}", file=sys.stderr)
             return 1
+        except MemoryError:
+            print("error: there is not enough memory. For a run, lower data.buffer_size.", file=sys.stderr)
+            return 1
         except KeyboardInterrupt:
             return 130
 

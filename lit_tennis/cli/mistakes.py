@@ -8,6 +8,7 @@ from typing import Any
 from jsonargparse import Namespace
 from jsonargparse.typing import import_object
 
+from lit_tennis.core.describe import class_path, subclasses
 from lit_tennis.core.errors import UserError, first_line
 
 KINDS = {
@@ -41,7 +42,17 @@ def plainly(error: BaseException) -> str:
         return f"there is no setting {name}. `lit-tennis fit --print_config` lists them all."
     if not key:
         return first_line(error)
-    reasons = [line.strip(" -") for line in text.splitlines() if not re.search(NOISE, line)]
+    if wrong := re.search(r"Expected a dot import path string: (.*)", text):
+        bases = [import_object(path) for path in re.findall(r"<class '(lit_tennis[\w.]+)'>", text)]
+        ours = [
+            each.__name__
+            for base in bases
+            for each in subclasses(base)
+            if class_path(each).startswith("lit_tennis.") and not inspect.isabstract(each)
+        ]
+        known = f"Give {', '.join(dict.fromkeys(ours))}, or" if ours else "Give"
+        return f"{key}: there is no class {wrong[1][:80]}. {known} a path such as my_module.MyClass."
+    reasons = [line.strip(" -") for line in text.splitlines() if line.strip() and not re.search(NOISE, line)]
     expected = re.findall(r"Expected a (?:<class ')?(?:typing\.)?(\w+)", "\n".join(reasons))
     if kinds := list(dict.fromkeys(KINDS[name.lower()] for name in expected if name.lower() in KINDS)):
         given = re.findall(r"(?:Given value|Got value): (.*)", text)
@@ -49,7 +60,7 @@ def plainly(error: BaseException) -> str:
     return f"{key}: {reasons[0][:300] if reasons else 'this value does not fit'}"
 
 
-NOISE = r"[Pp]arser key|Union subtypes|^\s*(Subtypes|Errors|Given value)|NoneType|Problem with given class_path"
+NOISE = r"[Pp]arser key|Union subtypes|^\s*(Subtypes|Errors|Given value)|NoneType|Problem with given|Expected a path"
 
 
 def require_values(settings: Namespace, cls: Any, key: str) -> None:

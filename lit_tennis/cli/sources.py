@@ -3,28 +3,30 @@
 import argparse
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from lit_tennis.cli.presets import AUTO, find_config, presets
+from lit_tennis.cli.presets import find_config
 from lit_tennis.cli.tasks import as_arguments, for_task, task_arguments
+from lit_tennis.cli.trust import require_trusted
 from lit_tennis.core.describe import dotted
-from lit_tennis.core.errors import require
+from lit_tennis.core.errors import UserError, require
+from lit_tennis.core.migrations import upgraded_config, upgraded_record
 from lit_tennis.core.yaml_files import OUR_NUMBERS, TEXT, dump_yaml, load_yaml, read_settings
 from lit_tennis.learning.checkpoints import read_checkpoint
-from lit_tennis.learning.migrations import upgraded
-from lit_tennis.runs.files import CHECKPOINT, CONFIG, POLICY
+from lit_tennis.runs.files import CHECKPOINT, CONFIG, POLICY, frames_in, policy_notes
 from lit_tennis.runs.keeper import has_lost_its_checkpoint
 from lit_tennis.runs.store import Store
 
-LIGHTNING_NAMES = ("optimizer", "lr_scheduler")  # other LightningCLIs take these outside `model`
+ALGORITHM = "model.algorithm"
 DEFAULT_CLASSES = {
-    "model.algorithm": "lit_tennis.learning.D4PG",
+    ALGORITHM: "lit_tennis.learning.D4PG",
     "model.network": "lit_tennis.policy.MLP",
+    "model.normalise": "lit_tennis.policy.RunningStatistics",
     "data.task": "lit_tennis.envs.Tennis",
     "data.noise": "lit_tennis.experience.Gaussian",
     "data.reward": "lit_tennis.experience.ScaledReward",
@@ -34,14 +36,23 @@ DEFAULT_CLASSES = {
 class Sources:
     """`arguments` is then a command line with each source's content in place of its name."""
 
-    def __init__(self, arguments: Sequence[str], base: dict[str, Any] | None, last: dict[str, Any] | None) -> None:
+    def __init__(
+        self,
+        arguments: Sequence[str],
+        base: dict[str, Any] | None,
+        last: dict[str, Any] | None,
+        replaced: Collection[str],
+    ) -> None:
+        """`replaced` names the settings for which the caller has objects."""
         early = argparse.ArgumentParser("lit-tennis fit", add_help=False, allow_abbrev=False)
         for option in ("--resume", "--ckpt_path", "--task", "--run.tracking_uri"):
             early.add_argument(option)
         early.add_argument("-c", "--config", action="append", default=[])
         known, overrides = early.parse_known_args(_as_meant(arguments))
-        configs = ([base] if base else []) + [_in_model(read_settings(find_config(name))) for name in known.config]
-        configs += [_in_model(last)] if last else []
+        configs = ([base] if base else []) + [
+            upgraded_config(read_settings(find_config(name)), name) for name in known.config
+        ]
+        configs += [last] if last else []
 
         def given(key: str) -> Any:
             section, _, name = key.rpartition(".")
@@ -57,17 +68,15 @@ class Sources:
         require(not (resume and path), "--resume and --ckpt_path each name a checkpoint, so give only one")
         self.recorded: dict[str, Any] = {}
         self.run_id: str | None = None
-        self.checkpoint = Path(path).expanduser() if path else None
-        if resume:
-            self._find_run(resume)
-        elif self.checkpoint:
-            self.recorded = _settings_in(self.checkpoint)
+        self.checkpoint = Path(path).expanduser().absolute() if path else None
+        own = self._find_run(resume) if resume else self._read(self.checkpoint) if self.checkpoint else {}
+        self.recorded = _without(self.recorded, replaced)
+        require_trusted(self.recorded, resume or path, [own, *configs, [*_options(arguments)]])
 
-        sources, self.task = [self.recorded, *configs], given("task")
+        sources, self.task = [_without(config, replaced) for config in (self.recorded, *configs)], given("task")
+        sources = _for_the_last_algorithm(sources, [value for key, value in _options(overrides) if key == ALGORITHM])
         if self.task is not None:
             require(isinstance(self.task, str) and self.task, "--task must be Tennis, a Gymnasium id, or module:name")
-            if not any(key == "model.algorithm" for config in sources for key, _ in dotted(config)):
-                sources.insert(0, read_settings(presets()[AUTO]))
             sources = [for_task(config, self.task) for config in sources]
 
         named = [key for config in sources for key, value in dotted(config) if value is not None]
@@ -84,7 +93,9 @@ class Sources:
         self.arguments = [*defaults, *files, *overrides]
 
     def initial_weights(self, name: str) -> tuple[str, Path]:
-        """For `--init`: the run's id, and its checkpoint or else its policy."""
+        """For `--init`: what to record, and the file. A run gives its checkpoint, or else its policy."""
+        if (path := Path(name).expanduser()).is_file():
+            return name, path
         store = Store(self.tracking_uri)
         run = store.find(name)
         return run.info.run_id, store.fetch(run, CHECKPOINT) or store.require_file(run, POLICY)
@@ -103,23 +114,55 @@ class Sources:
                     meant if not option else (earlier if isinstance(earlier, dict) else {}) | {option: meant}
                 )
 
-    def _find_run(self, name: str) -> None:
+    def _read(self, path: Path) -> dict[str, Any]:
+        """Take a checkpoint's settings. Returns those of its run, if that is one of the user's own."""
+        checkpoint = read_checkpoint(path)
+        state = checkpoint.get("callbacks", {}).get("Run", {})
+        bare = {"model": checkpoint["hyper_parameters"], "data": checkpoint.get("Experience", {}).get("settings", {})}
+        self.recorded = state.get("config") or bare
+        with suppress(UserError):  # there may be no store yet
+            store = Store(self.tracking_uri)
+            if run := store.by_id(state.get("run_id") or ""):
+                return _own_config(store, run)
+        return {}
+
+    def _find_run(self, name: str) -> dict[str, Any]:
+        """Take a run's settings and checkpoint. Returns the settings again, if it is one of the user's own."""
         store = Store(self.tracking_uri)
         run = store.find(name)
         self.tracking_uri, self.run_id = store.uri, run.info.run_id
-        self.recorded = upgraded(read_settings(store.require_file(run, CONFIG)))
+        self.recorded = upgraded_record(read_settings(store.require_file(run, CONFIG)), _agents(store, run))
         self.checkpoint = store.fetch(run, CHECKPOINT)  # one that was killed before its first starts again
         require(
             self.checkpoint or not has_lost_its_checkpoint(run),
             f"run {run.info.run_name} has lost its {CHECKPOINT}. To start anew from its policy: --init {self.run_id}",
         )
+        return _own_config(store, run)
 
 
-def _settings_in(path: Path) -> dict[str, Any]:
-    checkpoint = read_checkpoint(path)
-    if config := checkpoint.get("callbacks", {}).get("Run", {}).get("config"):
-        return config
-    return {"model": checkpoint["hyper_parameters"], "data": checkpoint.get("Experience", {}).get("settings", {})}
+def _own_config(store: Store, run: Any) -> dict[str, Any]:
+    config = store.own_settings(run, CONFIG)
+    return config and upgraded_record(config)
+
+
+def _agents(store: Store, run: Any) -> int | None:
+    path = store.fetch(run, POLICY)
+    return (len(policy_notes(path).get("seats", ())) or None) if path and frames_in(path) >= 0 else None
+
+
+def _without(config: dict[str, Any], keys: Collection[str]) -> dict[str, Any]:
+    for section, _, name in (key.partition(".") for key in keys):
+        if name in config.get(section, ()):
+            config = config | {section: {key: value for key, value in config[section].items() if key != name}}
+    return config
+
+
+def _for_the_last_algorithm(sources: list[dict[str, Any]], overrides: list[str]) -> list[dict[str, Any]]:
+    """Each algorithm has its own defaults, such as TD3's two critics, which another's settings must not replace."""
+    own = [dict(dotted(config)).get(ALGORITHM) for config in sources]
+    kinds = [str(name).rpartition(".")[2] for name in [*own, *overrides] if name and re.fullmatch(r"[\w.]+", str(name))]
+    is_replaced = [name and kinds and str(name).rpartition(".")[2] != kinds[-1] for name in own]
+    return [_without(config, [ALGORITHM] * bool(gone)) for config, gone in zip(sources, is_replaced, strict=True)]
 
 
 def _options(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -129,25 +172,16 @@ def _options(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
             yield key.replace(".init_args", ""), value if equals else following
 
 
-def _in_model(config: dict[str, Any]) -> dict[str, Any]:
-    for name in LIGHTNING_NAMES:
-        if name in config:
-            config["model"] = config.get("model", {}) | {name: config.pop(name)}
-    return config
-
-
 def _as_meant(arguments: Sequence[str]) -> list[str]:
     """Read each override as a file's value would be read. jsonargparse would take 1e6 for a float, and 010 for 8."""
     rewritten, key = [], ""
     for argument in arguments:
         prefix, value = "", argument
         if argument.startswith("--"):
-            option, equals, value = re.sub(rf"^--(?=({'|'.join(LIGHTNING_NAMES)})\b)", "--model.", argument).partition(
-                "="
-            )
+            option, equals, value = argument.partition("=")
             prefix, key = option + equals, option[2:].replace(".init_args", "")
         if value and not TEXT.match(key):
-            with suppress(yaml.YAMLError, TypeError, ValueError):
+            with suppress(yaml.YAMLError, TypeError):
                 meant = load_yaml(value, key)
                 if isinstance(meant, int | list | None) and (OUR_NUMBERS.match(key) or isinstance(meant, int)):
                     value = json.dumps(meant)

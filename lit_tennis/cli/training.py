@@ -1,54 +1,65 @@
 """`lit_tennis.train`: the command line's own path, within the caller's process."""
 
+import logging
 import signal
-import warnings
 from numbers import Real
 from typing import Any
 
-import torch
-
-from lit_tennis.cli.parser import FitCLI
-from lit_tennis.cli.presets import AUTO
+from lit_tennis.cli.parser import LOGGERS, FitCLI
 from lit_tennis.cli.tasks import task_arguments
 from lit_tennis.core.describe import describe
 from lit_tennis.core.errors import require
+from lit_tennis.core.guest import as_found, logging_from
 from lit_tennis.envs import Gymnasium, Task
 from lit_tennis.envs.gym import name_of
 from lit_tennis.envs.making import Env
 from lit_tennis.envs.naming import TaskLike
 from lit_tennis.policy.player import Player
-from lit_tennis.policy.saving import from_weights
 
 
 def train(task: TaskLike, config: str, max_frames: int | None, seed: int | None, settings: dict[str, Any]) -> Player:
-    is_resumed = settings.get("resume") or settings.get("ckpt_path")
     require(
         _is_plain(task_arguments(settings).get("options")),
         "data.task.options are recorded, so they must be plain values. Pass others with functools.partial.",
     )
-    options: dict[str, Any] = {"run.max_frames": max_frames, "seed_everything": seed}
-    options["config"] = None if is_resumed and config == AUTO else config
+    options: dict[str, Any] = {"config": config, "run.max_frames": max_frames, "seed_everything": seed}
+    settings, objects = _apart(settings)
     if isinstance(task, Task):
-        settings = settings | {"data": settings.get("data", {}) | {"task": task}}
+        objects["data.task"] = task
     else:
         options["task"] = task if isinstance(task, str) else name_of(task)
     if isinstance(task, Env):
-        options |= {"data.task.courts": 1, "data.task.one_at_a_time": "true"}
+        options["data.task.one_at_a_time"] = "true"
+        if "courts" not in task_arguments(settings):  # a preset's number is for tasks that can be copied
+            options["data.task.courts"] = 1
 
-    threads = torch.get_num_threads()
-    try:
-        with warnings.catch_warnings():  # the command line shows them in its own way
-            arguments = [f"--{key}={value}" for key, value in options.items() if value is not None]
-            cli = FitCLI(arguments, last=describe(settings))
-            if isinstance(task, Task):
-                cli.datamodule.task = task
-            elif isinstance(cli.datamodule.task, Gymnasium) and not isinstance(task, str):
-                cli.datamodule.task.use(task)
-            if status := cli.train():  # it is saved, and the caller's own loop should stop too
-                raise KeyboardInterrupt if status == 128 + signal.SIGINT else SystemExit(status)
-    finally:
-        torch.set_num_threads(threads)
-    return Player(from_weights(cli.model.agent.description, cli.run.judge.weights(cli.model.agent)))
+    arguments = [f"--{key}={value}" for key, value in options.items() if value is not None]
+    with as_found(), logging_from(logging.WARNING, *LOGGERS):
+        cli = FitCLI(arguments, last=settings, objects=objects)
+        if isinstance(cli.datamodule.task, Gymnasium) and not isinstance(task, str | Task):
+            cli.datamodule.task.use(task)
+        if status := cli.train():  # it is saved, and the caller's own loop should stop too
+            raise KeyboardInterrupt if status == 128 + signal.SIGINT else SystemExit(status)
+        return Player(cli.model.agent.exported(cli.run.judge.best_weights))
+
+
+def _apart(settings: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The settings that are data, and by their dotted names those that are objects."""
+    data: dict[str, Any] = {}
+    objects: dict[str, Any] = {}
+    for section, given in settings.items():
+        if section in ("model", "data", "trainer") and isinstance(given, dict):
+            objects |= {f"{section}.{name}": value for name, value in given.items() if _is_object(value)}
+            given = {name: value for name, value in given.items() if not _is_object(value)}
+        data[section] = describe(given)
+    return data, objects
+
+
+def _is_object(value: Any) -> bool:
+    """A class stands for its name, as in a config."""
+    if isinstance(value, list | tuple):
+        return any(map(_is_object, value))
+    return not isinstance(value, dict | type) and isinstance(describe(value), dict)
 
 
 def _is_plain(value: Any) -> bool:

@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import PurePath
 from typing import Any, TypeVar
@@ -49,19 +50,29 @@ def arguments_of(value: object, cls: type | None = None) -> dict[str, Any]:
     names = argument_names(cls or type(value))
     attributes = getattr(value, "__dict__", {})
     attributes = attributes | attributes.get("_modules", {})  # where a torch module keeps those that are modules
+    attributes |= attributes.get("_given_arguments", {})
     return {name: describe(attributes[name]) for name in names if name in attributes}
+
+
+def remember_arguments(value: object, values: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+    """For `describe`, from a class's `__new__`. If they do not fit, `__init__` is about to say so."""
+    signature = inspect.signature(type(value).__init__)
+    with suppress(TypeError):
+        given = dict(list(signature.bind(value, *values, **keywords).arguments.items())[1:])
+        rest = [name for name in given if signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD]
+        vars(value)["_given_arguments"] = {key: given[key] for key in given if key not in rest} | keywords
 
 
 def restore(description: dict[str, Any], base: type[T]) -> "partial[T]":
     """What builds the object described. A description is data: it can name only a subclass already imported."""
-    known = {class_path(cls): cls for cls in _subclasses(base)}
+    known = {class_path(cls): cls for cls in subclasses(base)}
     if description["class_path"] not in known:
         raise UserError(f"{description['class_path']} is not built in: import it before you load what uses it")
     return partial(known[description["class_path"]], **description.get("init_args", {}))
 
 
 def is_imported(description: dict[str, Any], base: type) -> bool:
-    return description["class_path"] in map(class_path, _subclasses(base))
+    return description["class_path"] in map(class_path, subclasses(base))
 
 
 def class_path(cls: Any) -> str:
@@ -83,7 +94,7 @@ def dotted(settings: Any, key: str = "") -> Iterator[tuple[str, Any]]:
         yield from dotted(value, key if name in ("class_path", "init_args") else f"{key}.{name}".lstrip("."))
 
 
-def _subclasses(cls: type[T]) -> Iterator[type[T]]:
+def subclasses(cls: type[T]) -> Iterator[type[T]]:
     for subclass in cls.__subclasses__():
         yield subclass
-        yield from _subclasses(subclass)
+        yield from subclasses(subclass)

@@ -26,6 +26,12 @@ def require_positive(key: str, value: float) -> None:
     require(math.isfinite(value) and value > 0, f"{key} must be above 0, not {value}")
 
 
+def require_kind(key: str, value: object, kind: type, example: str) -> None:
+    """Of a part that is given from Python, where null is allowed too."""
+    shown = f"the class {value.__name__}" if isinstance(value, type) else repr(value)[:80]
+    require(isinstance(value, kind | None), f"{key} must be an object such as {example}, not {shown}")
+
+
 def first_line(error: BaseException) -> str:
     """Another library's error, brief enough to end one of our messages."""
     return next(filter(None, str(error).splitlines()), type(error).__name__).strip()[:300]

@@ -3,7 +3,9 @@
 import os
 import signal
 import subprocess
+import sys
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -14,6 +16,13 @@ def stop_signals() -> list[int]:
     numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
     under_nohup = hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
     return [number for number in numbers if not (under_nohup and number == signal.SIGHUP)]
+
+
+def python_command(module: str) -> list[str]:
+    """Runs one of our modules. `python -m` would let a file in the working folder shadow a library."""
+    here = str(Path(__file__).parents[2])
+    program = f"import runpy, sys; sys.path.append({here!r}); runpy.run_module({module!r}, None, '__main__', True)"
+    return [sys.executable, "-P", "-c", program]
 
 
 def own_group() -> dict[str, Any]:

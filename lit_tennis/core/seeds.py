@@ -13,10 +13,11 @@ class Stream(IntEnum):
 
     TRAINING = 0
     SELECTION = 1  # the evaluations during a run, which pick its best policy
-    EVALUATION = 2  # fresh evaluations
+    EVALUATION = 2  # the evaluate command's
     EXPLORATION = 3
     REPLAY = 4
     TARGET_NOISE = 5
+    FINAL = 6  # the evaluation of a run's best policy
 
 
 def derive_seeds(seed: int, stream: Stream, *owner: int, count: int) -> list[int]:

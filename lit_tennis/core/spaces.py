@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from lit_tennis.core.errors import UserError, require
+from lit_tennis.core.layouts import Layout, in_order_of, sizes_of_parts
 
 LARGEST_BOUND = 1e30  # beyond it, a bound stands for infinity, and sums of actions overflow
-
-Layout = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -85,11 +84,9 @@ class Spaces:
         low, high = exact.astype(np.float32)
         low = np.where(low < exact[0], np.nextafter(low, np.float32(np.inf)), low)
         high = np.where(high > exact[1], np.nextafter(high, np.float32(-np.inf)), high)
-        require(
-            (low < high).all(),
-            f"data.task: each action needs a finite range that is not empty, and this task has {self}",
-        )
-        return low, high
+        require((exact[0] <= exact[1]).all(), f"data.task: an action's low is above its high: this task has {self}")
+        is_locked, lock = low >= high, exact[0].astype(np.float32)
+        return np.where(is_locked, lock, low), np.where(is_locked, lock, high)
 
     def grouped(self, key: Callable[[Seat], Hashable]) -> dict[Any, list[int]]:
         """The numbers of the seats that share each key."""
@@ -111,13 +108,48 @@ class Spaces:
             "this task does not have two sides. If it has several agents, name two teams in data.task.teams."
         )
 
+    def in_order_of(self, model: "Spaces") -> "Spaces":
+        """With the agents and the parts of an observation in the model's order, wherever their names are the same."""
+        if not self.seats:
+            return replace(self, observation_layout=in_order_of(self.observation_layout, model.observation_layout))
+        own, models = ({seat.name: seat for seat in each.seats} for each in (self, model))
+        seats = [own[name] for name in (models if set(own) == set(models) else own)]
+        seats = [
+            replace(s, spaces=s.spaces.in_order_of(models[s.name].spaces if s.name in models else model)) for s in seats
+        ]
+        return Spaces.of_court(seats, self.state_size)
+
+    def has_order_of(self, model: "Spaces") -> bool:
+        return repr(self.in_order_of(model)) == repr(self.in_order_of(self))
+
     def fits(self, other: "Spaces") -> bool:
-        """Whether a policy made for one can play the other."""
-        return str(self) == str(other) or (self._sizes == other._sizes and not (self._keys and other._keys))
+        """Whether a policy made for one can play the other. Names decide, and not their order."""
+        return self._sizes == other.in_order_of(self)._sizes and self.has_parts_of(other)
+
+    def has_parts_of(self, other: "Spaces") -> bool:
+        """Wherever both name the parts of their observations."""
+        return all(
+            sizes_of_parts(ours.observation_layout or {}) == sizes_of_parts(theirs.observation_layout or {})
+            for ours, theirs in zip(self.by_seat, other.in_order_of(self).by_seat, strict=False)
+            if ours._keys and theirs._keys
+        )
+
+    @property
+    def has_rivals(self) -> bool:
+        return len({seat.team for seat in self.seats}) > 1
+
+    @property
+    def names(self) -> list[str]:
+        return [seat.name for seat in self.seats]
+
+    @property
+    def by_seat(self) -> list["Spaces"]:
+        return [seat.spaces for seat in self.seats] or [self]
 
     @property
     def _keys(self) -> list[Any]:
-        return (self.observation_layout or {}).get("keys", [])
+        layout = self.observation_layout or {}
+        return layout.get("keys") or [*range(len(layout.get("parts", ())))]
 
     @property
     def _sizes(self) -> str:
@@ -130,6 +162,14 @@ class Spaces:
 
     def __str__(self) -> str:
         return self._sizes + (f", with the keys {', '.join(map(str, self._keys))}" if self._keys else "")
+
+
+def narrow_radius_(centre: np.ndarray, radius: np.ndarray, spaces: Spaces) -> None:
+    """Rounding can carry centre + radius past an action's bound, so narrow the radius until it does not."""
+    low, high = spaces.inner_bounds()
+    np.clip(centre, low, high, out=centre)
+    if ((centre + radius > high) | (centre - radius < low)).any():
+        np.minimum(radius, np.nextafter(np.minimum(high - centre, centre - low), np.float32(0)), out=radius)
 
 
 def _is_same(one: Spaces, other: Spaces) -> bool:

@@ -1,6 +1,9 @@
 """YAML as people write it."""
 
+import copy
+import itertools
 import re
+from collections.abc import Iterator
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -9,6 +12,8 @@ import yaml
 
 from lit_tennis.core.errors import UserError, require
 
+MOST_BYTES, MOST_DEPTH, MOST_VALUES = 1_000_000, 50, 100_000
+TOO_DEEP = f"YAML may be nested {MOST_DEPTH} levels deep, and may not refer to itself"
 SECTIONS = ("trainer", "model", "data", "run")
 TAG = "tag:yaml.org,2002:"
 TEXT = re.compile(
@@ -33,8 +38,7 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
     def construct_document(self, node: yaml.Node) -> Any:
-        _retag(node, self.key, set())
-        return super().construct_document(node)
+        return super().construct_document(_expanded(node, self.key, 0, itertools.count()))
 
     def construct_number(self, node: yaml.ScalarNode) -> int | float:
         """With an exponent, a whole number becomes an int, which suits counts and floats alike."""
@@ -44,18 +48,29 @@ class _Loader(yaml.SafeLoader):
         return int(number) if number.adjusted() < 19 and number == number.to_integral_value() else float(number)
 
 
-def _retag(node: yaml.Node, key: str, seen: set[int]) -> None:
-    """Read each unquoted value as the person who typed it meant it, where YAML 1.1 would not."""
-    if id(node) in seen:
-        return
-    seen.add(id(node))
+def _expanded(node: yaml.Node, key: str, depth: int, values: Iterator[int]) -> yaml.Node:
+    """A copy with its aliases written out, since a value's meaning depends on where it stands."""
+    require(depth <= MOST_DEPTH, TOO_DEEP)
+    require(next(values) < MOST_VALUES, f"YAML may hold {MOST_VALUES:,} values, with its aliases written out")
+    node = copy.copy(node)
     if isinstance(node, yaml.MappingNode):
-        for name, value in node.value:
-            _retag(value, key if name.value == "init_args" else f"{key}.{name.value}".lstrip("."), seen)
+        node.value = [(name, _expanded(each, _within(key, name), depth + 1, values)) for name, each in node.value]
     elif isinstance(node, yaml.SequenceNode):
-        for item in node.value:
-            _retag(item, key, seen)
-    elif node.style is None and (kind := node.tag.removeprefix(TAG)) != "null":  # type: ignore[attr-defined]
+        node.value = [_expanded(item, key, depth + 1, values) for item in node.value]
+    else:
+        _retag(node, key)
+    return node
+
+
+def _within(key: str, name: yaml.Node) -> str:
+    if not isinstance(name, yaml.ScalarNode):
+        raise yaml.MarkedYAMLError(problem="a key must be one word or number", problem_mark=name.start_mark)
+    return key if name.value in ("init_args", "<<") else f"{key}.{name.value}".lstrip(".")
+
+
+def _retag(node: Any, key: str) -> None:
+    """Read an unquoted value as the person who typed it meant it, where YAML 1.1 would not."""
+    if node.style is None and (kind := node.tag.removeprefix(TAG)) != "null":
         is_ours = OUR_NUMBERS.match(key) and not OTHERS_VALUES.search(key)
         if TEXT.match(key) or kind == "timestamp" or (kind in ("int", "float") and ":" in node.value):  # base 60
             node.tag = TAG + "str"
@@ -83,7 +98,10 @@ _Dumper.add_implicit_resolver(TAG + "null", re.compile("None$"), ["N"])
 def load_yaml(content: str | bytes, key: str = "") -> Any:
     loader = _Loader(content)
     loader.key = key
-    return loader.get_single_data()
+    try:
+        return loader.get_single_data()
+    except RecursionError as error:
+        raise UserError(TOO_DEEP) from error
 
 
 def dump_yaml(settings: dict[str, Any]) -> str:
@@ -92,8 +110,11 @@ def dump_yaml(settings: dict[str, Any]) -> str:
 
 def read_settings(path: Path) -> dict[str, Any]:
     require(path.is_file(), f"there is no file {path}")
+    require(path.stat().st_size <= MOST_BYTES, f"{path} is larger than a config may be, which is {MOST_BYTES:,} bytes")
     try:
         settings = load_yaml(path.read_bytes())
+    except UserError as error:
+        raise UserError(f"{path} is past a limit: {error}") from error
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         pasted = error.problem_mark and "\N{NO-BREAK SPACE}" in (error.problem_mark.buffer or "")

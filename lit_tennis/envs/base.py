@@ -57,7 +57,16 @@ class Played(NamedTuple):
     score: np.ndarray
     done: np.ndarray
     ending: np.ndarray
-    """[N, 2 + A]: the steps of the episode, whether it was a success (-1 if the task does not say), and the returns."""
+    """[N, 2 + A]: the steps of the episode, whether it was a success (-1 if the task does not say), and the returns.
+
+    An agent that has not played in the episode has NaN for its return.
+    """
+
+
+def mean_return(returns: np.ndarray, seats: np.ndarray) -> np.ndarray:
+    """Over the last axis, among those of the chosen seats that played. With none, it is 0."""
+    counted = seats & ~np.isnan(returns)
+    return returns.sum(-1, where=counted) / np.maximum(counted.sum(-1), 1)
 
 
 class BatchedEnv(EnvBase):
@@ -229,3 +238,7 @@ class Task(ABC):
     @abstractmethod
     def make(self, seeds: Sequence[int]) -> BatchedEnv:
         """An environment with one court for each seed."""
+
+    def in_order_of(self, spaces: Spaces) -> "Task":
+        """The same task, with its agents and the parts of its observations in this order, if it can change them."""
+        return self

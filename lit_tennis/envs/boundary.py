@@ -3,9 +3,9 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from lit_tennis.core.errors import UserError
+from lit_tennis.core.jit import jit
 
 
 def checked(values: Any, name: str, shape: tuple[int, ...], frame: int, dtype: type = np.float32) -> np.ndarray:
@@ -28,12 +28,12 @@ def checked(values: Any, name: str, shape: tuple[int, ...], frame: int, dtype: t
 # Nearly every step is sound, and these two show that in a tenth of the time that `checked` takes to find a fault.
 
 
-@njit(cache=True)
+@jit
 def are_finite(observation: np.ndarray, reward: np.ndarray) -> bool:
     return bool(np.isfinite(observation).all() and np.isfinite(reward).all())
 
 
-@njit(cache=True)
+@jit
 def clipped(action: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, bool]:
     """Actions [N, A, K] within their bounds [A, K], and whether they were finite."""
     result, is_finite = np.empty(action.shape, np.float32), True

@@ -1,5 +1,6 @@
 """Tasks that are named by an id, a class or a function. Gymnasium's are courts of one agent."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -11,19 +12,24 @@ import numpy as np
 from pettingzoo import ParallelEnv
 
 from lit_tennis.core.errors import require, require_range
+from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs import making
 from lit_tennis.envs.base import BatchedEnv, Outcome, Task
 from lit_tennis.envs.parallel import PettingZooEnv
-from lit_tennis.envs.spaces import as_spaces, one_number, one_observation
+from lit_tennis.envs.spaces import as_spaces, one_number, one_observation, success_in
+from lit_tennis.policy.layouts import as_action
 
 NUMBERS = ("a reward", "`terminated`", "`truncated`")
 
 
 class GymnasiumEnv(BatchedEnv):
-    def __init__(self, envs: Sequence[gymnasium.Env], seeds: Sequence[int], solved_score: float | None) -> None:
+    def __init__(
+        self, envs: Sequence[gymnasium.Env], seeds: Sequence[int], solved_score: float | None, order: Spaces | None
+    ) -> None:
         spaces = as_spaces(envs[0].observation_space, envs[0].action_space, envs[0].metadata.get("game"))
+        spaces = spaces.in_order_of(order or spaces)
         super().__init__(len(envs), agents=1, spaces=spaces, solved_score=solved_score)
-        self.envs, self.action_box = envs, envs[0].action_space
+        self.envs = envs
         self.observation = np.zeros((len(envs), 1, self.spaces.observation_size), np.float32)
         self.reseed(seeds)
 
@@ -41,8 +47,7 @@ class GymnasiumEnv(BatchedEnv):
         return self.observation.copy()
 
     def advance(self, action: np.ndarray) -> Outcome:
-        # A narrower type rounds to the nearest, which its own bounds contain.
-        action = action.astype(self.action_box.dtype).reshape(-1, *self.action_box.shape or ())
+        action = as_action(self.spaces, action[:, 0])
         reward, ends = np.empty((self.courts, 1), np.float32), np.empty((2, self.courts), bool)
         for court, env in enumerate(self.envs):
             observation, *numbers, info = env.step(action[court, ...])
@@ -53,8 +58,8 @@ class GymnasiumEnv(BatchedEnv):
             reward[court], ends[0, court], ends[1, court] = map(
                 one_number, numbers, NUMBERS, repeat(self.frames_played)
             )
-            if (ends[0, court] or ends[1, court]) and (success := (info or {}).get("is_success")) is not None:
-                self._successes[court] = one_number(success, "`is_success`", self.frames_played)
+            if (ends[0, court] or ends[1, court]) and (success := success_in(info)) is not None:
+                self._successes[court] = one_number(success, "a success", self.frames_played)
         return Outcome(self.observation.copy(), reward, *ends)
 
     def _see(self, court: int, observation: Any) -> None:
@@ -95,14 +100,21 @@ class Gymnasium(Task):
         for wrapper in self.wrappers or ():
             making.parts_of(wrapper)
         self._maker: making.Maker | None = None
+        self._order: Spaces | None = None
 
     def use(self, source: making.Maker | making.Env) -> Self:
         """Play this class, function or environment, whether or not `id` could import it."""
         if isinstance(source, making.Env):
-            self._maker, self.courts, self.one_at_a_time = lambda: making.borrowed(source), 1, True
+            require(self.courts == 1, "data.task.courts must be 1 for one environment. For more, pass what makes it.")
+            self._maker, self.one_at_a_time = lambda: making.borrowed(source), True
         else:
             self._maker = source
         return self
+
+    def in_order_of(self, spaces: Spaces) -> Self:
+        task = copy.copy(self)
+        task._order = spaces
+        return task
 
     def make(self, seeds: Sequence[int]) -> GymnasiumEnv | PettingZooEnv:
         with ExitStack() as opened:  # so that a failure releases whatever the earlier copies hold
@@ -114,10 +126,10 @@ class Gymnasium(Task):
         own = getattr(getattr(envs[0], "spec", None), "reward_threshold", None)
         solved_score = own if self.solved_score == "own" else self.solved_score
         if isinstance(envs[0], ParallelEnv):
-            return PettingZooEnv(envs, seeds, solved_score, self.teams, self.state)
+            return PettingZooEnv(envs, seeds, solved_score, self.teams, self.state, self._order)
         require(not (self.teams or self.state), "data.task.teams and data.task.state are for PettingZoo tasks")
-        making.warn_of_own_statistics(envs[0])
-        return GymnasiumEnv(envs, seeds, solved_score)
+        making.refuse_own_statistics(envs[0])
+        return GymnasiumEnv(envs, seeds, solved_score, self._order)
 
     def make_one(self, *, to_render: bool = False) -> making.Env:
         maker = self._maker or making.find_maker(self.id)

@@ -4,11 +4,16 @@ import inspect
 import re
 import warnings
 from collections.abc import Callable
-from typing import Any, TypeAlias, cast
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeAlias
 
 import gymnasium
-from gymnasium.wrappers import TimeLimit
+import numpy as np
+import pettingzoo
+from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TimeLimit
 from pettingzoo import AECEnv, ParallelEnv
+from pettingzoo.env_registry.exceptions import FailedToImport
 from pettingzoo.utils import BaseParallelWrapper
 
 from lit_tennis.core.errors import UserError, first_line, require
@@ -20,7 +25,9 @@ Wrapper = str | dict[str, Any]
 
 EXTRAS = {"mujoco": "MuJoCo", "box2d": "Box2D"}
 OWN_WRAPPERS = "gymnasium.wrappers"
-STATISTICS = re.compile(r"(^|_)(rms|running|moving)(_|$)|normali[sz]e|RunningMean", re.IGNORECASE)
+NAMING_HINT = (
+    " If a package registers this id, name both as package:id. A class or function of your own is named as module:name."
+)
 
 
 class _Borrowed:
@@ -37,11 +44,13 @@ class _BorrowedParallel(_Borrowed, BaseParallelWrapper):
 
 
 def find_maker(name: str) -> Maker | None:
-    """The class or function that `module:name` names, or None where the name is one for Gymnasium's registry."""
+    """What makes the task that is named, or None where the name is one for Gymnasium's registry."""
     module, _, inner = name.rpartition(":")
+    found = member(import_module(module), inner) if module else None
+    if found is None and inner not in gymnasium.registry and inner in pettingzoo.parallel_registry:
+        return partial(pettingzoo.make, "parallel", inner)
     if not module:
         return None
-    found = member(import_module(module), inner)
     found = found.parallel_env if inspect.ismodule(found) and hasattr(found, "parallel_env") else found
     specs = [spec for spec in gymnasium.registry.values() if spec.name == inner]
     own_ids = [spec for spec in specs if found is None or spec.entry_point in (name, found)]
@@ -56,16 +65,32 @@ def find_maker(name: str) -> Maker | None:
 
 
 def make_env(name: str, maker: Maker | None, options: dict[str, Any], *, to_render: bool = False) -> Env:
-    if to_render and (maker is None or "render_mode" in inspect.signature(maker).parameters):
-        options = options | {"render_mode": "rgb_array"}
     try:
-        env = _call(name, maker, options) if maker else _from_registry(name, options)
-    except gymnasium.error.DependencyNotInstalled as error:
+        env = _make(name, maker, options, to_render)
+    except (gymnasium.error.DependencyNotInstalled, FailedToImport) as error:
         raise _missing_package(name, error) from error
     may_change = to_render and not isinstance(env, _Borrowed)
     if may_change and "rgb_array" in getattr(env, "metadata", {}).get("render_modes", ()):
         env.unwrapped.render_mode = "rgb_array"  # its function may have no way to ask. A borrowed one stays as it is.
     return env
+
+
+def _make(name: str, maker: Maker | None, options: dict[str, Any], to_render: bool) -> Env:
+    if maker is None:
+        return _from_registry(name, _own_copy(options) | ({"render_mode": "rgb_array"} if to_render else {}))
+    if to_render:
+        with suppress(TypeError, UserError):  # with **kwargs, only a trial shows whether it takes this one
+            return _call(name, maker, _own_copy(options) | {"render_mode": "rgb_array"})
+    return _call(name, maker, _own_copy(options))
+
+
+def _own_copy(value: Any) -> Any:
+    """A task may change the data that it is given. Other objects are the user's to share."""
+    if type(value) is dict:
+        return {key: _own_copy(each) for key, each in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_own_copy, value))
+    return value.copy() if isinstance(value, np.ndarray) else value
 
 
 def borrowed(env: Any) -> Env:
@@ -78,38 +103,34 @@ def wrapped(env: Env, wrapper: Wrapper) -> Env:
     found = member(import_module(module), name)
     require(callable(found), f"data.task.wrappers: {module} has no wrapper {name}")
     _require_arguments(found, (env,), arguments, f"data.task.wrappers: {name}")
-    return found(env, **arguments)
+    return found(env, **_own_copy(arguments))
 
 
 def parts_of(wrapper: Wrapper) -> tuple[str, str, dict[str, Any]]:
-    """Its module, name and arguments. It is written as Lightning writes a class, or as the SB3 zoo does."""
+    """Its module, name and arguments. It is written as in the Stable-Baselines3 zoo."""
     match wrapper:
         case str(path):
             arguments: Any = {}
-        case {"class_path": str(path)} if set(wrapper) <= {"class_path", "init_args"}:
-            arguments = cast(dict[str, Any], wrapper).get("init_args") or {}
         case dict() if len(wrapper) == 1:
             [(path, arguments)] = wrapper.items()
         case _:
             path = arguments = None  # type: ignore[assignment]
     require(
-        path and isinstance(arguments, dict | None),
+        path and ":" not in path and isinstance(arguments, dict | None),
         f"data.task.wrappers: write each as `Name` or `Name: {{argument: value}}`, not as {wrapper}",
     )
-    module, _, name = path.rpartition(":" if ":" in path else ".")
+    module, _, name = path.rpartition(".")
     return module or OWN_WRAPPERS, name, arguments or {}
 
 
-def warn_of_own_statistics(env: gymnasium.Env) -> None:
+def refuse_own_statistics(env: gymnasium.Env) -> None:
     """Each copy of the task would have its own, and an exported policy has none."""
     while isinstance(env, gymnasium.Wrapper):
-        names = [type(env).__name__, *vars(env), *(type(value).__name__ for value in vars(env).values())]
-        if any(map(STATISTICS.search, names)) or {"mean", "count"} <= {name.strip("_") for name in names}:
-            warnings.warn(
-                f"The wrapper {names[0]} seems to keep running statistics, which evaluations and exported policies "
-                "lack. Remove it: model.normalise, as RunningStatistics, and model.scale_rewards do the same work.",
-                stacklevel=1,
-            )
+        require(
+            not (isinstance(env, NormalizeObservation | NormalizeReward) and env.update_running_mean),
+            f"Remove the wrapper {type(env).__name__}: evaluations and exported policies would lack its statistics. "
+            "model.normalise and model.scale_rewards do the same work, and are on by default.",
+        )
         env = env.env
 
 
@@ -120,16 +141,15 @@ def _from_registry(name: str, options: dict[str, Any]) -> gymnasium.Env:
             return gymnasium.make(name.rpartition(":")[2], **options)
     except gymnasium.error.DependencyNotInstalled:
         raise
-    except Exception as error:
-        hint = " A class or function of your own is named as module:name." * isinstance(
-            error, gymnasium.error.UnregisteredEnv
-        )
+    except (gymnasium.error.Error, TypeError) as error:
+        if isinstance(error, TypeError) and not re.search("(keyword|positional) argument", str(error)):
+            raise  # the task's own fault
+        hint = NAMING_HINT * isinstance(error, gymnasium.error.UnregisteredEnv)
         raise UserError(f"data.task.id: Gymnasium cannot make {name}: {first_line(error)}{hint}") from error
 
 
 def _call(name: str, maker: Maker, options: dict[str, Any]) -> Env:
     """`max_episode_steps` means what it does to `gymnasium.make`."""
-    options = dict(options)
     limit = (
         None if "max_episode_steps" in inspect.signature(maker).parameters else options.pop("max_episode_steps", None)
     )

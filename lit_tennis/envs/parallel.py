@@ -8,8 +8,8 @@ import numpy as np
 
 from lit_tennis.core.errors import UserError, require
 from lit_tennis.core.spaces import Seat, Spaces
-from lit_tennis.envs.base import BatchedEnv, Outcome, Played, Status
-from lit_tennis.envs.spaces import as_spaces, has_image, one_number, one_observation
+from lit_tennis.envs.base import BatchedEnv, Outcome, Played, Status, mean_return
+from lit_tennis.envs.spaces import as_spaces, has_image, one_number, one_observation, success_in
 from lit_tennis.policy.layouts import as_action
 
 Teams = dict[str, list[str]]
@@ -18,16 +18,27 @@ Teams = dict[str, list[str]]
 class PettingZooEnv(BatchedEnv):
     """An agent that has left, or has yet to come, keeps its last observation, and its status is CUT_OFF.
 
-    The score is the mean return of the first team's agents, or of all if no teams are named.
+    The score is the mean return of the first team's agents, or of all if no teams are named. Only those
+    that played in the episode count.
     """
 
     def __init__(
-        self, envs: Sequence[Any], seeds: Sequence[int], solved_score: float | None, teams: Teams | None, state: bool
+        self,
+        envs: Sequence[Any],
+        seeds: Sequence[int],
+        solved_score: float | None,
+        teams: Teams | None,
+        state: bool,
+        order: Spaces | None,
     ) -> None:
         spaces = Spaces.of_court(_seats(envs[0], teams), _state_size(envs[0]) if state else 0)
+        spaces = spaces.in_order_of(order or spaces)
         super().__init__(len(envs), spaces.rows, spaces, "mean", solved_score)
-        self.envs, self.names = envs, {agent: row for row, agent in enumerate(envs[0].possible_agents)}
-        self._scored = spaces.teams()[next(iter(teams))] if teams else list(self.names.values())
+        self.envs, self.names = envs, {agent: spaces.names.index(str(agent)) for agent in envs[0].possible_agents}
+        self._is_scored = np.isin(
+            range(spaces.rows), spaces.teams()[next(iter(teams))] if teams else range(len(self.names))
+        )
+        self._has_played = np.zeros((len(envs), spaces.rows), bool)
         self.observation = np.zeros((len(envs), spaces.rows, spaces.observation_size), np.float32)
         self.reseed(seeds)
 
@@ -42,6 +53,7 @@ class PettingZooEnv(BatchedEnv):
         for court in np.flatnonzero(mask).tolist():
             result = self.envs[court].reset(seed=self.unused_seeds.pop(court, None))
             require(isinstance(result, tuple), "the task's `reset` must return (observations, infos)")
+            self._has_played[court], self.observation[court] = False, 0
             self._see(court, result[0])
         return self.observation.copy()
 
@@ -54,6 +66,7 @@ class PettingZooEnv(BatchedEnv):
                 agent: as_action(self.spaces.seats[row].spaces, action[court, row]) for agent, row in rows.items()
             }
             observations, rewards, terminations, truncations, infos = env.step(actions)
+            self._has_played[court, [*rows.values()]] = True
             self._see(court, observations)
             for agent, value in rewards.items():
                 reward[court, self._row(agent)] = one_number(value, f"{agent} a reward", self.frames_played)
@@ -66,12 +79,17 @@ class PettingZooEnv(BatchedEnv):
                     status[court, row] = Status.GOES_ON.value
             if not any(agent not in rows or status[court, rows[agent]] == Status.GOES_ON for agent in env.agents):
                 ends[int(any(map(truncations.get, rows))), court] = True
-                if said := [info["is_success"] for agent in rows if "is_success" in (info := infos.get(agent) or {})]:
+                if said := [each for agent in rows if (each := success_in(infos.get(agent))) is not None]:
                     self._successes[court] = all(said)
         return Outcome(self.observation.copy(), reward, *ends)
 
     def play(self, action: np.ndarray) -> Played:
-        return super().play(action)._replace(status=self.status)
+        played = super().play(action)._replace(status=self.status)
+        played.ending[:, 2:][~self._has_played] = np.nan
+        return played
+
+    def _score(self) -> np.ndarray:
+        return mean_return(self.returns, self._is_scored & self._has_played)
 
     def close(self, *, raise_if_closed: bool = True) -> None:
         for env in self.envs:
@@ -90,7 +108,12 @@ class PettingZooEnv(BatchedEnv):
                 seen = one_observation(own, observation, court, self.frames_played, str(agent))
                 self.observation[court, row, : own.observation_size] = seen
         if size := self.spaces.state_size:
-            state = np.ravel(self.envs[court].state())
+            try:
+                state = np.ravel(self.envs[court].state())
+            except Exception:
+                if self.envs[court].agents:
+                    raise
+                return  # some tasks have no state once all have left, so the last one stands
             require(len(state) == size, f"the task's state() has {len(state)} values, and its state_space has {size}")
             self.observation[court, -1, :size] = state
 

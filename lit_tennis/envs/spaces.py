@@ -46,6 +46,13 @@ def one_observation(spaces: Spaces, observation: Any, court: int, frame: int, wh
     return observation
 
 
+def success_in(info: Any) -> Any:
+    """Stable-Baselines3 reads the first of these keys, and Gymnasium-Robotics' mazes and Meta-World give the second."""
+    return next(
+        (info[key] for key in ("is_success", "success") if key in (info or ()) and np.size(info[key]) == 1), None
+    )
+
+
 def one_number(value: Any, name: str, frame: int) -> float:
     try:
         return float(value.item() if hasattr(value, "item") else value)

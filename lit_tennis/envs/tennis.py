@@ -8,7 +8,6 @@ import numpy as np
 from lit_tennis.core.errors import require_range
 from lit_tennis.core.spaces import Seat, Spaces
 from lit_tennis.envs.base import BatchedEnv, Outcome, Task
-from lit_tennis.policy.saving import Description, spaces_of
 from lit_tennis.tennis import Courts
 from lit_tennis.tennis.duel import Duels
 from lit_tennis.tennis.state import FRAME_SIZE, OBSERVATION_SIZE
@@ -53,7 +52,7 @@ class Tennis(Task):
         solved_score: The mean score over 100 episodes that solves the task.
     """
 
-    courts: int = 16
+    courts: int = 1
     solved_score: float | None = SOLVED_SCORE
 
     def __post_init__(self) -> None:
@@ -86,7 +85,7 @@ class Duel(Task):
         feed_chance: For practice, the chance that a point opens with a random shot in flight, and not with a serve.
     """
 
-    courts: int = 16
+    courts: int = 1
     feed_chance: float = 0.0
 
     def __post_init__(self) -> None:
@@ -95,14 +94,6 @@ class Duel(Task):
 
     def make(self, seeds: Sequence[int]) -> DuelEnv:
         return DuelEnv(seeds, float(self.feed_chance))
-
-
-def plays_tennis(description: Description) -> bool:
-    """Whether a saved policy is for this game. Those of release 0.2 do not say, so their task and sizes must."""
-    if "game" in description:
-        return description["game"] == GAME
-    gymnasium_id = description["task"]["init_args"].get("id", "LitTennis")
-    return "LitTennis" in gymnasium_id and spaces_of(description).fits(SPACES)
 
 
 def is_udacitys_build(behaviour: str, spaces: Spaces) -> bool:

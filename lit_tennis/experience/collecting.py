@@ -8,6 +8,7 @@ import numpy as np
 from tensordict import TensorDictBase
 
 from lit_tennis.core.seeds import Stream, derive_seeds, one_seed
+from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs.base import Task
 from lit_tennis.experience.collectors import LocalCollector, Workers
 from lit_tennis.experience.explorer import Explorer, Worker
@@ -30,6 +31,16 @@ class Collecting:
         self.frames_per_round = self.env.courts * steps * (1 if asynchronous else workers)
         if self.in_workers:
             self.env.close()
+
+    def follow_order_of(self, spaces: Spaces) -> None:
+        """Before it starts. From now on every copy of the task has this order of agents and inputs, if it can."""
+        self.task = self.task.in_order_of(spaces)
+        if not self.env.spaces.has_order_of(spaces):
+            if not self.env.is_closed:
+                self.env.close()
+            self.env = self.task.make(self._worker(0).court_seeds)
+            if self.in_workers:
+                self.env.close()
 
     @property
     def is_started(self) -> bool:

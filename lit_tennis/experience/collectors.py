@@ -2,6 +2,7 @@
 
 import json
 import multiprocessing
+import random
 import signal
 import sys
 import time
@@ -10,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from multiprocessing.queues import SimpleQueue
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,7 @@ from lit_tennis.core.errors import UserError
 from lit_tennis.core.processes import stop_signals
 from lit_tennis.envs import BatchedEnv, Task
 from lit_tennis.experience.explorer import Explorer, Worker
+from lit_tennis.experience.spawning import Names, by_value, spawning
 
 
 class LocalCollector(Collector):
@@ -90,17 +93,18 @@ class LocalCollector(Collector):
     def remembered_episodes(self) -> dict[str, Any] | None:
         if self._remembered is None:
             return None
-        arrays, carrier, (random, exploring) = self._remembered
+        arrays, carrier, (generator, exploring) = self._remembered
         return {
             "env": {key: torch.from_numpy(array) for key, array in arrays.items()},
             "carrier": {key: carrier[key].clone() for key in ("observation", "is_init")},
-            "explorer": {"random": json.dumps(random)} | {key: torch.tensor(each) for key, each in exploring.items()},
+            "explorer": {"random": json.dumps(generator)}
+            | {key: torch.tensor(each) for key, each in exploring.items()},
         }
 
     def load_episode_state(self, state: dict[str, Any]) -> None:
         for key, array in self.env.snapshot().items():
             array[...] = state["env"][key].numpy()
-        self.env._ending[:] = state["env"].get("ending", self.env._ending)  # format 1 counted no steps
+        self.env._ending[:] = state["env"]["ending"].numpy()
         self._carrier.update(state["carrier"])
         arrays = {key: each.numpy().copy() for key, each in state["explorer"].items() if key != "random"}
         self.policy.load_episode_state(json.loads(state["explorer"]["random"]), arrays)
@@ -121,10 +125,10 @@ class Workers:
     ) -> None:
         """`frames` is the size of one worker's batch."""
         self.errors = multiprocessing.get_context("spawn").SimpleQueue()
-        self.asynchronous = asynchronous
-        with self._worker_errors():
+        self.asynchronous, names = asynchronous, Names(task)
+        with self._worker_errors(), spawning():
             self.collector = (MultiAsyncCollector if asynchronous else MultiSyncCollector)(
-                [partial(task.make, worker.court_seeds) for worker in workers],
+                [partial(_make_in_worker, task, worker, names) for worker in workers],
                 explorer,
                 frames_per_batch=frames if asynchronous else frames * len(workers),
                 collector_class=partial(_WorkerCollector, workers=workers, errors=self.errors),
@@ -161,6 +165,16 @@ class Workers:
             yield
         except (RuntimeError, OSError, EOFError) as error:
             raise UserError(f"a worker died: {error if self.errors.empty() else self.errors.get()}") from error
+
+
+def _make_in_worker(task: Task, worker: Worker, names: Names) -> BatchedEnv:
+    names.define()
+    for seed in (random.seed, np.random.seed, torch.manual_seed):  # a task may draw from any of these
+        seed(worker.noise_seed)
+    return task.make(worker.court_seeds)
+
+
+ForkingPickler.register(Explorer, by_value)
 
 
 class _WorkerCollector(Collector):

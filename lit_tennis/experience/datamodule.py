@@ -9,16 +9,17 @@ import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
 
-from lit_tennis.core.changes import require_unchanged
+from lit_tennis.core.changes import FixedSettings, require_unchanged
+from lit_tennis.core.compiling.python import Watch
 from lit_tennis.core.describe import arguments_of
-from lit_tennis.core.errors import ADVICE, reading, require, require_positive, require_range
+from lit_tennis.core.errors import ADVICE, reading, require, require_kind, require_positive, require_range
 from lit_tennis.core.ranks import Ranks
 from lit_tennis.core.seeds import Stream, one_seed
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs.naming import TaskLike, as_task
 from lit_tennis.envs.tennis import Tennis
 from lit_tennis.experience.collecting import Collecting
-from lit_tennis.experience.evaluation import Trial, fresh_seeds, selection_seeds
+from lit_tennis.experience.evaluation import Trial, final_seeds, selection_seeds
 from lit_tennis.experience.explorer import Explorer
 from lit_tennis.experience.guidance import Guidance
 from lit_tennis.experience.memory import Need, require_room
@@ -30,43 +31,48 @@ from lit_tennis.experience.rounds import Loader, Round, Student
 from lit_tennis.experience.scoreboard import Scoreboard
 from lit_tennis.experience.selfplay import Pool, RatedTrial, SelfPlay
 from lit_tennis.experience.shaping import Reward, ScaledReward, Shaping
-from lit_tennis.experience.shares import load_shares, save_shares
-from lit_tennis.experience.transitions import Transitions
+from lit_tennis.experience.shares import load_shares, rows_in, save_shares
+from lit_tennis.experience.transitions import Transitions, seen_in_play
 
+MAX_FRAMES, EVAL_EPISODES = 100_000, 8
 WORKER_BYTES = 300e6  # what each holds for itself, beside the libraries that all of them share
 # What the stored rows and scores depend on. A task's other arguments only say how it is run.
 FIXED_ON_RESUME = (
     r"data\.(gamma|n_step|random_frames|reward|shaping|self_play$|priorities\.(alpha|floor)"
     r"|task(?!\.(courts|one_at_a_time|path|port|timeout|time_scale|realtime|roll_call_steps)$))"
 )
+# What is read anew in each round, so that a callback may change it. Workers have copies of the noise and the guide.
+LIVE = r"batch_size|updates_per_\w+|n_step_if_endless|noise_half_life|self_play\.\w+|priorities\.(beta|anneal_updates)"
+LIVE_WITHOUT_WORKERS = r"|noise\.\w+|guidance\.(until_episode|fade|noise)"
 
 
 class Experience(LightningDataModule):
     def __init__(
         self,
         task: TaskLike | None = None,
-        max_frames: int = 200_000,
-        steps_per_round: int = 8,
-        random_frames: int = 2_000,
-        updates_per_frame: float = 0.0625,
-        updates_per_episode: float = 0.0,
-        batch_size: int = 256,
-        buffer_size: int = 500_000,
-        gamma: float = 0.99,
-        n_step: int = 5,
+        *,
+        max_frames: int = MAX_FRAMES,
+        steps_per_round: int = 32,
+        random_frames: int = 5_000,
+        random_hold: float = 5.0,
+        max_held_actions: int | None = 4,
         noise: Noise | None = None,
         noise_half_life: int | None = None,
         guidance: Guidance | None = None,
-        reward: Reward | None = None,
-        shaping: Shaping | None = None,
-        priorities: Priorities | None = None,
+        self_play: SelfPlay | None = None,
         actors: int = 1,
         asynchronous: bool = False,
         last_actor_noise: float = 0.5,
-        random_hold: float = 1.0,
-        n_step_if_endless: int | None = None,
-        self_play: SelfPlay | None = None,
-        max_held_actions: int | None = None,
+        reward: Reward | None = None,
+        shaping: Shaping | None = None,
+        gamma: float = 0.99,
+        n_step: int = 3,
+        n_step_if_endless: int | None = 1,
+        buffer_size: int = 1_000_000,
+        priorities: Priorities | None = None,
+        batch_size: int = 128,
+        updates_per_frame: float = 1.0,
+        updates_per_episode: float = 0.0,
     ) -> None:
         """Collecting and replay. With several ranks, every setting but `max_frames` is for each rank.
 
@@ -75,27 +81,33 @@ class Experience(LightningDataModule):
             max_frames: Stop after the round that reaches this many frames. A frame is one step of one court.
             steps_per_round: How many steps each court plays between two visits to the learner.
             random_frames: How many frames of uniformly random actions come before the first update.
-            updates_per_frame: The ratio of updates to frames from then on.
-            updates_per_episode: Further updates for each finished episode: many while episodes are short.
-            batch_size: Rows in each update.
-            buffer_size: Rows in the replay buffer. Each agent adds one for each frame.
-            gamma: The discount for each step.
-            n_step: How many rewards a target sums before it bootstraps.
+            random_hold: The mean number of steps for which each of the random actions is held.
+            max_held_actions: A task with more actions than this holds none, whatever `random_hold` is.
             noise: The exploration process. By default, Gaussian.
             noise_half_life: The noise falls as 1 / (1 + frames / this). By default, it stays constant.
             guidance: A guide for the early episodes.
-            reward: T, the reward on reaching a state. By default, the environment's own.
-            shaping: F, a term added to it.
-            priorities: Prioritised replay. By default, sampling is uniform.
+            self_play: For a task with two sides. By default, the learner plays every seat.
             actors: How many workers collect. With more than one, each has its own process.
             asynchronous: Whether workers, each in its own process, play on while the learner updates.
             last_actor_noise: The factor on the last worker's noise. The first's is 1, and the others lie between.
-            random_hold: The mean number of steps for which each of the random actions is held.
+            reward: T, the reward on reaching a state. By default, the environment's own.
+            shaping: F, a term added to it.
+            gamma: The discount for each step.
+            n_step: How many rewards a target sums before it bootstraps.
             n_step_if_endless: A smaller `n_step`, for as long as every episode has ended at a time limit.
-            self_play: For a task with two sides. By default, the learner plays every seat.
-            max_held_actions: A task with more actions than this holds none, whatever `random_hold` is.
+            buffer_size: Rows in the replay buffer. Each agent adds one for each frame.
+            priorities: Prioritised replay. By default, sampling is uniform.
+            batch_size: Rows in each update.
+            updates_per_frame: The ratio of updates to frames from then on.
+            updates_per_episode: Further updates for each finished episode: many while episodes are short.
         """
         super().__init__()
+        require_kind("data.noise", noise, Noise, "Gaussian()")
+        require_kind("data.guidance", guidance, Guidance, "ScriptedGuidance(32)")
+        require_kind("data.self_play", self_play, SelfPlay, "SelfPlay()")
+        require_kind("data.reward", reward, Reward, "ScaledReward()")
+        require_kind("data.shaping", shaping, Shaping, "BallTracking()")
+        require_kind("data.priorities", priorities, Priorities, "Priorities()")
         require_range("run.max_frames", max_frames, 1)
         require_range("data.steps_per_round", steps_per_round, 1, 10_000)
         require_range("data.random_frames", random_frames, 0)
@@ -103,7 +115,7 @@ class Experience(LightningDataModule):
         require_range("data.max_held_actions", 1 if max_held_actions is None else max_held_actions, 1)
         require_positive("data.updates_per_frame", updates_per_frame)
         require_range("data.updates_per_episode", updates_per_episode, 0, 100_000)
-        require_range("data.buffer_size", buffer_size, 2)
+        require_range("data.buffer_size", buffer_size, 2, 10**9)
         require_range("data.batch_size", batch_size, 2, buffer_size)
         require_range("data.gamma", gamma, 0, 1)
         require_range("data.n_step", n_step, 1, 1000)
@@ -123,10 +135,10 @@ class Experience(LightningDataModule):
         in_workers = actors > 1 or asynchronous
         require(not (self.task.exclusive and in_workers), "data.actors: this task has room for one player only")
 
-        self.eval_episodes, self.test_episodes = 32, 100
+        self.n_step_if_endless, self.self_play = n_step_if_endless, self_play
+        self.eval_episodes, self.test_episodes = EVAL_EPISODES, 100
         self.scoreboard = Scoreboard()
         self.collecting: Collecting | None = None
-        self.n_step_if_endless, self.self_play = n_step_if_endless, self_play
         self.pool: Pool | None = None
 
     def setup(self, stage: str) -> None:
@@ -147,12 +159,11 @@ class Experience(LightningDataModule):
             last_noise=self.last_actor_noise,
         )
         env, self.frames_per_round = self.collecting.env, self.collecting.frames_per_round * ranks.count
-        self.spaces, self.solved_score, self.seats = env.spaces, env.solved_score, env.courts * env.agents
+        self.solved_score, self.seats = env.solved_score, env.courts * env.agents
+        self.follow_order_of(ranks.broadcast(env.spaces))
         if not self._is_fitting:
-            self.collecting.close()  # it was built only to show its spaces
             return
 
-        self.scoreboard.endings.teams = env.scored_teams
         self.pool = Pool(self.self_play) if self.self_play else None
         if self.pool:
             require(self.spaces.seats, f"data.self_play needs two sides, and this task has one agent. {ADVICE}")
@@ -161,9 +172,26 @@ class Experience(LightningDataModule):
             )
             require(first == second, "data.self_play needs two sides whose agents have the same spaces")
         require_room(self.needs(), ranks.device, self.trainer.num_devices)
-        self._pacing = Pacing(self.updates_per_frame, self.updates_per_episode)
-        self.replay = Replay(self.buffer_size, self.priorities, ranks.device)
-        self._settings = {key: value for key, value in arguments_of(self).items() if key != "max_frames"}
+        self._pacing = Pacing()
+        self.replay = Replay(self.buffer_size, self.priorities, ranks.device, self._rows_to_come())
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        return {key: value for key, value in arguments_of(self).items() if key != "max_frames"}
+
+    def follow_order_of(self, spaces: Spaces) -> None:
+        """A set, or a Dict built from one, has another order in each process. Networks know only the first."""
+        assert self.collecting
+        self.collecting.follow_order_of(spaces)
+        self.spaces, self.scoreboard.endings.teams = self.collecting.env.spaces, self.collecting.env.scored_teams
+        if not self._is_fitting:
+            self.collecting.close()  # it was built only to show its spaces
+
+    def _rows_to_come(self) -> float:
+        """At most, on this rank. A trial of the Trainer's plays on until it has a batch."""
+        assert self.collecting
+        frames = max(self.max_frames - self.scoreboard.frames, 0) + self.frames_per_round
+        return frames / self._ranks.count * self.collecting.env.agents + self.batch_size
 
     def needs(self, row_spaces: Spaces | None = None) -> list[Need]:
         """Of memory. By default, a row is one agent's."""
@@ -172,9 +200,10 @@ class Experience(LightningDataModule):
         row = 4 * (2 * sizes.observation_size + sizes.action_size + 2) + 8
         lanes, frames = env.courts * env.agents * self.actors, self.frames_per_round / self._ranks.count
         updates = frames * self.updates_per_frame + self.updates_per_episode
-        stored = min(self.buffer_size, self.max_frames * env.agents / self._ranks.count)
+        stored = min(self.buffer_size, self._rows_to_come())
         return [
-            Need(row * self.buffer_size, "the replay", "data.buffer_size", on_device=True),
+            Need(row * stored, "the replay", "data.buffer_size", on_device=True),
+            Need(4 * self.buffer_size * bool(self.priorities), "the priorities", "data.buffer_size", on_device=True),
             Need(2 * row * stored, "saving the replay", "data.buffer_size"),
             Need(2 * row * lanes * self.n_step, "the open n-step rows", "data.n_step or data.task.courts"),
             Need(
@@ -206,6 +235,7 @@ class Experience(LightningDataModule):
             joint=student.joint,
         )
         self._student, self._hurried_updates = student, hurried_updates
+        self._fixed = FixedSettings(self, "data", LIVE + LIVE_WITHOUT_WORKERS * (not self.collecting.in_workers))
         self._starts_at_random: bool | None = None
         self._just_resumed = False
         self.is_whole = True
@@ -224,14 +254,17 @@ class Experience(LightningDataModule):
     def selection_trial(self) -> Trial:
         return self._trial(selection_seeds(self.seed, self.scoreboard.frames, self.eval_episodes), self.eval_episodes)
 
-    def fresh_trial(self) -> Trial:
-        return self._trial(fresh_seeds(self.seed, self.test_episodes), self.test_episodes)
+    def fresh_trial(self, episodes: int | None = None) -> Trial:
+        episodes = episodes or self.test_episodes
+        return self._trial(final_seeds(self.seed, episodes), episodes)
 
     def _trial(self, seeds: list[int], episodes: int) -> Trial:
+        assert self.collecting
+        task = self.collecting.task
         if not (self.pool and self.pool.snapshots):
-            return Trial(self.task, seeds, episodes, self.make_room)
+            return Trial(task, seeds, episodes, self.make_room)
         return RatedTrial(
-            self.task, seeds, episodes, self.make_room, pool=self.pool, player=self._student.player, seed=self.seed
+            task, seeds, episodes, self.make_room, pool=self.pool, player=self._student.player, seed=self.seed
         )
 
     def make_room(self) -> bool:
@@ -281,6 +314,7 @@ class Experience(LightningDataModule):
         if self._starts_at_random is None:
             self._starts_at_random = not self._student.is_trained  # one that is trained plays its own warm-up
         with self._ranks.together():  # all that calls the user's code comes first, and changes nothing that is saved
+            self._fixed.require_unchanged()
             if not self.collecting.is_started:
                 compiled_for = 0 if self.collecting.in_workers else self._student.compiled_for
                 hold = self.random_hold if self.spaces.action_size <= (self.max_held_actions or math.inf) else 1
@@ -288,6 +322,14 @@ class Experience(LightningDataModule):
                     policy, self.spaces, self.noise, self.guidance, compiled_for, hold, bool(self.pool)
                 )
                 self.collecting.start(self._explorer)
+                self._watch = Watch(policy.modules(), learns=False)
+            elif self._watch.has_changed():
+                require(
+                    not self.collecting.in_workers,
+                    "the policy's layers were changed during the fit, but workers get only new values of its tensors",
+                )
+                self._explorer.copy_anew(policy)
+                self._watch = Watch(policy.modules(), learns=False)
             self._explorer.follow(
                 policy,
                 warming_up=self._starts_at_random and frames < self.random_frames,
@@ -312,15 +354,17 @@ class Experience(LightningDataModule):
         for batch, shaped in zip(collected, steps, strict=True):
             self.replay.add(self._transitions.rows(batch, shaped, n))
 
-        seen = Round(torch.cat([batch["observation"].flatten(0, -2) for batch in collected]))
+        seen = Round(seen_in_play(collected, bool(self.spaces.state_size)) if self._student.normalises else None)
         if self._student.return_scale:
-            seen = seen._replace(returns=torch.cat(list(map(self._transitions.returns_so_far, collected, steps))))
+            extent = self._transitions.extent(collected, steps, not self.scoreboard.has_terminated, self._ranks)
+            seen = seen._replace(returns=extent)
         if self._pacing.owed is None:
             ready = self.collecting.frames >= self.random_frames and len(self.replay) >= self.batch_size
             self._pacing.owed = 0.0 if self._ranks.all(ready) else None  # every rank must make every update
             return seen, 0
         new_episodes = (self.scoreboard.episodes - episodes) / self._ranks.count  # the same on every rank
-        return seen, self._pacing.due(self.collecting.frames - frames, new_episodes)
+        earned = (self.collecting.frames - frames) * self.updates_per_frame + new_episodes * self.updates_per_episode
+        return seen, self._pacing.due(earned)
 
     def state_dict(self) -> dict[str, Any]:
         if not (self.collecting and hasattr(self, "replay")):
@@ -332,6 +376,7 @@ class Experience(LightningDataModule):
             "owed": self._pacing.owed,
             "starts_at_random": self._starts_at_random,
             "scoreboard": self.scoreboard.state_dict(),
+            "returns": self._transitions.returns.state_dict(),
             "pool": self.pool.state_dict() if self.pool else None,
             **save_shares(self._ranks, self.collecting, self._transitions, self.replay),
         }
@@ -341,12 +386,15 @@ class Experience(LightningDataModule):
         if not self._is_fitting:
             return
         assert self.collecting
-        require_unchanged({"data": {"self_play": None} | state["settings"]}, {"data": self._settings}, FIXED_ON_RESUME)
+        require_unchanged({"data": state["settings"]}, {"data": self._settings}, FIXED_ON_RESUME)
         self.seed = self.collecting.seed = state["seed"]
         self.collecting.frames, self._pacing.owed = state["frames"], state["owed"]
         self._starts_at_random, self._just_resumed = state["starts_at_random"], True
         self.scoreboard.load_state_dict(state["scoreboard"])
-        self.pool = Pool(self.self_play, **state["pool"]) if self.self_play and state.get("pool") else self.pool
+        self._transitions.returns.load_state_dict(state["returns"])
+        self.pool = Pool(self.self_play, **state["pool"]) if self.self_play and state["pool"] else self.pool
+        most_rows = self._rows_to_come() + rows_in(state, self._ranks)
+        self.replay = Replay(self.buffer_size, self.priorities, self._ranks.device, most_rows)
         load_shares(state, self._ranks, self.collecting, self._transitions, self.replay)
 
     def teardown(self, stage: str) -> None:

@@ -33,6 +33,11 @@ def fresh_seeds(seed: int, episodes: int, courts: int | None = None) -> list[int
     return derive_seeds(seed, Stream.EVALUATION, count=min(courts or math.ceil(episodes / 10), episodes))
 
 
+def final_seeds(seed: int, episodes: int) -> list[int]:
+    """For a run's own fresh score. Two courts are enough to show a task that ignores its seed."""
+    return derive_seeds(seed, Stream.FINAL, count=min(max(math.ceil(episodes / 10), 2), episodes))
+
+
 @dataclass
 class Trial:
     """Episodes to play on courts made for the occasion, so that nothing in training can change."""
@@ -48,16 +53,21 @@ class Trial:
     """Whether the two sides are rivals even if the task has no teams."""
     results: list[int] = field(default_factory=list)
     """Of each game against a rival: 1 for a win, 0 for a draw and -1 for a loss."""
+    repeats: int = 1
+    """How many courts played the very same episodes, as they do if the task ignores its seed."""
 
     def scores(self, policy: SavedPolicy, on_step: Callable[[], object] = bool) -> list[float]:
         """`on_step` may end the trial, by raising."""
         try:
-            env, observation = self._open(policy)
+            env, observation = self._open()
             with closing(env):
-                self.endings.teams = env.scored_teams
+                self.endings.teams, self.repeats = env.scored_teams, env.courts
+                act = self._watching(policy.playing(env.spaces, "the policy"))
                 if self.opponent:
-                    return self._against(self.opponent, policy, env, on_step, observation)
-                return play_episodes(policy.act, env, self.episodes, on_step, observation, self._count)
+                    return self._against(
+                        self.opponent.playing(env.spaces, "the opponent"), act, env, on_step, observation
+                    )
+                return play_episodes(act, env, self.episodes, on_step, observation, self._count)
         except UserError as error:
             raise UserError(f"in an evaluation, {error}") from error
 
@@ -65,20 +75,36 @@ class Trial:
         """Of the episodes played, beside their score."""
         return self.endings.metrics(prefix)
 
+    @property
+    def caveat(self) -> str:
+        """To follow its score."""
+        if self.repeats == 1:
+            return ""
+        return (
+            f" They are not fresh: all {self.repeats} courts played the same, so the task's `reset` ignores its seed."
+        )
+
+    def _watching(self, act: Act) -> Act:
+        def watched(observation: np.ndarray) -> np.ndarray:
+            if self.repeats > 1 and (observation != observation[0]).any():
+                self.repeats = 1
+            return act(observation)
+
+        return watched
+
     def _count(self, played: Played, counted: np.ndarray) -> np.ndarray:
         self.endings.add(played.ending[counted])
         return played.score
 
     def _against(
         self,
-        opponent: SavedPolicy,
-        policy: SavedPolicy,
+        opponent: Act,
+        policy: Act,
         env: BatchedEnv,
         on_step: Callable[[], object],
         observation: np.ndarray,
     ) -> list[float]:
         """Between rivals, the score is our side's mean return. Partners share the task's own."""
-        opponent.require_fit(env.spaces, "the opponent")
         # PettingZoo does not say whether a game is cooperative. If it is, each side's return is the shared one anyway.
         is_open = env.scored_teams and env.spaces.game is None
         are_rivals = self.is_contest or bool(is_open) or any(seat.team for seat in env.spaces.seats)
@@ -91,20 +117,20 @@ class Trial:
             return ours if are_rivals else shared
 
         def act(observation: np.ndarray) -> np.ndarray:
-            return seating.actions(policy.act(observation), opponent.act(observation))
+            return seating.actions(policy(observation), opponent(observation))
 
         return play_episodes(act, env, self.episodes, on_step, observation, count)
 
-    def _open(self, policy: SavedPolicy) -> tuple[BatchedEnv, np.ndarray]:
+    def _open(self) -> tuple[BatchedEnv, np.ndarray]:
         if self.task.one_at_a_time:
             self.make_room()
-            return self._begin(policy, self.seeds[:1])
+            return self._begin(self.seeds[:1])
         try:
-            return self._begin(policy, self.seeds)
+            return self._begin(self.seeds)
         except Exception as error:
             if not self.make_room():
                 raise
-            alone = self._begin(policy, self.seeds[:1])
+            alone = self._begin(self.seeds[:1])
             warnings.warn(
                 f"A second copy of the task would not open ({first_line(error)}). "
                 "So each evaluation plays on one court, and ends any training episode that is open.",
@@ -112,10 +138,9 @@ class Trial:
             )
             return alone
 
-    def _begin(self, policy: SavedPolicy, seeds: list[int]) -> tuple[BatchedEnv, np.ndarray]:
+    def _begin(self, seeds: list[int]) -> tuple[BatchedEnv, np.ndarray]:
         with ExitStack() as opened:
             env = opened.enter_context(closing(self.task.make(seeds)))
-            policy.require_fit(env.spaces, "the policy")
             observation = env.begin()
             opened.pop_all()
         return env, observation

@@ -80,6 +80,11 @@ class Explorer(TensorDictModuleBase):
         self.guide_chance.fill_(guide_chance)
         self.noise_level.fill_(noise_level)
 
+    def copy_anew(self, policy: AnyPolicy) -> None:
+        """After a change to more than the values of the learner's tensors, such as a new hook."""
+        self.policy, self.copying, self.acts = frozen_copy(policy).eval(), None, None
+        self.opponent = self.opponent and frozen_copy(self.policy)
+
     def meet(self, weights: dict[str, Tensor] | None) -> None:
         """The opponent takes these weights, or else the learner's latest."""
         assert self.opponent
@@ -134,6 +139,6 @@ class Explorer(TensorDictModuleBase):
 
     def load_episode_state(self, random: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
         self.rng.bit_generator.state, self.last_noise, self.guided = random, arrays["noise"], arrays["guided"]
-        self.held = arrays.get("held", self.held)  # format 1 held no action
+        self.held = arrays["held"]
         if self.seating:
             self.seating.side = arrays["side"]

@@ -39,9 +39,7 @@ class PolicyGuidance(Guidance):
             path: The file that `export` wrote, in any format.
         """
         super().__init__(until_episode, fade, noise)
-        self.path = path
+        self.path, self._file = path, Path(path).expanduser().absolute()  # a task may change the working folder
 
     def guide(self, spaces: Spaces) -> Act:
-        policy = load_exported(Path(self.path).expanduser())
-        policy.require_fit(spaces, f"data.guidance.path: {self.path}")
-        return policy.act
+        return load_exported(self._file).playing(spaces, f"data.guidance.path: {self.path}")

@@ -23,16 +23,19 @@ class Need(NamedTuple):
 def require_room(needs: list[Need], device: torch.device, processes: int) -> None:
     """`needs` are those of each of the processes on this machine."""
     on_gpu = [need for need in needs if need.on_device and device.type == "cuda"]
-    _require_room([need for need in needs if need not in on_gpu], processes, _main_memory(), "this machine")
+    in_main = [need for need in needs if need not in on_gpu]
+    _require_room(in_main, processes, _main_memory(), "this machine has")
+    if hasattr(psutil, "RLIMIT_AS") and (limit := psutil.Process().rlimit(psutil.RLIMIT_AS)[0]) > 0:
+        _require_room(in_main, 1, limit - psutil.Process().memory_info().vms, "`ulimit -v` leaves this process")
     if on_gpu:
-        _require_room(on_gpu, 1, torch.cuda.mem_get_info(device)[1], "the GPU")
+        _require_room(on_gpu, 1, torch.cuda.mem_get_info(device)[1], "the GPU has")
 
 
 def _require_room(needs: list[Need], copies: int, memory: int, place: str) -> None:
     if (total := copies * sum(need.bytes for need in needs)) > memory:
         largest = max(needs)
         raise UserError(
-            f"this run needs about {total / 1e9:,.1f} GB, and {place} has {memory / 1e9:,.1f} GB. "
+            f"this run needs about {total / 1e9:,.1f} GB, and {place} {memory / 1e9:,.1f} GB. "
             f"Most of it is for {largest.what}: lower {largest.settings}."
         )
 

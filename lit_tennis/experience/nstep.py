@@ -6,8 +6,8 @@ TorchRL's `MultiStep` leaves the end flags unshifted and shortens returns at eac
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from lit_tennis.core.jit import jit
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs.base import Status
 
@@ -64,7 +64,7 @@ def _empty_rows(shape: tuple[int, ...], spaces: Spaces) -> Rows:
     return Rows(*(np.empty(shape + size, np.float32) for size in sizes))
 
 
-@njit(cache=True)
+@jit
 def _extend_rows(rows: Rows, counts: np.ndarray, steps: Steps, n: int, gamma: float, closed: Rows) -> int:
     total = 0
     for t in range(steps.status.shape[1]):
@@ -98,7 +98,7 @@ def _extend_rows(rows: Rows, counts: np.ndarray, steps: Steps, n: int, gamma: fl
     return total
 
 
-@njit(cache=True)
+@jit
 def _copy(source: np.ndarray, target: np.ndarray) -> None:
     """Slice assignment would take numba seconds longer to compile."""
     for index in range(len(source)):

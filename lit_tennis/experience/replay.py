@@ -1,5 +1,6 @@
 """The replay buffer: TorchRL's, on the learner's device, drawing many batches at once."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,11 +15,14 @@ from lit_tennis.experience.priorities import Priorities, PrioritySampler
 
 
 class Replay:
-    def __init__(self, capacity: int, priorities: Priorities | None, device: torch.device) -> None:
+    def __init__(
+        self, capacity: int, priorities: Priorities | None, device: torch.device, most_rows: float = math.inf
+    ) -> None:
+        """It takes room for no more than `most_rows`, which changes none of its draws."""
         self.capacity, self.priorities, self.device = capacity, priorities, device
         self.generator = torch.Generator(device)
         self.buffer = TensorDictReplayBuffer(
-            storage=_Storage(capacity, device=device),
+            storage=_Storage(int(min(capacity, most_rows)), device=device),
             sampler=PrioritySampler(capacity, priorities, device) if priorities else RandomSampler(),
             generator=self.generator,
         )

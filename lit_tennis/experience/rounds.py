@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 from torch import Tensor
 
 from lit_tennis.experience.joint import JointRows
+from lit_tennis.experience.returns import Extent
 from lit_tennis.policy.ensemble import AnyPolicy
 from lit_tennis.policy.saving import SavedPolicy
 
@@ -16,6 +18,7 @@ class Student(Protocol):
     policy: AnyPolicy
     joint: JointRows | None
     return_scale: Any
+    normalises: bool
     updates: int
     compiled_for: int
     """The number of rows for which its policy is compiled, or 0."""
@@ -31,10 +34,10 @@ class Student(Protocol):
 class Round(NamedTuple):
     """What the datamodule hands over on each of Lightning's steps."""
 
-    observations: Tensor | None = None
-    """What was just collected, [courts * steps * agents, size], for running statistics."""
-    returns: Tensor | None = None
-    """For each step just collected, its episode's discounted return so far, if the student scales rewards."""
+    observations: list[np.ndarray] | None = None
+    """For each row of a court, what it has just seen while in play, [steps, size]."""
+    returns: Extent = Extent(0.0, 1.0)
+    """Of the returns on all ranks so far, if the student scales rewards."""
     batches: dict[str, Tensor] | None = None
     """Columns of [updates, batch_size, ...], if any update is due."""
     set_priorities: Callable[[Tensor], None] | None = None

@@ -6,6 +6,7 @@ import statistics
 import time
 from collections import deque
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,9 @@ import torch
 from tensordict import TensorDictBase
 
 from lit_tennis.core.ranks import Ranks
-from lit_tennis.envs.base import Status
+from lit_tennis.envs.base import Status, mean_return
 
-WINDOW = 100
+WINDOW, RECENT = 100, 8
 
 
 class Endings:
@@ -30,14 +31,14 @@ class Endings:
         self.rows.extend(endings.tolist())
 
     def metrics(self, prefix: str = "") -> dict[str, float]:
-        """As in Stable-Baselines3, the rate is among the episodes that end with `is_success` in their info."""
+        """As in Stable-Baselines3, the rate is among the episodes whose last info says."""
         columns: dict[str, list[float]] = {
             "episode_length": [row[0] for row in self.rows],
             "success_rate": [row[1] > 0 for row in self.rows if row[1] >= 0],
         }
         for team, seats in self.teams.items():
             name = "score/" + re.sub(r"[^\w -]", "_", team)  # MLflow takes few other characters
-            columns[name] = [row[2 + seat] for row in self.rows for seat in seats]
+            columns[name] = [row[2 + seat] for row in self.rows for seat in seats if not math.isnan(row[2 + seat])]
         return {prefix + name: statistics.fmean(values) for name, values in columns.items() if values}
 
 
@@ -61,6 +62,12 @@ class Scoreboard:
     def mean(self) -> float | None:
         """Of the last 100 episodes that no guide played, or of as many as there are."""
         return math.fsum(self.window) / len(self.window) if self.window else None
+
+    @property
+    def episode_length(self) -> float:
+        """Of the last few episodes. Until one has ended, it may be as long as all the play so far."""
+        lengths = [row[0] for row in islice(reversed(self.endings.rows), RECENT)]
+        return statistics.fmean(lengths) if lengths else max(self.frames, 1)
 
     def record(self, scores: np.ndarray, guided: np.ndarray, *, solved_score: float | None, updates: int) -> None:
         """Take a round, as [courts, time]. A score is NaN where no episode ended."""
@@ -100,8 +107,8 @@ class Scoreboard:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.frames, self.episodes, self.solved = state["frames"], state["episodes"], state["solved"]
         self.window = deque(state["window"], maxlen=WINDOW)
-        self.endings.rows.extend(state.get("endings", ()))  # format 1 kept neither
-        self.has_terminated = state.get("has_terminated", False)
+        self.endings.rows.extend(state["endings"])
+        self.has_terminated = state["has_terminated"]
         self._start -= state["seconds"]
 
 
@@ -110,7 +117,7 @@ def _table(batch: TensorDictBase) -> np.ndarray:
     after, ours = batch["next"], batch["ours"].numpy()
     score, ending = after["score"].numpy(), after["ending"].numpy()
     if not ours.all():  # in self-play, it is the learner's side that scores
-        score = ending[..., 2:].mean(-1, where=ours)
+        score = mean_return(ending[..., 2:], ours)
     score = np.where(after["done"].numpy()[..., 0], score, math.nan)
     terminated = (after["status"].numpy() == Status.TERMINATED.value).any(-1)
     return np.dstack([score, batch["guided"].numpy(), terminated, ending])

@@ -3,6 +3,7 @@
 import numpy as np
 
 from lit_tennis.core.spaces import Spaces
+from lit_tennis.envs.base import mean_return
 
 
 class Seating:
@@ -26,4 +27,4 @@ class Seating:
 
     def returns(self, returns: np.ndarray) -> np.ndarray:
         """From each row's, to the mean of our side and of the other, [2, courts]."""
-        return np.array([returns.mean(1, where=self.rows_of_side[side]) for side in (self.side, 1 - self.side)])
+        return np.array([mean_return(returns, self.rows_of_side[side]) for side in (self.side, 1 - self.side)])

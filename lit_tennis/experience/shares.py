@@ -24,10 +24,9 @@ def save_shares(ranks: Ranks, collecting: Collecting, transitions: Transitions, 
 def load_shares(
     state: dict[str, Any], ranks: Ranks, collecting: Collecting, transitions: Transitions, replay: Replay
 ) -> None:
-    # With fewer ranks than were saved, each takes several shares. With more, some take the same one.
-    shares = state["ranks"][ranks.own % len(state["ranks"]) :: ranks.count]
+    shares = _own_shares(state, ranks)
     replay.load([share["replay"] for share in shares])
-    if len(state["ranks"]) == ranks.count and "torch_random" in shares[0]:
+    if len(state["ranks"]) == ranks.count and shares[0]["torch_random"] is not None:
         torch.set_rng_state(shares[0]["torch_random"])
     if state["layout"] == _layout(ranks, collecting, transitions) and shares[0]["episodes"]:
         collecting.saved_episodes = shares[0]["episodes"]
@@ -36,6 +35,18 @@ def load_shares(
         for share in shares:
             for rows in open_rows(share["transitions"]):
                 replay.add(rows)
+
+
+def rows_in(state: dict[str, Any], ranks: Ranks) -> int:
+    """That this rank will load, the open ones included."""
+    shares = _own_shares(state, ranks)
+    stored = sum(len(share["replay"]["rows"].get("reward", ())) for share in shares)
+    return stored + sum(int(worker["counts"].sum()) for share in shares for worker in share["transitions"])
+
+
+def _own_shares(state: dict[str, Any], ranks: Ranks) -> list[dict[str, Any]]:
+    """With fewer ranks than were saved, each takes several. With more, some take the same one."""
+    return state["ranks"][ranks.own % len(state["ranks"]) :: ranks.count]
 
 
 def _layout(ranks: Ranks, collecting: Collecting, transitions: Transitions) -> list[Any]:

@@ -46,9 +46,10 @@ class GroundedReward(ScaledReward):
         return scaled
 
     def for_task(self, spaces: Spaces) -> Reward:
+        if spaces.game == GAME:
+            return self
         reward = copy.copy(self)
-        if spaces.game != GAME:
-            reward.air_cost = reward.miss_cost = 0.0
+        reward.air_cost = reward.miss_cost = 0.0
         return reward
 
 

@@ -1,6 +1,6 @@
 """From collected batches to replay rows: shaped rewards, actions within [-1, 1], and n-step returns."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,11 @@ from tensordict import TensorDictBase
 from torch import Tensor
 
 from lit_tennis.core.errors import require
+from lit_tennis.core.ranks import Ranks
 from lit_tennis.envs.base import BatchedEnv, Status
 from lit_tennis.experience.joint import JointRows
 from lit_tennis.experience.nstep import NStep, Rows, Steps
+from lit_tennis.experience.returns import Extent, Returns
 from lit_tennis.experience.shaping import Reward, Shaping
 
 
@@ -30,9 +32,10 @@ class Transitions:
         self.n_step, self.gamma, self.reward = n_step, gamma, reward.for_task(env.spaces)
         self.shaping = shaping.for_task(env.spaces) if shaping else None
         self.low, self.high = env.spaces.bounds().astype(np.float32)
+        self.span = np.where(self.high > self.low, self.high - self.low, 1)  # a locked action is always 0
         self.joint, row = joint, joint.spaces if joint else env.spaces
         self.pending = [NStep(env.courts * env.agents, row, n_step, gamma) for _ in range(workers)]
-        self.returns = np.zeros((workers, env.courts * env.agents))
+        self.returns = Returns(workers, env.courts * env.agents, gamma)
 
     def steps(self, batch: TensorDictBase, skip: Tensor | None = None) -> Steps:
         """One worker's batch, shaped. `skip`, [courts, time, agents], marks the steps to leave out."""
@@ -49,7 +52,7 @@ class Transitions:
             reward = reward + self.shaping(
                 observation=observation, action=action, next_observation=next_observation, discount=discount
             )
-        unit_action = _by_lane((2 * batch["action"].numpy() - (self.high + self.low)) / (self.high - self.low))
+        unit_action = _by_lane((2 * batch["action"].numpy() - (self.high + self.low)) / self.span)
         reward = np.asarray(reward, np.float32)
         require(
             reward.shape == status.shape and np.isfinite(reward).all(),
@@ -61,22 +64,18 @@ class Transitions:
         """The rows that these steps complete."""
         return self.pending[_worker(batch)].feed(self.joint.steps(steps) if self.joint else steps, n)
 
-    def returns_so_far(self, batch: TensorDictBase, steps: Steps) -> Tensor:
-        """After each step, G <- gamma G + r, from zero in each episode. It is NaN where no step was played."""
-        running, returns = self.returns[_worker(batch)], []
-        for reward, status in zip(steps.reward.T, steps.status.T, strict=True):
-            is_played = status < Status.CUT_OFF.value
-            returns.append(np.where(is_played, self.gamma * running + reward, np.nan))
-            running[status == Status.GOES_ON.value] = returns[-1][status == Status.GOES_ON.value]
-            running[(status != Status.GOES_ON.value) & (status != Status.WAITING.value)] = 0
-        return torch.from_numpy(np.concatenate(returns))
+    def extent(
+        self, batches: Sequence[TensorDictBase], steps: Sequence[Steps], is_endless: bool, ranks: Ranks
+    ) -> Extent:
+        played = [(_worker(batch), each.reward, each.status) for batch, each in zip(batches, steps, strict=True)]
+        return self.returns.measure(played, is_endless, ranks)
 
     def end_episodes(self) -> list[Rows]:
         """Close the open rows, as if at a time limit."""
         rows = [pending.open_rows() for pending in self.pending]
         for pending in self.pending:
             pending.counts[:] = 0
-        self.returns[:] = 0
+        self.returns.lanes[..., 0] = 0
         return rows
 
     def state(self) -> list[dict[str, Any]]:
@@ -86,13 +85,23 @@ class Transitions:
                 "counts": torch.tensor(pending.counts),
                 "returns": torch.tensor(returns),
             }
-            for pending, returns in zip(self.pending, self.returns, strict=True)
+            for pending, returns in zip(self.pending, self.returns.lanes, strict=True)
         ]
 
     def load_state(self, state: list[dict[str, Any]]) -> None:
-        for pending, rows, saved in zip(self.pending, open_rows(state), state, strict=True):
+        for pending, returns, rows, saved in zip(
+            self.pending, self.returns.lanes, open_rows(state), state, strict=True
+        ):
             pending.reopen(rows, saved["counts"].numpy())
-        self.returns[:] = [saved.get("returns", torch.zeros(1)).numpy() for saved in state]  # format 1 kept none
+            returns[:] = saved["returns"].numpy()
+
+
+def seen_in_play(batches: Sequence[TensorDictBase], has_state: bool) -> list[np.ndarray]:
+    """For each row of a court, the observations on which it acted. A state is seen on every step."""
+    seen = np.concatenate([batch["observation"].numpy() for batch in batches])
+    in_play = np.concatenate([batch["next", "status"].numpy() for batch in batches]) < Status.CUT_OFF.value
+    in_play[..., -1] |= has_state
+    return [seen[:, :, row][in_play[:, :, row]] for row in range(seen.shape[2])]
 
 
 def open_rows(state: list[dict[str, Any]]) -> Iterator[Rows]:

@@ -11,6 +11,8 @@ class Algorithm(nn.Module, ABC):
     """Shapes: B is the batch, C the critics, and Z the outputs of each. All tensors are float32."""
 
     outputs: int
+    value_range: tuple[float, float] = (-5.0, 5.0)
+    """Where `model.scale_rewards` puts the values."""
 
     def __init__(self, critics: int, target_noise: float, target_noise_clip: float) -> None:
         super().__init__()

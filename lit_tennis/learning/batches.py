@@ -1,6 +1,5 @@
 """From a round's sample to each update's batch."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -23,20 +22,19 @@ class Batch(NamedTuple):
     weight: Tensor | None = None
 
 
-def batches_of(round_: Round, agent: Agent, with_noise: bool) -> Iterator[Batch]:
+def batches_of(round_: Round, agent: Agent, with_noise: bool) -> list[Batch]:
     """Do once for a whole round what would otherwise cost each update a few small operations."""
     assert round_.batches
     columns = {key: round_.batches[key] for key in Batch._fields if key in round_.batches}
     for key in ("observation", "next_observation"):
         columns[key] = agent.normalised(columns[key])
     if agent.return_scale:
-        columns["reward"] = agent.return_scale(columns["reward"])
+        columns["reward"] = agent.return_scale(columns["reward"], columns["discount"], round_.returns)
     if with_noise:
         shape, device = columns["action"].shape, columns["action"].device
         generator = torch.Generator(device).manual_seed(round_.noise_seed)
         columns["white_noise"] = torch.randn(shape, generator=generator, device=device)
-    for values in zip(*columns.values(), strict=True):
-        yield Batch(**dict(zip(columns, values, strict=True)))
+    return [Batch(**dict(zip(columns, values, strict=True))) for values in zip(*columns.values(), strict=True)]
 
 
 def example_batch(spaces: Spaces, rows: int, device: torch.device, *, with_noise: bool, with_weights: bool) -> Batch:

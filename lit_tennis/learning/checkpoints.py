@@ -16,9 +16,9 @@ from lit_tennis.core.changes import require_unchanged
 from lit_tennis.core.describe import argument_names, describe, restore
 from lit_tennis.core.errors import UserError, first_line, require
 from lit_tennis.core.files import checked_members, write_atomically
+from lit_tennis.core.migrations import FORMAT_VERSION, migrate
 from lit_tennis.learning.agent import Agent
 from lit_tennis.learning.algorithm import Algorithm
-from lit_tennis.learning.migrations import FORMAT_VERSION, migrate
 from lit_tennis.policy import Network, Statistics
 
 PARTS: dict[str, Any] = {"algorithm": Algorithm, "network": Network, "normalise": Statistics}
@@ -38,6 +38,8 @@ def entries(agent: Agent, algorithm: Algorithm, settings: dict[str, Any]) -> dic
         "support": support_of(algorithm),
         "policy": agent.policy_weights(),
         "policy_description": agent.description,
+        "probe": agent.probe(),
+        "knows_settings": True,
     }
 
 
@@ -83,7 +85,7 @@ def support_of(algorithm: Algorithm) -> list[float] | None:
 
 def has_same_support(checkpoint: dict[str, Any], algorithm: Algorithm) -> bool:
     saved, ours = checkpoint["support"], support_of(algorithm)
-    if saved is None or ours is None:  # there is none, or a lone file of format 1 does not say
+    if saved is None or ours is None:  # there is none, or it is not known
         return True
     return len(saved) == len(ours) and torch.allclose(torch.tensor(saved), torch.tensor(ours))
 
@@ -93,7 +95,7 @@ def require_resumable(checkpoint: dict[str, Any], algorithm: Algorithm, settings
         {"optimizer_states", "lr_schedulers", type(data).__qualname__} <= set(checkpoint),
         "the checkpoint lacks its optimisers or its replay, so it cannot resume. Start a new run from it with --init.",
     )
-    if checkpoint.get("knows_settings", True):
+    if checkpoint["knows_settings"]:
         scheduled = "|actor_lr|critic_lr|weight_decay" if settings["lr_scheduler"] else ""
         fixed = rf"model\.({FIXED_ON_RESUME}{scheduled})"
         require_unchanged({"model": checkpoint["hyper_parameters"]}, {"model": settings}, fixed)

@@ -16,3 +16,17 @@ class Critics(nn.ModuleList):
     def forward(self, observation: Tensor, action: Tensor) -> Tensor:
         """[critics, batch, outputs], in float32."""
         return torch.stack([critic(observation, action) for critic in self]).float()
+
+
+class Unlocked(nn.Module):
+    """A critic that cannot see the actions whose bounds are equal. An actor would climb its untrained slope on them."""
+
+    is_free: Tensor
+
+    def __init__(self, critic: nn.Module, is_free: Tensor) -> None:
+        super().__init__()
+        self.critic = critic
+        self.register_buffer("is_free", is_free.float(), persistent=False)
+
+    def forward(self, observation: Tensor, action: Tensor) -> Tensor:
+        return self.critic(observation, action * self.is_free)

@@ -17,17 +17,17 @@ class D4PG(Algorithm):
 
     def __init__(
         self,
-        v_min: float = -0.1,
-        v_max: float = 0.5,
-        atoms: int = 51,
-        critics: int = 1,
-        target_noise: float = 0.0,
+        v_min: float = -5.0,
+        v_max: float = 5.0,
+        atoms: int = 64,
+        critics: int = 2,
+        target_noise: float = 0.1,
         target_noise_clip: float = 0.3,
     ) -> None:
         """A critic that predicts the distribution of the return, over fixed atoms.
 
         Args:
-            v_min: The lowest atom. The support should cover the discounted returns of the scaled, shaped reward.
+            v_min: The lowest atom. Without `model.scale_rewards`, the support must cover the discounted returns.
             v_max: The highest atom.
             atoms: How many there are.
             critics: With more than one, each row's target comes from the critic with the lowest mean.
@@ -38,6 +38,7 @@ class D4PG(Algorithm):
         require(-math.inf < v_min < v_max < math.inf, f"model.algorithm.v_min, {v_min}, must be below v_max, {v_max}")
         require_range("model.algorithm.atoms", atoms, 2, 10_000)
         self.v_min, self.v_max, self.atoms, self.outputs = v_min, v_max, atoms, atoms
+        self.value_range = (v_min, v_max)
         self.register_buffer("support", torch.linspace(v_min, v_max, atoms), persistent=False)
 
     def value(self, outputs: Tensor) -> Tensor:

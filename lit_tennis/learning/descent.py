@@ -1,98 +1,59 @@
 """One step downhill: a gradient, its mean over the ranks, and the optimiser's step."""
 
+import sys
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
-from pytorch_lightning import Callback, LightningModule
 from pytorch_lightning.core.optimizer import LightningOptimizer
+from pytorch_lightning.strategies import ParallelStrategy
 from torch import Tensor
 
-from lit_tennis.core.compiling.trace import Untraceable
 from lit_tennis.core.ranks import Ranks
-from lit_tennis.learning.batches import Batch, example_batch
+from lit_tennis.learning.batches import Batch
 from lit_tennis.learning.gradients import Captured, Eager, Gradient, Objective, Traced
+from lit_tennis.learning.guard import Guard
 from lit_tennis.learning.weights import FlatWeights
 
 
 class Descent:
-    def __init__(self, gradient: Gradient, weights: FlatWeights, optimiser: LightningOptimizer, ranks: Ranks) -> None:
-        self.gradient, self.weights, self.optimiser, self.ranks = gradient, weights, optimiser, ranks
+    def __init__(
+        self, learner: Any, objective: Objective, weights: FlatWeights, optimiser: LightningOptimizer, guard: Guard
+    ) -> None:
+        self.weights, self.optimiser, self.guard = weights, optimiser, guard
+        self.ranks = Ranks(learner.trainer.strategy)
         self.latest: tuple[Tensor, ...] = ()
+        self.eager = Eager(objective, weights, learner.manual_backward)
+        self.replay: Gradient = self.eager
+        if guard.allows_replay and weights.trainable and learner.compiles:
+            self.replay = Traced(self.eager, guard.example, learner.agent.layer_state, "an update", guard.tracing)
+        if guard.allows_replay and weights.trainable and learner.cuda_graphs:
+            # DDP is set up on a stream of its own, even for one GPU, and a capture must not touch another stream.
+            if learner.device.type == "cuda" and not isinstance(learner.trainer.strategy, ParallelStrategy):
+                self.replay = Captured(self.replay, guard.tracing)
+            else:
+                warnings.warn("model.cuda_graphs is not used, since it needs one GPU, without DDP.", stacklevel=1)
 
     def __call__(self, batch: Batch) -> tuple[Tensor, ...]:
+        if self.guard.is_within_rounds:
+            self.guard.check(batch)
         self.weights.link_gradients()
-        self.latest = self.gradient(batch)
-        self.ranks.average_([self.weights.gradient])
-        self.optimiser.step()
+        self.latest = (self.replay if self.guard.allows_replay else self.eager)(batch)
+        if self.weights.trainable:
+            self.ranks.average_([self.weights.gradient])
+            self.optimiser.step()
         return self.latest
-
-
-def gradient_for(learner: Any, objective: Objective, weights: FlatWeights, name: str) -> Gradient:
-    """The way to a gradient that the learner's settings ask for."""
-    trainer, eager = learner.trainer, Eager(objective, weights, learner.manual_backward)
-    gradient: Gradient = eager
-    if trainer.precision == "16-mixed":  # Lightning scales the loss within its own backward pass
-        if learner.compiles:
-            warnings.warn("model.compile: training goes on eagerly, since 16-mixed scales the loss.", stacklevel=1)
-        return gradient
-
-    if learner.compiles and not trainer.fast_dev_run:
-        gradient = Traced(
-            eager, _example(learner), learner.agent.layer_state, name, _backward_hooks(learner), _context(learner)
-        )
-    if learner.cuda_graphs and learner.device.type == "cuda" and trainer.world_size == 1:
-        gradient = Captured(gradient)
-    return gradient
-
-
-def _example(learner: Any) -> Batch:
-    data, with_noise = learner.trainer.datamodule, learner.algorithm.target_noise > 0
-    return example_batch(
-        learner.agent.row_spaces,
-        data.batch_size,
-        learner.device,
-        with_noise=with_noise,
-        with_weights=bool(data.priorities),
-    )
-
-
-def _context(learner: Any) -> Callable[[], AbstractContextManager[None]]:
-    """A loss is traced as in a training step. What it logs would be logged only then, so that rules a trace out."""
-
-    def refuse(*_: Any, **__: Any) -> None:
-        raise Untraceable("it calls self.log")
-
-    @contextmanager
-    def tracing() -> Iterator[None]:
-        learner.log = refuse
-        try:
-            with learner.trainer.precision_plugin.forward_context(), torch.enable_grad():
-                yield
-        finally:
-            del learner.log
-
-    return tracing
-
-
-def _backward_hooks(learner: Any) -> Callable[[Tensor], None] | None:
-    """None if nobody listens, since calling them costs a twentieth of a small update."""
-    listeners = [(learner, LightningModule), *((callback, Callback) for callback in learner.trainer.callbacks)]
-    hooks = ("on_before_backward", "on_after_backward")
-    if all(getattr(type(each), hook) is getattr(base, hook) for each, base in listeners for hook in hooks):
-        return None
-    plugin = learner.trainer.precision_plugin
-    return lambda loss: plugin.post_backward(plugin.pre_backward(loss, learner), learner)
 
 
 @contextmanager
 def updating(ranks: Ranks) -> Iterator[None]:
     """Dead units' Adam moments, and a confident critic's probabilities, decay into numbers that a CPU is slow at."""
+    was_flushing = sys.float_info.min / 2 == 0  # torch has no call that says
     torch.set_flush_denormal(True)
     try:
         with ranks.without_ddp_reducer():
             yield
     finally:
-        torch.set_flush_denormal(False)
+        torch.set_flush_denormal(was_flushing)

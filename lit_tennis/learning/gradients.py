@@ -26,7 +26,8 @@ class Eager:
     def __call__(self, batch: Batch) -> tuple[Tensor, ...]:
         values = self.objective(batch)
         self.weights.gradient.zero_()
-        self.backward(values[0], inputs=self.weights.parameters)  # so the actor's loss leaves the critics alone
+        if self.weights.trainable:
+            self.backward(values[0], inputs=self.weights.trainable)  # so the actor's loss leaves the critics alone
         return tuple(value.detach() for value in values)
 
 
@@ -39,17 +40,17 @@ class Traced:
         example: Batch,
         state: Sequence[Tensor],
         name: str,
-        hooks: Callable[[Tensor], None] | None,
         context: Callable[[], AbstractContextManager[None]],
     ) -> None:
-        """`hooks` calls those that a backward pass would. The objective is traced within `context`."""
-        self.eager, self.hooks, parameters = eager, hooks, eager.weights.parameters
+        """The objective is traced within `context`."""
+        self.eager, weights = eager, eager.weights
         names = [key for key, column in example._asdict().items() if column is not None]
 
         def gradient_and_values(*columns: Tensor) -> list[Tensor]:
             with context():
                 values = eager.objective(Batch(**dict(zip(names, columns, strict=True))))
-                parts = torch.autograd.grad(values[0], parameters, materialize_grads=True)
+                found = iter(torch.autograd.grad(values[0], weights.trainable, materialize_grads=True))
+            parts = [next(found) if each.requires_grad else torch.zeros_like(each) for each in weights.parameters]
             return [torch.cat([part.flatten() for part in parts]), *(value.detach() for value in values)]
 
         self.compiled = Compiled(gradient_and_values, _columns(example), state, name)
@@ -58,16 +59,15 @@ class Traced:
         if not (results := self.compiled(*_columns(batch))):
             return self.eager(batch)
         self.eager.weights.gradient.copy_(results[0])
-        if self.hooks:
-            self.hooks(results[1])
         return tuple(results[1:])
 
 
 class Captured:
     """Replays another way's kernels as one CUDA graph, in place of a hundred small launches."""
 
-    def __init__(self, gradient: Gradient) -> None:
-        self.gradient = gradient
+    def __init__(self, gradient: Gradient, context: Callable[[], AbstractContextManager[None]]) -> None:
+        """The kernels are recorded within `context`."""
+        self.gradient, self.context = gradient, context
         self.calls = 0
         self.stream = torch.cuda.Stream()
         self.graph = torch.cuda.CUDAGraph()
@@ -83,7 +83,7 @@ class Captured:
 
         if self.calls == EAGER_CALLS + 1:
             self.batch = Batch._make(None if column is None else column.clone() for column in batch)
-            with torch.cuda.graph(self.graph, stream=self.stream):  # records the kernels, and runs none
+            with self.context(), torch.cuda.graph(self.graph, stream=self.stream):  # records the kernels, and runs none
                 self.values = self.gradient(self.batch)
         torch._foreach_copy_(_columns(self.batch), _columns(batch))
         self.graph.replay()

@@ -11,8 +11,10 @@ from pytorch_lightning.core.optimizer import LightningOptimizer
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from lit_tennis.core.changes import FixedSettings
 from lit_tennis.core.describe import arguments_of
-from lit_tennis.core.errors import ADVICE, naming, require, require_positive, require_range
+from lit_tennis.core.errors import ADVICE, naming, require, require_kind, require_positive, require_range
+from lit_tennis.core.migrations import add_frozen_weights, migrate
 from lit_tennis.core.ranks import Ranks
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.experience import Experience
@@ -23,73 +25,84 @@ from lit_tennis.experience.rounds import Round
 from lit_tennis.learning import checkpoints, maths
 from lit_tennis.learning.agent import Agent, has_joint_rows, memory_need
 from lit_tennis.learning.algorithm import Algorithm
-from lit_tennis.learning.batches import Batch, batches_of
+from lit_tennis.learning.batches import Batch, batches_of, example_batch
 from lit_tennis.learning.critics import Critics
 from lit_tennis.learning.d4pg import D4PG
-from lit_tennis.learning.descent import Descent, gradient_for, updating
-from lit_tennis.learning.migrations import migrate
-from lit_tennis.learning.optimisers import OptimizerFactory, Rates, SchedulerFactory, make_optimiser, settle_groups
+from lit_tennis.learning.descent import Descent, updating
+from lit_tennis.learning.guard import Guard
+from lit_tennis.learning.optimisers import (
+    OptimizerFactory,
+    Rates,
+    SchedulerFactory,
+    Tuning,
+    make_optimiser,
+    settle_groups,
+)
 from lit_tennis.learning.reporter import attach_reporter
-from lit_tennis.policy import MLP, Network, Policy, Statistics
-from lit_tennis.policy.ensemble import PolicyPer
-from lit_tennis.policy.saving import spaces_of
+from lit_tennis.policy import MLP, Network, RunningStatistics, Statistics
+from lit_tennis.policy.ensemble import AnyPolicy, PolicyPer
+from lit_tennis.policy.saving import require_same_actor, spaces_of
+
+# What is read anew in each round, so that a callback may change it.
+LIVE = r"\w+_lr|lr_half_life|weight_decay|tau|policy_delay|action_penalty|max_grad_norm|algorithm\.target_noise\w*"
+RUNNING_STATISTICS = RunningStatistics()
 
 
 class Learner(LightningModule):
-    # The agent's networks, once a task or a checkpoint has given their sizes.
-    policy: Policy
-    critics: Critics
-    target_actor: nn.Module
-    target_critics: Critics
-
     def __init__(
         self,
         algorithm: Algorithm | None = None,
         network: Network | None = None,
-        normalise: Statistics | None = None,
-        actor_lr: float = 1e-3,
-        critic_lr: float = 1e-3,
-        tau: float = 0.02,
-        policy_delay: int = 2,
-        action_penalty: float = 1e-4,
-        max_grad_norm: float | None = None,
-        lr_half_life: int | None = None,
-        weight_decay: float = 0.0,
+        *,
+        normalise: Statistics | None = RUNNING_STATISTICS,
+        scale_rewards: bool = True,
         wait_for_frames: bool = False,
         fill_frames: bool = False,
-        cuda_graphs: bool = False,
+        centralised: bool = False,
+        policy_per: PolicyPer = "kind",
+        tau: float = 0.05,
+        policy_delay: int = 2,
+        action_penalty: float = 1e-4,
+        actor_lr: float = 1e-3,
+        critic_lr: float = 2e-3,
+        lr_half_life: int | None = 50_000,
+        weight_decay: float = 0.01,
+        max_grad_norm: float | None = None,
         optimizer: OptimizerFactory | None = None,
         lr_scheduler: SchedulerFactory | None = None,
-        compile: bool = False,
-        scale_rewards: bool = False,
-        centralised: bool = False,
-        policy_per: PolicyPer = "spaces",
+        compile: bool = True,
+        cuda_graphs: bool = False,
     ) -> None:
         """An actor, its critics and their targets.
 
         Args:
             algorithm: TD3 or D4PG. By default, D4PG.
             network: The architecture. By default, an MLP.
-            normalise: Fixed or running statistics for the observations. By default, they are used as they are.
-            actor_lr: The actor's learning rate.
-            critic_lr: The critics' learning rate.
+            normalise: Running or fixed statistics for the observations. With null, they are used as they are.
+            scale_rewards: Shift and scale the values so that they fit the critics' range, whatever the task.
+            wait_for_frames: While a stacked observation still holds an empty frame, do nothing and store nothing.
+            fill_frames: Or else act as if the empty frames were copies of the first real one, and store nothing.
+            centralised: Whether a critic sees its whole team's observations and actions. An actor sees only its own.
+            policy_per: Which agents share a policy: those of one kind, all that have the same spaces, or none.
             tau: The online networks' weight in each soft update of the targets.
             policy_delay: The actor and the targets move on every so many updates of the critics.
             action_penalty: The weight of the actor's squared output before the tanh, which keeps it from saturating.
-            max_grad_norm: Each optimiser's gradient is clipped to this norm.
-            lr_half_life: Learning rates fall as 1 / (1 + updates / this). By default, they stay constant.
+            actor_lr: The actor's learning rate.
+            critic_lr: The critics' learning rate.
+            lr_half_life: Learning rates fall as 1 / (1 + updates / this). With null, they stay constant.
             weight_decay: As in AdamW. It keeps networks from overfitting when there are many updates for each row.
-            wait_for_frames: While a stacked observation still holds an empty frame, do nothing and store nothing.
-            fill_frames: Or else act as if the empty frames were copies of the first real one, and store nothing.
-            cuda_graphs: Capture each gradient and replay it. It applies on one GPU, without `16-mixed`.
+            max_grad_norm: Each optimiser's gradient is clipped to this norm.
             optimizer: A torch optimiser in place of AdamW. An `lr` of its own replaces the two rates above.
             lr_scheduler: A torch scheduler for each optimiser. It steps once for each update of the critics.
-            compile: Compile the gradients and the policy. It needs a C++ compiler, and takes half a minute once.
-            scale_rewards: Measure rewards in a unit that keeps the returns seen so far within ±5, whatever the task.
-            centralised: Whether a critic sees its whole team's observations and actions. An actor sees only its own.
-            policy_per: Which agents share a policy: all that have the same spaces, those of one kind, or none.
+            compile: Compile the gradients and the policy. It needs a C++ compiler, and takes about a minute once.
+            cuda_graphs: Capture each gradient and replay it. It applies on one GPU, without `16-mixed`.
         """
         super().__init__()
+        require_kind("model.algorithm", algorithm, Algorithm, "TD3() or D4PG()")
+        require_kind("model.network", network, Network, "MLP()")
+        require_kind("model.normalise", normalise, Statistics, "RunningStatistics()")
+        for key, factory in (("optimizer", optimizer), ("lr_scheduler", lr_scheduler)):
+            require(factory is None or callable(factory), f"model.{key} must be a torch class, or a partial of one")
         require_positive("model.actor_lr", actor_lr)
         require_positive("model.critic_lr", critic_lr)
         require_positive("model.tau", tau)
@@ -106,7 +119,8 @@ class Learner(LightningModule):
             )
 
         self.automatic_optimization = False
-        self.algorithm, self.network, self.normalise = algorithm or D4PG(), network or MLP(), normalise
+        self.algorithm, self.network = algorithm or D4PG(), network or MLP()
+        self.normalise = RunningStatistics() if normalise is RUNNING_STATISTICS else normalise  # a copy of its own
         self.actor_lr, self.critic_lr, self.lr_half_life = actor_lr, critic_lr, lr_half_life
         self.tau, self.policy_delay = tau, policy_delay
         self.action_penalty, self.max_grad_norm, self.weight_decay = action_penalty, max_grad_norm, weight_decay
@@ -120,14 +134,14 @@ class Learner(LightningModule):
     # The update
 
     def training_step(self, round_: Round) -> None:
+        self._fixed.require_unchanged()
+        self._rates.follow(self._tuning, self.updates)
         if self.normalise and round_.observations is not None:
-            self.agent.observe(round_.observations.to(self.device), self.normalise, self._ranks.sum)
-        if self.agent.return_scale and round_.returns is not None:
-            self.agent.return_scale.update(round_.returns, self._ranks.joined)
+            self.agent.observe(round_.observations, self.normalise, self._ranks)
         if round_.batches is not None:
             row_losses = []
             with updating(self._ranks):
-                for batch in batches_of(round_, self.agent, with_noise=self.algorithm.target_noise > 0):
+                for batch in self._batches(round_):
                     row_losses.append(self._descend_critics(batch)[1])
                     self.agent.updates += 1
                     if self.agent.updates % self.policy_delay == 0:
@@ -137,19 +151,32 @@ class Learner(LightningModule):
             if round_.set_priorities:
                 round_.set_priorities(self.algorithm.priority(torch.cat(row_losses, 1)))
             self._ranks.average_(self.agent.layer_statistics)
+            self._follow_values(backups=len(row_losses) * self.tau / self.policy_delay)
             self._rates.after_round(new_updates=len(row_losses), updates=self.updates)
         round_.learnt()
+
+    def _batches(self, round_: Round) -> list[Batch]:
+        had_noise = self._guard.example.white_noise is not None  # so that setting it to 0 changes no shape
+        batches = batches_of(round_, self.agent, with_noise=had_noise or self.algorithm.target_noise > 0)
+        self._guard.check(batches[0])
+        return batches
+
+    def _follow_values(self, backups: float) -> None:
+        if scale := self.agent.return_scale:
+            furthest = (self.algorithm.value(self._descend_critics.latest[2]) - scale.middle).abs().max()
+            self._ranks.average_([furthest])
+            scale.follow(furthest, backups)
 
     @torch.no_grad()
     def critic_target(self, batch: Batch) -> Tensor:
         with torch.autocast(batch.reward.device.type, enabled=False):  # small rewards would be lost to rounding
-            next_action = self.target_actor(batch.next_observation).tanh()
+            next_action = self.agent.target_actor(batch.next_observation).tanh()
             if batch.white_noise is not None:
                 scale, clip = self.algorithm.target_noise, self.algorithm.target_noise_clip
                 next_action = maths.smoothed_action(
                     action=next_action, white_noise=batch.white_noise, scale=scale, clip=clip
                 )
-            next_outputs = self.target_critics(batch.next_observation, next_action)
+            next_outputs = self.agent.target_critics(batch.next_observation, next_action)
             return self.algorithm.target(reward=batch.reward, discount=batch.discount, next_outputs=next_outputs)
 
     def critic_loss(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -199,6 +226,15 @@ class Learner(LightningModule):
         return arguments_of(self, Learner) | arguments_of(self) | {"compile": self.compiles}
 
     @property
+    def policy(self) -> AnyPolicy:
+        """From raw observations to the task's actions. It exists once a task or a checkpoint has given its sizes."""
+        return self.agent.policy
+
+    @property
+    def critics(self) -> Critics:
+        return self.agent.critics
+
+    @property
     def actor(self) -> nn.Module:
         """From a batch's normalised observations to its actions before the tanh. In a joint row, those of all seats."""
         return self.agent.actor
@@ -206,6 +242,10 @@ class Learner(LightningModule):
     @property
     def updates(self) -> int:
         return self.agent.updates
+
+    @property
+    def _tuning(self) -> Tuning:
+        return Tuning(self.actor_lr, self.critic_lr, self.weight_decay, self.lr_half_life)
 
     def metrics(self) -> dict[str, float]:
         """From the latest update. Reading them waits for the device, so it is done only for the log."""
@@ -220,7 +260,7 @@ class Learner(LightningModule):
         return {key: value.item() for key, value in metrics.items()}
 
     def advice(self, metrics: dict[str, float]) -> list[str]:
-        """With scaled rewards, the best returns belong on the edge of a support of ±5."""
+        """With scaled rewards the support follows the returns, so there is no setting to name."""
         return [] if self.scale_rewards else self.algorithm.advice(metrics)
 
     def is_finite(self) -> bool:
@@ -238,19 +278,24 @@ class Learner(LightningModule):
 
     def setup(self, stage: str) -> None:
         self._ranks, self._reporter = Ranks(self.trainer.strategy), attach_reporter(self.trainer)
-        if stage == "predict":
-            require(
-                self.agent or self.trainer.ckpt_path, "this Learner has no policy yet: fit it, or load a checkpoint"
-            )
-            return
+        if stage != "predict":
+            self._meet_task(self.agent.spaces if self.agent else None)
+
+    def on_predict_start(self) -> None:
+        require(self.agent, "this Learner has no policy yet: fit it, or load a checkpoint")
+
+    def _meet_task(self, order: Spaces | None) -> None:
+        is_fit = self.trainer.state.fn == "fit"
         experience = self.trainer.datamodule  # type: ignore[attr-defined]
         require(isinstance(experience, Experience), "a Learner needs an Experience as its datamodule")
+        if order:
+            experience.follow_order_of(order)
         game = self.normalise and self.normalise.game
         require(
             game in (None, experience.spaces.game),
             f"model.normalise holds the statistics of {game}, and this is another task. {ADVICE}",
         )
-        if stage == "fit":
+        if is_fit:
             is_joint = has_joint_rows(experience.spaces, self.centralised, self.policy_per)
             rows = JointRows(experience.spaces).spaces if is_joint else experience.spaces
             networks = memory_need(self.network, rows, self.algorithm, experience.batch_size)
@@ -259,19 +304,18 @@ class Learner(LightningModule):
             self.agent.move_to_task(experience.spaces, experience.task)
         else:
             self._build_agent(experience.spaces, experience.task)
-        if stage == "fit":
+        if is_fit:
             is_trial = bool(self.trainer.fast_dev_run)  # type: ignore[attr-defined]
             self.agent.compiled_for = experience.seats * (self.compiles and not is_trial)
             experience.teach(self.agent, hurried_updates=self.policy_delay * is_trial)
             self._is_flat = self._is_learning = False
+            self._fixed, self._first_tuning = FixedSettings(self, "model", LIVE), self._tuning
             self._restored: dict[str, Any] | None = None
 
     def _build_agent(self, spaces: Spaces, task: object) -> None:
         parts: tuple[str, ...] = ("algorithm", "network", "normalise", "scale_rewards", "centralised")
         parts += ("policy_per", "wait_for_frames", "fill_frames")
         self.agent = Agent(spaces, task, **{name: getattr(self, name) for name in parts})
-        for name, network in self.agent.networks.items():
-            self.add_module(name, network)
 
     def configure_optimizers(self) -> tuple[list[Optimizer], list[Any]]:
         """The actor's optimiser comes first, and then the critics'."""
@@ -288,6 +332,8 @@ class Learner(LightningModule):
     def on_fit_start(self) -> None:
         self.train()  # one that was loaded, to act at once, is not
         if restored := self._restored:
+            weights = [self.agent.actor_weights, self.agent.critic_weights] if self._is_flat else []
+            add_frozen_weights(restored, weights)
             settle_groups(restored, self.trainer.optimizers, self.settings)
             steps = self.trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress
             steps.total.completed, self._restored = restored["global_step"], None
@@ -298,15 +344,16 @@ class Learner(LightningModule):
             self.agent.flatten()
         optimisers = cast(list[LightningOptimizer], self.optimizers())
         require(len(self.trainer.optimizers) == 2, "configure_optimizers must give the actor's, and then the critics'")
-        self._descend_critics, self._descend_actor = (
-            Descent(gradient_for(self, objective, weights, name), weights, optimiser, self._ranks)
-            for objective, weights, optimiser, name in (
-                (self.critic_loss, self.agent.critic_weights, optimisers[1], "the critics' update"),
-                (self._actor_objective, self.agent.actor_weights, optimisers[0], "the actor's update"),
-            )
+        data, agent = self.trainer.datamodule, self.agent  # type: ignore[attr-defined]
+        columns = {"with_noise": self.algorithm.target_noise > 0, "with_weights": bool(data.priorities)}
+        self._guard = guard = Guard(self, example_batch(agent.row_spaces, data.batch_size, self.device, **columns))
+        self._descend_critics = Descent(
+            self, lambda batch: self.critic_loss(batch), agent.critic_weights, optimisers[1], guard
         )
+        self._descend_actor = Descent(self, self._actor_objective, agent.actor_weights, optimisers[0], guard)
+        guard.settle()
         schedulers = [config.scheduler for config in self.trainer.lr_scheduler_configs]
-        self._rates = Rates(self.trainer.optimizers, schedulers, self.lr_half_life)
+        self._rates = Rates(self.trainer.optimizers, schedulers, self._first_tuning)
         self._rates.after_round(new_updates=0, updates=self.updates)
         self._is_learning = True
 
@@ -330,6 +377,10 @@ class Learner(LightningModule):
         learner = cls(**checkpoints.learner_arguments(checkpoint, cls, leave_out=settings) | settings)
         learner.on_load_checkpoint(checkpoint)
         learner.load_state_dict(checkpoint["state_dict"], strict)
+        if "network" not in settings:
+            require_same_actor(
+                checkpoint["probe"], learner.agent.probe(), "Pass the one that it was trained with as `network`."
+            )
         return learner.to(map_location or "cpu").eval()
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -337,11 +388,16 @@ class Learner(LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         migrate(checkpoint, "the checkpoint")
+        saved = spaces_of(checkpoint["policy_description"])
         if not self.agent:
-            self._build_agent(spaces_of(checkpoint["policy_description"]), checkpoint["policy_description"]["task"])
+            self._build_agent(saved, checkpoint["policy_description"]["task"])
+        elif not self.agent.spaces.has_order_of(saved):  # Lightning reads a checkpoint only after `setup`
+            self.agent = cast(Agent, None)
+            self._meet_task(saved)
         if self._trainer and self.trainer.state.fn == "fit":
             checkpoints.require_resumable(checkpoint, self.algorithm, self.settings, self.trainer.datamodule)  # type: ignore[attr-defined]
         checkpoints.require_same_shapes(checkpoint["state_dict"], self)
+        self.agent.require_order_of(saved)
         self.agent.updates = checkpoint["updates"]
         # Our counters say where the run is. Lightning's would take a finished epoch for the end, whatever the budget.
         checkpoint.pop("loops", None)

@@ -3,13 +3,13 @@
 import inspect
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
-from lit_tennis.core.errors import naming
+from lit_tennis.core.errors import naming, require
 from lit_tennis.learning.weights import FlatWeights
 
 OptimizerFactory = Callable[[Iterable], Optimizer]
@@ -33,13 +33,15 @@ class FlatAdam(Optimizer):
         loss = closure() if closure else None
         self.weights.link_gradients()
         [group], state = self.param_groups, self.state[self.weights.parameters[0]]
+        flats = (self.weights.values, self.weights.gradient, state["exp_avg"], state["exp_avg_sq"])
+        values, gradients, means, squares = map(self.weights.trainable_parts, flats)
         torch._fused_adamw_(
-            [self.weights.values],
-            [self.weights.gradient],
-            [state["exp_avg"]],
-            [state["exp_avg_sq"]],
+            values,
+            gradients,
+            means,
+            squares,
             [],
-            [state["count"].add_(1)],
+            [state["count"].add_(1)] * len(values),
             lr=self._lr.fill_(group["lr"]),
             beta1=group["betas"][0],
             beta2=group["betas"][1],
@@ -78,14 +80,41 @@ def settle_groups(checkpoint: dict[str, Any], optimisers: Sequence[Optimizer], s
             state["param_groups"] = optimiser.state_dict()["param_groups"]
 
 
+class Tuning(NamedTuple):
+    """The learner's settings that its optimisers hold copies of."""
+
+    actor_lr: float
+    critic_lr: float
+    weight_decay: float
+    lr_half_life: int | None
+
+
 class Rates:
     """Moves the learning rates between rounds: the schedulers first, and the half-life's decay on top of them."""
 
-    def __init__(self, optimisers: Sequence[Optimizer], schedulers: Sequence[Any], half_life: int | None) -> None:
-        self.groups = [group for optimiser in optimisers for group in optimiser.param_groups]
+    def __init__(self, optimisers: Sequence[Optimizer], schedulers: Sequence[Any], tuning: Tuning) -> None:
+        self.optimisers, self.tuning = optimisers, tuning
         self.on_plateau = [scheduler for scheduler in schedulers if isinstance(scheduler, ReduceLROnPlateau)]
         self.on_update = [scheduler for scheduler in schedulers if scheduler not in self.on_plateau]
-        self.half_life = half_life
+
+    @property
+    def groups(self) -> list[dict[str, Any]]:
+        return [group for optimiser in self.optimisers for group in optimiser.param_groups]
+
+    def follow(self, tuning: Tuning, updates: int) -> None:
+        """Pass on any setting that a callback has changed."""
+        if tuning == self.tuning:
+            return
+        self._undo_decay()
+        for optimiser, rate in zip(self.optimisers, ("actor_lr", "critic_lr"), strict=True):
+            for key, setting in (("lr", rate), ("weight_decay", "weight_decay")):
+                if (value := getattr(tuning, setting)) != getattr(self.tuning, setting):
+                    is_scheduled = key == "lr" and (self.on_update or self.on_plateau)
+                    require(not is_scheduled, f"model.{setting} cannot change during a fit that has a scheduler")
+                    for group in optimiser.param_groups:
+                        group[key] = value
+        self.tuning = tuning
+        self._decay(updates)
 
     def after_round(self, *, new_updates: int, updates: int) -> None:
         self._undo_decay()
@@ -108,6 +137,6 @@ class Rates:
                 group["lr"] = decay["lr"] if untouched else group["lr"] * decay["divisor"]
 
     def _decay(self, updates: int) -> None:
-        for group in self.groups if self.half_life else ():
-            group["decay"] = {"lr": group["lr"], "divisor": 1 + updates / (self.half_life or 1)}
+        for group in self.groups if self.tuning.lr_half_life else ():
+            group["decay"] = {"lr": group["lr"], "divisor": 1 + updates / (self.tuning.lr_half_life or 1)}
             group["lr"] /= group["decay"]["divisor"]

@@ -5,7 +5,7 @@ import statistics
 import sys
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from pytorch_lightning import Callback, Trainer
@@ -17,7 +17,7 @@ from lit_tennis.experience.evaluation import Trial
 from lit_tennis.learning.flags import is_default, require_flags_apply
 from lit_tennis.policy.saving import SavedPolicy
 
-EVAL_EVERY = 20_000
+EVAL_EVERY = 5_000  # at least, if the interval is left to us
 SETTLING_UPDATES = 1000  # before then, the metrics say more about the random start than about the settings
 BORROWED_FLAGS = ("val_check_interval", "check_val_every_n_epoch", "limit_val_batches", "num_sanity_val_steps")
 
@@ -27,7 +27,7 @@ class Reporter(Callback):
 
     ranks: Ranks
     log_every: int
-    eval_every: int | None
+    eval_every: int | Literal["auto"] | None
 
     def __init__(self) -> None:
         self._borrowed: dict[str, Any] = {}
@@ -42,7 +42,7 @@ class Reporter(Callback):
         frames, interval = self.experience.frames_per_round, self._borrowed["val_check_interval"]
         self.log_every = (trainer.log_every_n_steps or sys.maxsize) * frames  # type: ignore[attr-defined]
         asked = interval * (frames if isinstance(interval, int) else self.experience.max_frames)
-        self.eval_every = EVAL_EVERY if is_default(interval) else max(int(asked), 1)
+        self.eval_every = "auto" if is_default(interval) else max(int(asked), 1)
 
     def borrow_flags(self, trainer: Trainer) -> None:
         """Take over the validation loop, so that the callbacks that watch it see each evaluation."""
@@ -91,7 +91,7 @@ class Reporter(Callback):
             trainer.fit_loop.epoch_loop.max_steps = self._spent_steps
         trainer.should_stop |= self._is_past_the_trainers_limits(trainer)
         if self.evaluates:
-            self.evaluation_owed |= self.is_due(self.eval_every or sys.maxsize)
+            self.evaluation_owed |= self.is_due(self._evaluation_interval())
             # Lightning validates on every `val_check_batch`-th step, and on a step that stops the fit.
             trainer.val_check_batch = 1 if self.evaluation_owed else sys.maxsize
             is_too_soon = self._watches_learning and not (learner.updates >= learner.policy_delay and self.board.window)
@@ -153,6 +153,13 @@ class Reporter(Callback):
         """To the loggers. Lightning would give them its own count of steps."""
         for logger in self.trainer.loggers:
             logger.log_metrics(metrics, frames or self.board.frames)
+
+    def _evaluation_interval(self) -> int:
+        """If it is left to us, it doubles until training plays at least twice the steps that evaluations do."""
+        if self.eval_every != "auto":
+            return self.eval_every or sys.maxsize
+        steps = self.experience.eval_episodes * self.board.episode_length
+        return EVAL_EVERY << max(math.ceil(math.log2(2 * steps / EVAL_EVERY)), 0)
 
     def _report_scores(self) -> None:
         board = self.board

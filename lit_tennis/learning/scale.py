@@ -1,40 +1,48 @@
-"""A unit for rewards, taken from the returns seen so far (Lee et al. 2025, SimbaV2)."""
-
-from collections.abc import Callable
+"""A zero and a unit for values, so that the critics' range fits any task."""
 
 import torch
 from torch import Tensor, nn
 
-LARGEST_RETURN = 5.0
+from lit_tennis.experience.returns import Extent
+
+FILL = 0.8  # the share of the range that values should fill
+# How the unit grows with the share that they overfill: at once, and for each backup for which that lasts. A value
+# takes about 1 / (1 - gamma) backups to settle, and these gains do not overshoot on that.
+PROMPT_GAIN, LASTING_GAIN = 10.0, 0.25
 
 
 class ReturnScale(nn.Module):
-    """Divides rewards by the returns' standard deviation, or by more where a return would then lie beyond ±5.
+    """The critics learn (Q - zero) / unit. Replay holds raw rewards, so a moving scale never makes it stale.
 
-    Replay holds raw rewards, so a moving scale never makes it stale.
+    The unit starts from the returns within episodes. Q bootstraps through time limits and may pass those by any
+    factor, so the unit also widens for as long as the critics' values crowd the ends of their range.
     """
 
-    moments: Tensor
-    """The count, the sum and the sum of squares. They and the rest are in the task's units."""
-    largest: Tensor
     unit: Tensor
+    filled: Tensor
+    """The share of the range that recent batches' values filled."""
+    widening: Tensor
+    """The logarithm of the lasting factor on the unit."""
 
-    def __init__(self) -> None:
+    def __init__(self, lowest: float, highest: float) -> None:
+        """The arguments are the ends of the range."""
         super().__init__()
-        self.register_buffer("moments", torch.zeros(3, dtype=torch.float64))
-        self.register_buffer("largest", torch.zeros((), dtype=torch.float64))
-        self.register_buffer("unit", torch.ones(()))
+        self.middle, self.radius = (lowest + highest) / 2, (highest - lowest) / 2
+        for name, value in (("unit", 1.0), ("filled", 0.0), ("widening", 0.0)):
+            self.register_buffer(name, torch.tensor(value, dtype=torch.float64))
 
-    def forward(self, reward: Tensor) -> Tensor:
-        return reward / self.unit
+    def forward(self, reward: Tensor, discount: Tensor, returns: Extent) -> Tensor:
+        """The rewards that give the scaled values. None of them counts for more than the whole range.
 
-    def update(self, returns: Tensor, join_ranks: Callable[[Tensor], Tensor]) -> None:
-        """Learn from each new step's discounted return so far, [steps], in float64. NaN stands for no step."""
-        returns = join_ranks(returns).to(self.unit.device)
-        if not len(returns := returns[~returns.isnan()]):
-            return
-        self.moments += torch.stack([torch.ones_like(returns), returns, returns**2]).sum(1)
-        self.largest.clamp_(min=returns.abs().max())
-        _, mean, mean_square = self.moments / self.moments[0]
-        unit = torch.maximum((mean_square - mean**2).clamp(min=0).sqrt(), self.largest / LARGEST_RETURN)
-        self.unit.copy_(torch.where(unit > 0, unit, 1.0))  # until the first reward, any unit will do
+        Moving the zero is shaping by a constant potential, so it leaves the best policy unchanged.
+        """
+        factor = (self.widening + PROMPT_GAIN * (self.filled - FILL)).clamp(min=0).exp()
+        self.unit.copy_(factor * returns.reach / (FILL * self.radius))
+        zero, limit = returns.centre - self.middle * self.unit, 2 * self.radius + abs(self.middle)
+        return ((reward.double() - zero * (1 - discount.double())) / self.unit).clamp(-limit, limit).float()
+
+    def follow(self, furthest: Tensor, backups: float) -> None:
+        """Take a batch's value that lies furthest from the middle, after the targets have moved by so many backups."""
+        backups = min(backups, 1.0)
+        self.filled.lerp_((furthest / self.radius).clamp(max=1).double(), backups / 4)
+        self.widening.add_(LASTING_GAIN * backups * (self.filled - FILL)).clamp_(min=0)

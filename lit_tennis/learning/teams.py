@@ -15,18 +15,19 @@ from lit_tennis.policy import MLP, Network
 
 
 class JointActor(nn.Module):
-    """Every seat's action, each from its own observation alone."""
+    """Every seat's action, each from its own observation alone. It is zero for a seat that is out of play."""
 
     def __init__(self, actors: list[nn.Module], groups: list[list[int]], rows: JointRows) -> None:
         super().__init__()
         self.actors, self.groups, self.observed = nn.ModuleList(actors), groups, rows.observed
+        self.in_play = rows.in_play.start
 
     def forward(self, observation: Tensor) -> Tensor:
         actions: dict[int, Tensor] = {}
         for actor, seats in zip(self.actors, self.groups, strict=True):
             outputs = actor(torch.cat([observation[:, self.observed[seat]] for seat in seats]))
             actions |= zip(seats, outputs.chunk(len(seats)), strict=True)
-        return torch.cat([actions[seat] for seat in sorted(actions)], 1)
+        return torch.cat([actions[seat] * observation[:, self.in_play + seat, None] for seat in sorted(actions)], 1)
 
 
 class SeatCritic(nn.Module):

@@ -13,14 +13,32 @@ class FlatWeights:
         self.parameters = list(parameters)
         self.values = flatten_(self.parameters)
         self.gradient = self.values.grad = torch.zeros_like(self.values)
-        parts = self.gradient.split([parameter.numel() for parameter in self.parameters])
-        self._views = [(p, part.view_as(p)) for p, part in zip(self.parameters, parts, strict=True)]
+        self.follow_changes()
+
+    def follow_changes(self) -> None:
+        """Take back a parameter whose data was replaced, and leave out those that are frozen now."""
+        self.trainable: list[nn.Parameter] = []
+        self.spans: list[slice] = []  # of the trainable values, joined where they touch
+        self._views, start = [], 0
+        for parameter in self.parameters:
+            span = slice(start, start := start + parameter.numel())
+            parameter.data = self.values[span].view_as(parameter).copy_(parameter.data)
+            if not parameter.requires_grad:
+                parameter.grad = None  # which tells torch's optimisers to leave it alone
+                continue
+            self.trainable.append(parameter)
+            self._views.append((parameter, self.gradient[span].view_as(parameter)))
+            touches = self.spans and self.spans[-1].stop == span.start
+            self.spans.append(slice(self.spans.pop().start, span.stop) if touches else span)
 
     def link_gradients(self) -> None:
         """Take back any gradient that was replaced or set to None, as `zero_grad` does."""
         for parameter, view in self._views:
             if parameter.grad is not view:
                 parameter.grad = view.zero_() if parameter.grad is None else view.copy_(parameter.grad)
+
+    def trainable_parts(self, flat: Tensor) -> list[Tensor]:
+        return [flat] if len(self.trainable) == len(self.parameters) else [flat[span] for span in self.spans]
 
 
 def flatten_(parameters: Iterable[nn.Parameter]) -> Tensor:

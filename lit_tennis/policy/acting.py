@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from lit_tennis.core.compiling.compiled import Compiled
+from lit_tennis.core.compiling.python import own_python
 from lit_tennis.policy.ensemble import AnyPolicy, Ensemble, members_of
 from lit_tennis.policy.saving import Act
 
@@ -26,7 +27,7 @@ def acting(policy: AnyPolicy, compiled_for: int = 0) -> Act:
     def eagerly(observation: np.ndarray) -> np.ndarray:
         return policy(torch.from_numpy(observation).to(device)).cpu().numpy()
 
-    if not compiled_for or device.type != "cpu":
+    if not compiled_for or device.type != "cpu" or own_python(policy.modules()):
         return eagerly
 
     size = BLOCKS[compiled_for > BLOCKS[0]]

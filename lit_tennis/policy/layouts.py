@@ -8,7 +8,8 @@ from gymnasium import Space, spaces
 from torch import Tensor
 
 from lit_tennis.core.errors import UserError, require
-from lit_tennis.core.spaces import Layout, Spaces
+from lit_tennis.core.layouts import Layout
+from lit_tennis.core.spaces import Spaces
 
 
 def layout_of(space: Space) -> Layout:
@@ -50,7 +51,11 @@ def flattened(layout: Layout, observation: Any, name: str = "the observation") -
 def as_action(spaces: Spaces, action: np.ndarray) -> np.ndarray:
     """From [..., size], with any padding, to what the task's `step` takes."""
     layout = spaces.action_layout or {"shape": [spaces.action_size], "dtype": "float32"}
-    return action[..., : spaces.action_size].reshape([*action.shape[:-1], *layout["shape"]]).astype(layout["dtype"])
+    # A narrower type rounds to the nearest, which its own bounds contain.
+    action = action[..., : spaces.action_size].astype(layout["dtype"])
+    if action.dtype == np.float64:  # in which an action may be locked at a value that float32 lacks
+        action = action.clip(spaces.action_low, spaces.action_high)
+    return action.reshape([*action.shape[:-1], *layout["shape"]])
 
 
 def _joined(layout: Layout, observation: Any, name: str) -> np.ndarray:

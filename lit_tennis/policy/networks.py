@@ -3,17 +3,24 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal, Self
 
 from torch import nn
 
+from lit_tennis.core.describe import remember_arguments
 from lit_tennis.core.errors import UserError, require, require_range
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.policy.layers import AsFrames, Dense, FrameChanges, Joined, PointwiseConvolution
 
 
 class Network(ABC):
-    """An architecture. Its attributes are its arguments: plain data, saved with a policy to rebuild it."""
+    """An architecture. Its arguments should be plain data, since a checkpoint holds them in order to rebuild it."""
+
+    def __new__(cls, *values: Any, **keywords: Any) -> Self:
+        network = super().__new__(cls)
+        if "__dataclass_fields__" not in vars(cls):  # so its attributes need not be its arguments
+            remember_arguments(network, values, keywords)
+        return network
 
     @abstractmethod
     def actor(self, spaces: Spaces) -> nn.Module:
@@ -39,9 +46,9 @@ class MLP(Network):
 
     hidden: tuple[int, ...] = (128, 128)
     actor_hidden: tuple[int, ...] | None = None
-    layer_norm: bool = False
+    layer_norm: bool = True
     change_gains: tuple[float, ...] | None = None
-    activation: Literal["relu", "silu"] = "relu"
+    activation: Literal["relu", "silu"] = "silu"
 
     def __post_init__(self) -> None:
         for key, widths in (("hidden", self.hidden), ("actor_hidden", self.actor_hidden or ())):

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from lit_tennis.core.errors import require, require_positive
 
 INHERITED_ROWS = 1_000_000
+STRAY_DEVIATIONS = 10
 ROUNDING, TINY = torch.finfo(torch.float32).eps, torch.finfo(torch.float32).tiny
 
 
@@ -79,7 +80,7 @@ class FixedStatistics(Statistics):
         normaliser.scale.copy_(torch.tensor(list(self.scale) * frames))
 
     def inherit(self, normaliser: Normaliser) -> None:
-        own = Normaliser(len(normaliser.mean))
+        own = Normaliser(len(normaliser.mean)).to(normaliser.mean.device)
         self.initialise(own)
         if not (own.mean.equal(normaliser.mean) and own.scale.equal(normaliser.scale)):
             warnings.warn(
@@ -89,7 +90,7 @@ class FixedStatistics(Statistics):
 
 @dataclass
 class RunningStatistics(Statistics):
-    """The mean and standard deviation of everything collected so far.
+    """The mean and standard deviation of everything collected so far. No one reading can move them far.
 
     Args:
         clip: The largest normalised value, in standard deviations.
@@ -110,7 +111,8 @@ class RunningStatistics(Statistics):
             normaliser.variance.copy_(normaliser.scale**2)
 
     def update(self, normaliser: Normaliser, observations: Tensor, sum_over_ranks: Callable[[Tensor], Tensor]) -> None:
-        offset = observations.double() - normaliser.mean  # in float32, a mean far from zero would swamp the variance
+        # In float32, a mean far from zero would swamp the variance.
+        offset = _without_strays(observations.double(), normaliser) - normaliser.mean
         rows, total, squares = sum_over_ranks(torch.stack([torch.ones_like(offset), offset, offset**2]).sum(1))
         count = normaliser.count + rows
         shift = total / count
@@ -118,5 +120,23 @@ class RunningStatistics(Statistics):
         normaliser.count.copy_(count)
         normaliser.variance.copy_(variance)
         normaliser.mean += shift
-        varies = variance > (ROUNDING * normaliser.mean.double()) ** 2 + TINY
-        normaliser.scale.copy_(torch.where(varies, variance.sqrt(), 1.0))  # a constant input stays unscaled
+        normaliser.scale.copy_(torch.where(_varies(normaliser), variance.sqrt(), 1.0))  # a constant stays unscaled
+
+
+def _varies(normaliser: Normaliser) -> Tensor:
+    return normaliser.variance > (ROUNDING * normaliser.mean.double()) ** 2 + TINY
+
+
+def _without_strays(rows: Tensor, normaliser: Normaliser) -> Tensor:
+    """Each reading is drawn in to so many deviations. A change that lasts still widens the scale, geometrically.
+
+    An input that has been constant has no deviation yet, so there the second furthest of these rows stands in for it.
+    """
+    centre, deviation = normaliser.mean.double(), normaliser.scale.double()
+    own_centre, own_deviation = centre, torch.full_like(deviation, torch.inf)
+    if len(rows) > 2:
+        own_centre = rows.median(0).values
+        own_deviation = (rows - own_centre).abs().topk(2, 0).values[1]
+    varies = _varies(normaliser)
+    centre, limit = centre.where(varies, own_centre), STRAY_DEVIATIONS * deviation.where(varies, own_deviation)
+    return rows.clamp(centre - limit, centre + limit)

@@ -9,7 +9,7 @@ import numpy as np
 from lit_tennis.core.errors import require
 from lit_tennis.core.files import write_atomically
 from lit_tennis.core.spaces import Spaces
-from lit_tennis.policy.exporting import FORMATS, export
+from lit_tennis.policy.exporting import export, format_of
 from lit_tennis.policy.layouts import as_action, flattened
 from lit_tennis.policy.saving import SavedPolicy
 
@@ -54,11 +54,13 @@ class Player:
     def save(self, path: str | Path) -> None:
         """As ONNX if the name ends in `.onnx`, as torch.export if in `.pt2`, and otherwise as TorchScript."""
         path = Path(path).expanduser()
-        write_atomically(path, export(self._policy, FORMATS.get(path.suffix, "torchscript")))
+        write_atomically(path, export(self._policy, format_of(path)))
 
     def __repr__(self) -> str:
         return f"<A lit-tennis policy with {self._policy.spaces}>"
 
 
 def _flat(spaces: Spaces, observation: Any) -> np.ndarray:
-    return flattened(spaces.observation_layout or {"type": "Box", "shape": [spaces.observation_size]}, observation)
+    flat = flattened(spaces.observation_layout or {"type": "Box", "shape": [spaces.observation_size]}, observation)
+    require(np.isfinite(flat).all(), "the observation has a value that is not finite, so there is no action for it")
+    return flat

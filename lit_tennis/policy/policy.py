@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from lit_tennis.core.errors import ADVICE, require
-from lit_tennis.core.spaces import Spaces
+from lit_tennis.core.spaces import Spaces, narrow_radius_
 from lit_tennis.policy.networks import Network
 from lit_tennis.policy.normaliser import Normaliser
 
@@ -31,22 +31,10 @@ class Policy(nn.Module):
         self.wait_for_frames, self.fill_frames = wait_for_frames, fill_frames
         self.normaliser = Normaliser(spaces.observation_size)
         self.actor = network.actor(spaces)
-        low, high = map(torch.from_numpy, spaces.inner_bounds())
-        self.register_buffer("action_centre", (high + low) / 2)
-        self.register_buffer("action_radius", (high - low) / 2)
-        self.keep_within(spaces)
-
-    def keep_within(self, spaces: Spaces) -> None:
-        """Rounding can carry centre + radius past a bound, so narrow the radius until it does not."""
-        (low, high), centre, radius = (
-            map(torch.from_numpy, spaces.inner_bounds()),
-            self.action_centre,
-            self.action_radius,
-        )
-        centre.clamp_(low, high)
-        if ((centre + radius > high) | (centre - radius < low)).any():
-            room = torch.minimum(high - centre, centre - low)
-            radius.copy_(torch.minimum(radius, room.nextafter(torch.zeros(()))))
+        low, high = spaces.inner_bounds()
+        narrow_radius_(centre := (high + low) / 2, radius := (high - low) / 2, spaces)
+        self.register_buffer("action_centre", torch.from_numpy(centre))
+        self.register_buffer("action_radius", torch.from_numpy(radius))
 
     def forward(self, observation: Tensor) -> Tensor:
         """[..., observation_size] to [..., action_size]"""

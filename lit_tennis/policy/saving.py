@@ -18,10 +18,13 @@ from torch import Tensor
 from lit_tennis.core.describe import describe, restore
 from lit_tennis.core.errors import UserError, first_line, require
 from lit_tennis.core.files import checked_members, is_archive
+from lit_tennis.core.guest import logging_from
+from lit_tennis.core.layouts import columns_of
+from lit_tennis.core.migrations import FORMAT_VERSION, upgraded_description
 from lit_tennis.core.spaces import Seat, Spaces
-from lit_tennis.policy.ensemble import AnyPolicy, PolicyPer, is_ensemble, make_policy, members_of, policy_groups
+from lit_tennis.policy.ensemble import AnyPolicy, is_ensemble, make_policy, members_of, policy_groups
 from lit_tennis.policy.networks import Network
-from lit_tennis.policy.policy import Policy, frozen_copy
+from lit_tennis.policy.policy import frozen_copy
 
 Format = Literal["torchscript", "onnx", "pt2"]
 Act = Callable[[np.ndarray], np.ndarray]
@@ -41,7 +44,7 @@ class SavedPolicy:
     script: Any = None
     """The TorchScript module, if there is one."""
     is_trusted: bool = False
-    """Whether it comes from the user's own run, so that the task that it names may be imported."""
+    """Whether the user named it as a run, and not as a file. Only then may its task be imported."""
 
     @property
     def spaces(self) -> Spaces:
@@ -49,26 +52,38 @@ class SavedPolicy:
 
     @property
     def is_ensemble(self) -> bool:
-        return is_ensemble(self.spaces, _policy_per(self.description))
+        return is_ensemble(self.spaces, self.description["options"]["policy_per"])
 
     @property
     def groups(self) -> dict[str, list[int]]:
         """The seats that each of its policies plays."""
-        return policy_groups(self.spaces, _policy_per(self.description))
+        return policy_groups(self.spaces, self.description["options"]["policy_per"])
 
-    def require_fit(self, spaces: Spaces, name: str) -> None:
+    def playing(self, spaces: Spaces, name: str) -> Act:
+        """For a task's own order of agents and of inputs. `name` is for the message, if it is another task."""
+        own = self.spaces
         require(
-            not self.is_ensemble or self.spaces.rows == spaces.rows,
-            f"{name} plays a whole court of {len(self.spaces.seats)} agents, and this task has {spaces.rows}",
+            not self.is_ensemble or sorted(own.names) == sorted(spaces.names),
+            f"{name} plays the agents {', '.join(own.names)}, and this task has {', '.join(spaces.names) or 'one'}",
         )
-        require(
-            self.spaces.fits(spaces), f"{name} is for another task: it has {self.spaces}, and this task has {spaces}"
-        )
+        require(own.fits(spaces), f"{name} is for another task: it has {own}, and this task has {spaces}")
+        return self.act if spaces.has_order_of(own) else _reordered(self.act, spaces.in_order_of(own), spaces)
+
+
+def _reordered(act: Act, wanted: Spaces, given: Spaces) -> Act:
+    rows = np.arange(given.rows)
+    rows[: len(given.seats)] = [given.names.index(name) for name in wanted.names]
+    columns = np.tile(np.arange(given.observation_size), (given.rows, 1))
+    for row, own in enumerate(wanted.by_seat):
+        if own.observation_layout and (theirs := given.by_seat[rows[row]].observation_layout):
+            columns[row, : own.observation_size] = columns_of(own.observation_layout, theirs)
+    return lambda observation: act(observation[..., rows[:, None], columns])[..., rows.argsort(), :]
 
 
 def describe_policy(spaces: Spaces, network: Network, task: object, **options: Any) -> Description:
     """`options` are the further arguments of `make_policy`."""
-    return describe(asdict(spaces) | {"network": network, "options": options, "task": task})
+    parts = {"network": network, "options": {"policy_per": "spaces"} | options, "task": task}
+    return describe({"format_version": FORMAT_VERSION} | asdict(spaces) | parts)
 
 
 def as_function(module: Callable[[Tensor], Tensor]) -> Act:
@@ -81,26 +96,42 @@ def as_function(module: Callable[[Tensor], Tensor]) -> Act:
 
 def spaces_of(description: Description) -> Spaces:
     low, high = tuple(description["action_low"]), tuple(description["action_high"])
-    keys = ("game", "observation_layout", "action_layout", "state_size")
-    later = {key: description[key] for key in keys if key in description}  # than release 0.2
-    seats = tuple(Seat(**seat | {"spaces": spaces_of(seat["spaces"])}) for seat in description.get("seats", ()))
-    return Spaces(description["observation_size"], low, high, description["frame_size"], seats=seats, **later)
+    further = {key: description[key] for key in ("game", "observation_layout", "action_layout", "state_size")}
+    seats = tuple(Seat(**seat | {"spaces": spaces_of(seat["spaces"])}) for seat in description["seats"])
+    return Spaces(description["observation_size"], low, high, description["frame_size"], seats=seats, **further)
 
 
 def rebuild(description: Description, weights: dict[str, Tensor]) -> AnyPolicy:
     """The policy in evaluation mode, on the CPU."""
-    network = restore(description["network"], Network)()  # type: ignore[type-abstract]
     with torch.random.fork_rng(devices=[]):
+        network = restore(description["network"], Network)()  # type: ignore[type-abstract]
         policy = make_policy(spaces_of(description), network, **description["options"])
     policy.load_state_dict(weights)
-    if isinstance(policy, Policy):  # release 0.2 could round past a bound
-        policy.keep_within(spaces_of(description))
     return policy.eval().requires_grad_(False)
 
 
-def from_weights(description: Description, weights: dict[str, Tensor]) -> SavedPolicy:
-    script = scripted(rebuild(description, weights))
-    return SavedPolicy(as_function(script), description, weights, script)
+def from_module(policy: AnyPolicy, description: Description) -> SavedPolicy:
+    script = scripted(policy)
+    return SavedPolicy(as_function(script), description, policy.state_dict(), script)
+
+
+@torch.no_grad()
+def probe(policy: AnyPolicy) -> Tensor:
+    """What its actors make of a few fixed rows. A policy that is rebuilt must make the same of them."""
+    members = members_of(policy)
+    rows = (torch.arange(4.0 * each.observation_size).sin().view(4, -1) for each in members)
+    return torch.cat([each.actor(own).flatten() for each, own in zip(members, rows, strict=True)])
+
+
+def is_same_actor(expected: Tensor | None, found: Tensor) -> bool:
+    return expected is None or torch.allclose(expected, found, rtol=1e-3, atol=1e-3, equal_nan=True)
+
+
+def require_same_actor(expected: Tensor | None, found: Tensor, advice: str) -> None:
+    require(
+        is_same_actor(expected, found),
+        f"the checkpoint's arguments for model.network do not rebuild the actor that learnt. {advice}",
+    )
 
 
 def scripted(policy: AnyPolicy) -> torch.jit.ScriptModule:
@@ -115,32 +146,8 @@ def scripted(policy: AnyPolicy) -> torch.jit.ScriptModule:
             return torch.jit.script(traced)
 
 
-def serialise(description: Description, weights: dict[str, Tensor], format: Format) -> bytes:
-    return serialise_policy(rebuild(description, weights), description, format)
-
-
-def serialise_policy(policy: AnyPolicy, description: Description, format: Format) -> bytes:
-    buffer, text = io.BytesIO(), json.dumps(description)
-    with quietly():
-        if format == "torchscript":
-            torch.jit.save(scripted(policy), buffer, _extra_files={DESCRIPTION: text})
-            return buffer.getvalue()
-        example, any_batch = (torch.ones(2, *_input_shape(description)),), ({0: torch.export.Dim("batch")},)
-        program = torch.export.export(policy, example, dynamic_shapes=any_batch)
-        for node in program.graph.nodes:
-            node.meta.pop("stack_trace", None)  # it names the folders of the machine that exported
-        if format == "pt2":
-            torch.export.save(program, buffer, extra_files={DESCRIPTION: text})
-            return buffer.getvalue()
-        onnx = torch.onnx.export(program, dynamic_shapes=any_batch, output_names=["action"], verbose=False)
-    assert onnx is not None
-    onnx.model.metadata_props[DESCRIPTION] = text
-    content = onnx.model_proto.SerializeToString()
-    return content + _onnx_checksum(content)
-
-
 def load_exported(path: Path) -> SavedPolicy:
-    """Read a file that `serialise` wrote, in any format."""
+    """Read a file that `export` wrote, in any format."""
     require(path.is_file(), f"there is no policy file {path}")
     members = checked_members(path) if is_archive(path) else None
     try:
@@ -154,16 +161,20 @@ def load_exported(path: Path) -> SavedPolicy:
         ) from error
 
 
+def _description(text: str) -> Description:
+    return upgraded_description(json.loads(text))
+
+
 def _load_torchscript(path: Path) -> SavedPolicy:
     extra = {DESCRIPTION: ""}
     module = torch.jit.load(io.BytesIO(path.read_bytes()), map_location="cpu", _extra_files=extra)
-    return SavedPolicy(as_function(module), json.loads(extra[DESCRIPTION]), module.state_dict(), module)
+    return SavedPolicy(as_function(module), _description(extra[DESCRIPTION]), module.state_dict(), module)
 
 
 def _load_pt2(path: Path) -> SavedPolicy:
     extra = {DESCRIPTION: ""}
     program = torch.export.load(io.BytesIO(path.read_bytes()), extra_files=extra)
-    description = json.loads(extra[DESCRIPTION])
+    description = _description(extra[DESCRIPTION])
     return SavedPolicy(_over_rows(as_function(program.module()), description), description, program.state_dict)
 
 
@@ -171,16 +182,16 @@ def _load_onnx(path: Path) -> SavedPolicy:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
-    content, size = path.read_bytes(), len(_onnx_checksum(b""))
-    is_checked = CHECKSUM.encode() in content[-size:]  # not in release 0.2, or after another tool has rewritten it
-    if is_checked and content[-size:] != _onnx_checksum(content[:-size]):
+    content, size = path.read_bytes(), len(onnx_checksum(b""))
+    is_checked = CHECKSUM.encode() in content[-size:]  # another tool may have rewritten the file without it
+    if is_checked and content[-size:] != onnx_checksum(content[:-size]):
         raise ValueError("its checksum is wrong")
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    description = json.loads(session.get_modelmeta().custom_metadata_map[DESCRIPTION])
+    description = _description(session.get_modelmeta().custom_metadata_map[DESCRIPTION])
     return SavedPolicy(_over_rows(lambda rows: session.run(None, {"observation": rows})[0], description), description)
 
 
-def _onnx_checksum(content: bytes) -> bytes:
+def onnx_checksum(content: bytes) -> bytes:
     """ONNX has no checksum of its own. Appended to a model, these bytes add one to its metadata."""
     from onnx import ModelProto
 
@@ -188,24 +199,19 @@ def _onnx_checksum(content: bytes) -> bytes:
     return ModelProto(metadata_props=[entry]).SerializeToString()
 
 
-def _input_shape(description: Description) -> tuple[int, ...]:
+def input_shape(description: Description) -> tuple[int, ...]:
     spaces = spaces_of(description)
-    return (spaces.rows,) * is_ensemble(spaces, _policy_per(description)) + (spaces.observation_size,)
-
-
-def _policy_per(description: Description) -> PolicyPer:
-    return description["options"].get("policy_per", "spaces")  # release 0.2 had no such option
+    return (spaces.rows,) * is_ensemble(spaces, description["options"]["policy_per"]) + (spaces.observation_size,)
 
 
 def _over_rows(act: Act, description: Description) -> Act:
     """Traced formats take exactly one batch axis."""
-    shape = _input_shape(description)
+    shape = input_shape(description)
     return lambda observation: act(observation.reshape(-1, *shape)).reshape(*observation.shape[:-1], -1)
 
 
 @contextmanager
 def quietly() -> Iterator[None]:
     """TorchScript warns that it is deprecated, and the ONNX exporter lists the optional packages that it lacks."""
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"):
+    with logging_from(logging.ERROR, "torch.onnx"), warnings.catch_warnings(action="ignore"):
         yield

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from lit_tennis.envs import Duel, Tennis
-from lit_tennis.envs.tennis import plays_tennis
+from lit_tennis.envs.tennis import GAME
 from lit_tennis.experience import Experience
 from lit_tennis.policy.exporting import export, members
 from lit_tennis.policy.saving import SavedPolicy, load_exported
@@ -27,7 +27,7 @@ def log_all(tracker: Tracker, policy: SavedPolicy, experience: Experience) -> No
     if policy.is_ensemble:
         for name, member in members(load_exported(tracker.folder / POLICY)).items():
             tracker.write(f"policy.{re.sub(r'[^A-Za-z0-9_-]', '_', name)}.pt", export(member, "torchscript"))
-    if plays_tennis(policy.description) and (policy.spaces.rows == 2 or not policy.is_ensemble):
+    if policy.spaces.game == GAME and (policy.spaces.rows == 2 or not policy.is_ensemble):
         game = experience.task if isinstance(experience.task, Duel) else Tennis()
         tracker.write("rally.gif", rally_gif(game, policy, seed=0, steps=80))
         return

@@ -6,9 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from lit_tennis.core.errors import UserError
-from lit_tennis.core.files import checked_members
+from lit_tennis.core.files import checked_members, is_archive
 
 POLICY, CHECKPOINT, CONFIG = "policy.pt", "last.ckpt", "config.yaml"
+
+
+def is_checkpoint(path: Path) -> bool:
+    """By its ending, or as an archive that `torch.save` wrote."""
+    members = checked_members(path) if is_archive(path) else set()
+    return path.suffix == ".ckpt" or ("data.pkl" in members and "constants.pkl" not in members)
 
 
 def frames_in(path: Path) -> int:
@@ -31,7 +37,7 @@ def frames_of(checkpoint: dict[str, Any]) -> int:
 
 
 def policy_notes(path: Path) -> dict[str, Any]:
-    """The description in a run's policy, to which the run adds `frames` and `score`."""
+    """The description in a run's policy, to which the run adds its id as `run`, `frames` and `score`."""
     checked_members(path)
     with zipfile.ZipFile(path) as archive:
         names = [name for name in archive.namelist() if name.endswith("/description.json")]

@@ -20,7 +20,3 @@ class Judge:
         if is_best := score >= self.best_score:
             self.best_score, self.best_weights = score, agent.policy_weights()
         return is_best
-
-    def weights(self, agent: Agent) -> dict[str, Tensor]:
-        """The best policy's, or with no evaluation the latest."""
-        return self.best_weights or agent.policy_weights()

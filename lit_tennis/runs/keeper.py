@@ -1,11 +1,13 @@
 """What a run keeps: its MLflow run, its best policy and its checkpoint. Older work never replaces newer."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from lit_tennis.learning.agent import Agent
-from lit_tennis.policy.saving import load_exported, serialise
+from lit_tennis.policy.exporting import export
+from lit_tennis.policy.saving import load_exported
 from lit_tennis.runs.files import CHECKPOINT, POLICY, frames_in, policy_notes
 from lit_tennis.runs.judge import Judge
 from lit_tennis.runs.store import Store
@@ -25,10 +27,10 @@ class Keeper:
             self.judge.best_score, self.judge.best_weights = policy_notes(path)["score"], load_exported(path).weights
 
     def write_policy(self, frames: int) -> None:
-        notes = {"frames": frames} | ({"score": self.judge.best_score} if self.judge.best_weights else {})
-        self.tracker.write(
-            POLICY, serialise(self.agent.description | notes, self.judge.weights(self.agent), "torchscript")
-        )
+        notes = {"run": self.tracker.id, "frames": frames}
+        notes |= {"score": self.judge.best_score} if self.judge.best_weights else {}
+        policy = self.agent.exported(self.judge.best_weights)
+        self.tracker.write(POLICY, export(replace(policy, description=policy.description | notes), "torchscript"))
 
 
 def run_to_go_on_with(store: Store, run_id: str | None, checkpoint: Path | None, frames: int) -> str | None:

@@ -1,5 +1,7 @@
 """What a POLICY argument names, and the task to play it on."""
 
+import warnings
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,17 +11,27 @@ from jsonargparse import ArgumentError, ArgumentParser
 
 from lit_tennis.core.describe import class_path
 from lit_tennis.core.errors import UserError, require
-from lit_tennis.core.files import checked_members, is_archive
 from lit_tennis.core.importing import see_working_folder
+from lit_tennis.core.migrations import upgraded_record
+from lit_tennis.core.yaml_files import read_settings
 from lit_tennis.envs import Duel, Gymnasium, Task, Tennis, Unity, making
 from lit_tennis.envs.naming import as_task
-from lit_tennis.envs.tennis import SPACES, plays_tennis
+from lit_tennis.envs.tennis import GAME, SPACES
 from lit_tennis.policy import MLP
-from lit_tennis.policy.saving import SavedPolicy, describe_policy, from_weights, load_exported
-from lit_tennis.runs.files import POLICY
+from lit_tennis.policy.saving import (
+    SavedPolicy,
+    describe_policy,
+    from_module,
+    load_exported,
+    probe,
+    rebuild,
+    require_same_actor,
+)
+from lit_tennis.runs.files import CONFIG, POLICY, is_checkpoint
 from lit_tennis.tennis.scripted import scripted_player
 
 PRETRAINED = Path(__file__).parents[1] / "pretrained.pt"
+LACKS_OPTIONS = "this policy's task had options or wrappers, which an export lacks: name its config with --task CONFIG"
 
 
 def find_policy(name: str) -> SavedPolicy:
@@ -28,12 +40,13 @@ def find_policy(name: str) -> SavedPolicy:
     path = PRETRAINED if name == "pretrained" else Path(name).expanduser()
     if not path.is_file():
         return _policy_of_run(name)
-    members = checked_members(path) if is_archive(path) else set()
-    if path.suffix == ".ckpt" or ("data.pkl" in members and "constants.pkl" not in members):  # torch.save's archive
+    if is_checkpoint(path):
         from lit_tennis.learning.checkpoints import read_checkpoint  # Lightning takes seconds to import
 
         checkpoint = read_checkpoint(path)
-        return from_weights(checkpoint["policy_description"], checkpoint["policy"])
+        policy = rebuild(checkpoint["policy_description"], checkpoint["policy"])
+        require_same_actor(checkpoint["probe"], probe(policy), "Use its run's policy.pt.")
+        return from_module(policy, checkpoint["policy_description"])
     return load_exported(path)
 
 
@@ -45,30 +58,55 @@ def _policy_of_run(name: str) -> SavedPolicy:
         run = store.find(name)
     except UserError as error:
         raise UserError(f"there is no file {name}, and {error}" if Path(name).suffix else str(error)) from error
-    return replace(load_exported(store.require_file(run, POLICY)), is_trusted=store.is_trusted(run))
+    policy = load_exported(store.require_file(run, POLICY))
+    return replace(policy, description=policy.description | {"run": run.info.run_id}, is_trusted=True)
+
+
+def with_whole_task(policy: SavedPolicy) -> SavedPolicy:
+    """An export lacks its task's options, and its run's config has them. Only the user's own config stays trusted."""
+    if "run" not in policy.description or policy.description["task"]["class_path"] in map(class_path, (Tennis, Duel)):
+        return policy
+    from lit_tennis.runs.store import Store
+
+    with suppress(UserError):  # it may come from anywhere
+        store = Store()
+        if run := store.by_id(policy.description["run"]):
+            own = store.own_settings(run, CONFIG)
+            config = upgraded_record(own or read_settings(store.require_file(run, CONFIG)), len(policy.spaces.seats))
+            description = policy.description | {"task": config["data"]["task"], "lacks_options": False}
+            return replace(policy, description=description, is_trusted=policy.is_trusted and bool(own))
+    return replace(policy, is_trusted=False)
 
 
 def own_task(policy: SavedPolicy) -> Task:
     """The task that a policy was trained on. A loose file must not choose what is imported or launched."""
+    policy = with_whole_task(policy)
     task = policy.description["task"]
     kind, name = task["class_path"], task["init_args"].get("id", task["class_path"])
     may_import = policy.is_trusted and not name.startswith("__main__")  # a script would run again
     if kind == class_path(Gymnasium) and (may_import or ":" not in name):
-        return named_task(policy, name)
+        require(not policy.description.get("lacks_options"), LACKS_OPTIONS)
+        return _as_trained(policy, name)
     if kind == class_path(Duel):
         return Duel()
     if may_import and not kind.startswith("lit_tennis."):
         return _imported_task(task)
     flag = "--unity PATH" if kind == class_path(Unity) else "--task"
-    require(plays_tennis(policy.description), f"this policy was trained on {name}: name its task with {flag}")
+    require(policy.spaces.game == GAME, f"this policy was trained on {name}: name its task with {flag}")
     return Tennis()
 
 
 def named_task(policy: SavedPolicy, name: str) -> Task:
     """If that is the task that the policy was trained on, it gets the same options and wrappers."""
+    return _as_trained(with_whole_task(policy), name)
+
+
+def _as_trained(policy: SavedPolicy, name: str) -> Task:
     task, trained = as_task(name), policy.description["task"]["init_args"]
     if not isinstance(task, Gymnasium) or str(trained.get("id")).rpartition(":")[2] != name.rpartition(":")[2]:
         return task
+    if policy.description.get("lacks_options"):
+        warnings.warn(LACKS_OPTIONS, stacklevel=1)
     for module, wrapper, _ in map(making.parts_of, trained.get("wrappers") or ()):
         require(
             policy.is_trusted or (module == making.OWN_WRAPPERS and wrapper in gymnasium.wrappers.__all__),
@@ -90,7 +128,7 @@ def _imported_task(description: dict[str, Any]) -> Task:
 
 def unity_task(policy: SavedPolicy, path: str, realtime: bool) -> Task:
     """A build, scored and set up as in the policy's training, if that was in Unity."""
-    task = policy.description["task"]
+    task = with_whole_task(policy).description["task"]
     trained: dict[str, Any] = task["init_args"] if task["class_path"] == class_path(Unity) else {}
     kept = {
         key: trained[key]

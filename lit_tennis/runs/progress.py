@@ -14,20 +14,27 @@ from lit_tennis.runs.tracker import Tracker
 class Progress:
     def __init__(self, board: Scoreboard, max_frames: int, shown: bool) -> None:
         self.board = board
+        self._start: tuple[int, float] | None = None
         self.bar = tqdm(
             desc=self._describe(-math.inf),
             initial=board.frames,
             total=max(max_frames, board.frames),
             disable=not shown,
-            unit=" frames",
-            unit_scale=True,
             mininterval=0.25 if sys.stderr.isatty() else 10,  # a log file keeps every line
-            bar_format="{n:,}/{total:,} frames |{bar}| {desc}, {rate_noinv_fmt}, {remaining} left",
+            bar_format="{n:,}/{total:,} frames |{bar}| {desc}",
             dynamic_ncols=True,
         )
 
+    def start_clock(self) -> None:
+        """Once learning is under way. The warm-up and the wait for the compiler say nothing of the time left."""
+        self._start = self._start or (self.board.frames, self.board.seconds)
+
     def update(self, best: float) -> None:
         self.bar.desc = self._describe(best)
+        if self._start and self.board.frames > self._start[0]:
+            rate = (self.board.frames - self._start[0]) / (self.board.seconds - self._start[1])
+            left = max(self.bar.total - self.board.frames, 0) / rate
+            self.bar.desc += f", {rate:,.0f} frames/s, {tqdm.format_interval(left)} left"
         self.bar.update(min(self.board.frames, self.bar.total) - self.bar.n)
 
     def close(self) -> None:

@@ -10,12 +10,12 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing
 from itertools import islice
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 from PIL import Image
 
 from lit_tennis.core.errors import UserError, first_line, require
+from lit_tennis.core.guest import environment_defaults
 from lit_tennis.envs import BatchedEnv, Duel, Gymnasium, Task, Tennis
 from lit_tennis.experience.seating import Seating
 from lit_tennis.policy.saving import SavedPolicy
@@ -68,22 +68,21 @@ def _play(
     env: BatchedEnv, policy: SavedPolicy, opponent: SavedPolicy | None, steps: int
 ) -> Iterator[tuple[np.ndarray, int, np.ndarray | None]]:
     """Before each step of one court: its observation, the policy's side, and the returns of an episode just ended."""
-    for each in filter(None, (policy, opponent)):
-        each.require_fit(env.spaces, "the policy" if each is policy else "the opponent")
+    ours, theirs = policy.playing(env.spaces, "the policy"), opponent and opponent.playing(env.spaces, "the opponent")
     seating, observation, ended = opponent and Seating(env.spaces, 1), env.begin(), None
     for _ in range(steps):
         yield observation[0], int(seating.side[0]) if seating else 0, ended
-        action = policy.act(observation)
-        played = env.play(seating.actions(action, opponent.act(observation)) if seating and opponent else action)
+        action = ours(observation)
+        played = env.play(seating.actions(action, theirs(observation)) if seating and theirs else action)
         observation, ended = env.carry_on(played), played.ending[0, 2:] if played.done[0] else None
         if seating:
             seating.change_sides(played.done)
 
 
 def _without_a_screen() -> AbstractContextManager[Any]:
-    """MuJoCo's default needs one. It is asked for EGL only now, since without that library its import would fail."""
-    has_none = sys.platform == "linux" and not os.environ.get("DISPLAY") and "MUJOCO_GL" not in os.environ
-    return patch.dict(os.environ, {"MUJOCO_GL": "egl"} if has_none else {})
+    """MuJoCo and SDL look for one. EGL is asked for only now, since without that library MuJoCo's import would fail."""
+    has_none = sys.platform == "linux" and not os.environ.get("DISPLAY")
+    return environment_defaults({"MUJOCO_GL": "egl", "SDL_VIDEODRIVER": "dummy"} if has_none else {})
 
 
 def _as_gif(pictures: list[Image.Image], seconds_each: float) -> bytes:

@@ -2,26 +2,29 @@
 
 import statistics
 import sys
+import time
 import warnings
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from pytorch_lightning import Trainer
 
 from lit_tennis.core.describe import arguments_of
 from lit_tennis.core.errors import UserError, reading, require, require_range
+from lit_tennis.core.migrations import FORMAT_VERSION
+from lit_tennis.experience.datamodule import EVAL_EPISODES
 from lit_tennis.experience.selfplay import ANCHOR
 from lit_tennis.learning.flags import is_default
-from lit_tennis.learning.reporter import EVAL_EVERY, Reporter
+from lit_tennis.learning.reporter import Reporter
 from lit_tennis.runs.files import CHECKPOINT
 from lit_tennis.runs.interruption import Interruption, Stopped
 from lit_tennis.runs.judge import Judge
 from lit_tennis.runs.keeper import Keeper, run_to_go_on_with
 from lit_tennis.runs.logger import FrameLogger
 from lit_tennis.runs.progress import Progress, summary
-from lit_tennis.runs.saving import SafeCheckpointIO, start_from
+from lit_tennis.runs.saving import Origin, SafeCheckpointIO
 from lit_tennis.runs.store import THRESHOLD_TAG, Store
 from lit_tennis.runs.tracker import Tracker
 
@@ -37,6 +40,7 @@ OURS = (
     "q/m",
     "speed/",
 )  # each is sent when it is new
+SAVE_SECONDS = 60  # or ten times as long as a save takes
 PROGRESS = ("reported_at", "evaluated_at", "evaluation_owed")  # so that a resume makes up for what a stop cut off
 
 
@@ -48,9 +52,9 @@ class Run(Reporter):
         tracking_uri: str | None = None,
         tags: dict[str, str] | None = None,
         stop_when_solved: bool = False,
-        eval_every: int | None = EVAL_EVERY,
-        eval_episodes: int = 32,
-        final_episodes: int = 100,
+        eval_every: int | Literal["auto"] | None = "auto",
+        eval_episodes: int = EVAL_EPISODES,
+        final_episodes: int | Literal["auto"] = "auto",
         log_every: int = 2_000,
         checkpoint_every: int = 100_000,
         threads: int = 1,
@@ -63,18 +67,20 @@ class Run(Reporter):
             tracking_uri: The MLflow store. By default MLFLOW_TRACKING_URI, or else sqlite:///mlruns/mlflow.db.
             tags: Further MLflow tags.
             stop_when_solved: Whether to stop as soon as the task is solved.
-            eval_every: The interval between evaluations. With null there are none, and the last policy is kept.
+            eval_every: The interval between evaluations. With auto it is 5,000, or more if episodes are long. With
+                null there are none, and the last policy is kept.
             eval_episodes: The episodes in each.
-            final_episodes: The episodes in the fresh evaluation of the best policy, at the end. 0 skips it.
+            final_episodes: The episodes in the fresh evaluation of the best policy, at the end. With auto they are
+                100, or as few as 5 if they are long. 0 skips it.
             log_every: The interval at which losses, Q values and throughput are logged.
-            checkpoint_every: The interval between checkpoints. There is always one at the end.
+            checkpoint_every: The interval between checkpoints. There is also one every minute, and one at the end.
             threads: torch's CPU threads for each rank. Small networks gain nothing from more than one.
         """
         super().__init__()
         require(experiment.strip(), "run.experiment must not be empty")
-        require_range("run.eval_every", 1 if eval_every is None else eval_every, 1)
+        require_range("run.eval_every", 1 if eval_every in (None, "auto") else int(eval_every or 0), 1)
         require_range("run.eval_episodes", eval_episodes, 1, 100_000)
-        require_range("run.final_episodes", final_episodes, 0, 100_000)
+        require_range("run.final_episodes", 0 if final_episodes == "auto" else final_episodes, 0, 100_000)
         require_range("run.log_every", log_every, 1)
         require_range("run.checkpoint_every", checkpoint_every, 1)
         require_range("run.threads", threads, 1, 1024)
@@ -84,13 +90,13 @@ class Run(Reporter):
         self.log_every, self.checkpoint_every = log_every, checkpoint_every
 
         self.config: dict[str, Any] | None = None  # the command line's, which says more than the objects can
-        self.initial_weights: Path | None = None
+        self.origin: Origin | None = None
         self.resumes: str | None = None  # the id of a run to go on with, even if it has no checkpoint yet
         self.run_id: str | None = None
         self.interruption, self.killed = Interruption(), False
         self._keeper: Keeper | None = None
         self._progress: Progress | None = None
-        self._has_begun = False
+        self._has_begun, self._threads_before = False, torch.get_num_threads()
 
     # When it logs and evaluates
 
@@ -106,6 +112,10 @@ class Run(Reporter):
             )
         return self.eval_every is not None
 
+    def borrow_flags(self, trainer: Trainer) -> None:
+        self._home = Path.cwd()  # no task has been made yet, and one may change it
+        super().borrow_flags(trainer)
+
     def choose_intervals(self, trainer: Trainer) -> None:
         """They are its arguments."""
 
@@ -117,24 +127,33 @@ class Run(Reporter):
 
     def setup(self, trainer: Trainer, learner: Any, stage: str) -> None:
         trainer.strategy.checkpoint_io = SafeCheckpointIO()
+        self._threads_before = torch.get_num_threads()
         torch.set_num_threads(self.threads)
         if experience := trainer.datamodule:  # type: ignore[attr-defined]
             experience.eval_episodes = self.eval_episodes
-            experience.test_episodes = self.final_episodes or experience.test_episodes
+            if self.final_episodes not in (0, "auto"):
+                experience.test_episodes = self.final_episodes
+            if self.origin:
+                experience.follow_order_of(self.origin.spaces)
         if stage == "fit":
             self.run_id, self.judge, self.killed = self.resumes, Judge(), False
 
     def on_fit_start(self, trainer: Trainer, learner: Any) -> None:
         super().on_fit_start(trainer, learner)
-        if self.initial_weights:
-            start_from(self.initial_weights, learner)
+        if self.origin:
+            self.origin.hand_over(learner)
+            self.origin = None
         self._logger = FrameLogger(self.board)
         trainer.loggers = [*trainer.loggers, self._logger]
         warnings.filterwarnings("ignore", "The number of training batches")  # `log_every` applies as well
 
     def on_train_start(self, trainer: Trainer, learner: Any) -> None:
         super().on_train_start(trainer, learner)
-        self._saved, self._is_writing = (-1, -1), False
+        self._saved, self._is_writing, self._next_save = (-1, -1), False, time.monotonic() + SAVE_SECONDS
+        self._first_updates = learner.updates
+        # Where rivals all learn, one team scores best when another is weak. Self-play has ratings instead.
+        self._picks_the_best = not self.experience.spaces.has_rivals or bool(self.experience.pool)
+        self.judge = self.judge if self._picks_the_best else Judge()
         self.interruption.listen(lambda: self.experience.is_whole and not self._is_writing)
         if not trainer.fast_dev_run:  # type: ignore[attr-defined]
             self.run_id = self.ranks.on_first(lambda _: self._open())
@@ -159,12 +178,14 @@ class Run(Reporter):
         if self.is_due(self.log_every):  # Lightning passes on what others log only every `log_every_n_steps`
             others = {key: float(value) for key, value in trainer.callback_metrics.items() if not key.startswith(OURS)}
             self._logger.log_metrics(others)
-        if self.is_due(self.checkpoint_every):
+        if self.ranks.any(self.is_due(self.checkpoint_every) or time.monotonic() > self._next_save):
             self._save()
         with self.ranks.together():
             if self._keeper:
                 self._keeper.tracker.flush_if_due()
         if self._progress:
+            if learner.updates >= self._first_updates + learner.policy_delay:
+                self._progress.start_clock()
             self._progress.update(self.judge.best_score)
 
         self.killed = self.ranks.any(bool(self.interruption))
@@ -176,12 +197,18 @@ class Run(Reporter):
         self, trainer: Trainer, learner: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         if trainer.state.fn == "fit":
-            is_best = self.judge.consider(learner.agent, self.evaluation.get("eval/elo", outputs))
+            is_best = self._picks_the_best and self.judge.consider(
+                learner.agent, self.evaluation.get("eval/elo", outputs)
+            )
             super().on_validation_batch_end(trainer, learner, outputs, batch, batch_idx)
             if is_best and self._keeper:
                 self._keeper.write_policy(self.board.frames)
 
     def on_train_end(self, trainer: Trainer, learner: Any) -> None:
+        has_a_rival = self.judge.best_weights and not self.evaluates and self.evaluated_at != self.board.frames
+        if has_a_rival and not (self.killed or self.experience.task.exclusive):  # a best from before a resume
+            score, _ = self.score(self.experience.selection_trial(), learner.agent.player)
+            self.on_validation_batch_end(trainer, learner, score, None, 0)
         self._save()
         self._close_progress()
         if self._keeper and self.killed:
@@ -209,6 +236,7 @@ class Run(Reporter):
     def teardown(self, trainer: Trainer, learner: Any, stage: str) -> None:
         super().teardown(trainer, learner, stage)
         self.interruption.restore()
+        torch.set_num_threads(self._threads_before)
         trainer.loggers = [logger for logger in trainer.loggers if not isinstance(logger, FrameLogger)]
         self._keeper, self._has_begun = None, False
 
@@ -219,20 +247,22 @@ class Run(Reporter):
     @reading("the checkpoint")
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.run_id = state["run_id"]
-        self.judge = Judge(state["best_score"], state["best_weights"]) if self.eval_every else Judge()
+        self.judge = Judge(state["best_score"], state["best_weights"])
         vars(self).update({key: state[key] for key in PROGRESS})
 
     # Opening, saving and closing
 
     def _open(self) -> str:
-        store = Store(self.tracking_uri, create=True)
+        store = Store(self.tracking_uri, create=True, folder=self._home)
         checkpoint = Path(self.trainer.ckpt_path) if self.trainer.ckpt_path else None
         resume = run_to_go_on_with(store, self.run_id, checkpoint, self.board.frames)
         tags = (self.tags or {}) | {THRESHOLD_TAG: str(self.experience.solved_score)}
-        tracker = Tracker(store, experiment=self.experiment, name=self.name, tags=tags, resume=resume)
+        tracker = Tracker(
+            store, experiment=self.experiment, name=self.name, tags=tags, resume=resume, frames=self.board.frames
+        )
         self._logger.tracker, self._keeper = tracker, Keeper(tracker, self.learner.agent, self.judge)
         tracker.log_config(self._config())
-        if resume and self.eval_every:
+        if resume and self._picks_the_best:
             self._keeper.take_over()
         if resume and (tracker.folder / CHECKPOINT).exists():
             tracker.publish(CHECKPOINT)  # the store may have been away when it was written
@@ -242,7 +272,7 @@ class Run(Reporter):
     def _save(self) -> None:
         if not self._has_begun or self._saved == (self.board.frames, self.evaluated_at):
             return
-        self._is_writing = True
+        self._is_writing, start = True, time.monotonic()
         try:
             with self.ranks.together():
                 folder = self._keeper.tracker.folder if self._keeper else Path()
@@ -254,6 +284,7 @@ class Run(Reporter):
         self._saved = (self.board.frames, self.evaluated_at)
         if self._keeper:
             self._keeper.tracker.publish(CHECKPOINT)
+        self._next_save = time.monotonic() + max(SAVE_SECONDS, 10 * (time.monotonic() - start))
 
     def _finish(self, keeper: Keeper) -> None:
         keeper.write_policy(self.board.frames)
@@ -264,10 +295,12 @@ class Run(Reporter):
             )
         quality = "The policy was not evaluated afresh."
         if self.final_episodes and not self.experience.task.exclusive:
-            trial = self.experience.fresh_trial()
+            trial = self.experience.fresh_trial(self._final_episodes())
             score = statistics.fmean(trial.scores(policy, self.on_evaluation_step))
             self.send({"eval/fresh_score": score} | trial.metrics("eval/fresh_"))
-            quality = f"The best policy scores {score:.2f} in a fresh evaluation of {self.final_episodes} episodes."
+            which, kind = "best" if self.judge.best_weights else "last", "an" if trial.caveat else "a fresh"
+            quality = f"The {which} policy scores {score:.2f} in {kind} evaluation of {trial.episodes} episodes."
+            quality += trial.caveat
             if elo := trial.metrics().get("elo"):
                 quality = f"The best policy has an Elo rating of {elo:,.0f}, where the run's first has {ANCHOR:,.0f}."
         keeper.tracker.flush(patient=True)
@@ -277,6 +310,12 @@ class Run(Reporter):
         keeper.tracker.finish("FINISHED")
         self._keeper = None  # nothing that follows can undo that
         print(summary(self.board, self.experience.solved_score, quality, keeper.tracker))
+
+    def _final_episodes(self) -> int:
+        """If they are left to us, they take a third of the steps that training did."""
+        if self.final_episodes != "auto":
+            return self.final_episodes
+        return min(max(int(max(self.board.frames / 3, 5_000) / self.board.episode_length), 5), 100)
 
     def _mark_killed(self, tracker: Tracker) -> None:
         self._keeper = None
@@ -299,4 +338,5 @@ class Run(Reporter):
         del run["tracking_uri"]  # the store may move, and its address may hold a password
         trainer = {"devices": self.trainer.num_devices, "precision": self.trainer.precision}
         seed = self.experience.seed % 2**32
-        return {"seed_everything": seed, "trainer": trainer, "model": model, "data": data, "run": run}
+        sections = {"trainer": trainer, "model": model, "data": data, "run": run}
+        return {"format_version": FORMAT_VERSION, "seed_everything": seed} | sections

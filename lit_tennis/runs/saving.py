@@ -1,12 +1,17 @@
 """A run's checkpoints: how Lightning reads and writes them, and starting a new run from one."""
 
+import re
 import warnings
 from pathlib import Path
 from typing import Any
 
 from pytorch_lightning.plugins.io import TorchCheckpointIO
+from torch import Tensor
 
+from lit_tennis.core.changes import first_change
+from lit_tennis.core.errors import UserError, require
 from lit_tennis.learning import Learner
+from lit_tennis.learning.agent import Agent
 from lit_tennis.learning.checkpoints import (
     has_same_support,
     read_checkpoint,
@@ -14,8 +19,9 @@ from lit_tennis.learning.checkpoints import (
     shapes,
     write_checkpoint,
 )
-from lit_tennis.policy.saving import load_exported
-from lit_tennis.runs.files import POLICY
+from lit_tennis.policy.ensemble import Ensemble
+from lit_tennis.policy.saving import load_exported, spaces_of
+from lit_tennis.runs.files import is_checkpoint
 
 
 class SafeCheckpointIO(TorchCheckpointIO):
@@ -26,30 +32,63 @@ class SafeCheckpointIO(TorchCheckpointIO):
         return read_checkpoint(Path(path))
 
 
-def start_from(path: Path, learner: Learner) -> None:
-    """Take another run's actor and normaliser, and its critics if they predict the same thing in the same way."""
-    own = {key: value.clone() for key, value in learner.state_dict().items()}
-    checkpoint = None if path.name == POLICY else read_checkpoint(path)
-    policy = checkpoint["policy"] if checkpoint else load_exported(path).weights or {}
-    require_same_shapes(policy, learner.policy)
+class Origin:
+    """The checkpoint or policy that `--init` names."""
 
-    if (
-        checkpoint
-        and has_same_support(checkpoint, learner.algorithm)
-        and shapes(checkpoint["state_dict"]) == shapes(own)
-    ):
-        state = checkpoint["state_dict"]
-    else:
-        warnings.warn("The other run's critics are missing or of another kind, so these start afresh.", stacklevel=1)
-        state = own
-    bounds = {
-        key: value for key, value in own.items() if key.endswith((".action_centre", ".action_radius"))
-    }  # they are this task's
-    learner.load_state_dict(state | {f"policy.{key}": value for key, value in policy.items()} | bounds)
-    if state is own:
-        learner.target_actor.load_state_dict(learner.actor.state_dict())
+    def __init__(self, path: Path) -> None:
+        self.checkpoint = read_checkpoint(path) if is_checkpoint(path) else None
+        if self.checkpoint:
+            self.description, self.weights = self.checkpoint["policy_description"], self.checkpoint["policy"]
+        else:
+            policy = load_exported(path)
+            require(policy.weights, f"--init: {path} has no weights to train. Name a run, a checkpoint or a policy.pt.")
+            self.description, self.weights = policy.description, policy.weights
+        self.spaces = spaces_of(self.description)
 
-    if learner.normalise:
-        for member in learner.agent.members:
-            learner.normalise.inherit(member.normaliser)
-    learner.agent.inherited = True
+    def hand_over(self, learner: Learner) -> None:
+        """Its actor and normaliser, and its critics if they predict the same thing in the same way."""
+        agent = learner.agent
+        require_same_shapes(self.weights, learner.policy)
+        self._require_same_meaning(agent)
+
+        own = {key: value.clone() for key, value in learner.state_dict().items()}
+        if has_critics := self._has_critics_for(learner, own):
+            assert self.checkpoint
+            learner.load_state_dict(self.checkpoint["state_dict"])
+        else:
+            warnings.warn("The other run's critics are missing or do not suit, so these start afresh.", stacklevel=1)
+        # The bounds are this task's, and the scale of rewards is measured anew.
+        kept = {key: own[key] for key in own if re.search(r"\.(action_centre|action_radius|return_scale\.\w+)$", key)}
+        learner.load_state_dict({f"agent.policy.{key}": value for key, value in self.weights.items()} | kept, False)
+        if not has_critics:
+            agent.target_actor.load_state_dict(agent.actor.state_dict())
+
+        for member in agent.members if learner.normalise else ():
+            learner.normalise.inherit(member.normaliser)  # type: ignore[union-attr]
+        agent.inherited = True
+
+    def _require_same_meaning(self, agent: Agent) -> None:
+        """Weights of the same shapes may still be for other inputs, or for another function of them."""
+        has_same_agents = not isinstance(agent.policy, Ensemble) or self.spaces.names == agent.spaces.names
+        require(
+            has_same_agents and self.spaces.has_parts_of(agent.spaces) and self.spaces.has_order_of(agent.spaces),
+            f"--init: the agents or inputs differ. The other run has {self.spaces}, and this has {agent.spaces}",
+        )
+        theirs, ours = ({"model": {"network": each["network"]}} for each in (self.description, agent.description))
+        if change := first_change(theirs, ours, r"model\.network(?!\.(actor_)?hidden$)"):
+            raise UserError("--init: the other run's weights need {} to be {}, and not {}.".format(*change))
+
+    def _has_critics_for(self, learner: Learner, own: dict[str, Tensor]) -> bool:
+        theirs, ours = self.description, learner.agent.description
+        names = [(each["task"]["class_path"], each["task"]["init_args"].get("id")) for each in (theirs, ours)]
+        is_same_game = (
+            theirs["game"]
+            and theirs["game"] == ours["game"]
+            and self.spaces.has_rivals == learner.agent.spaces.has_rivals
+        )
+        return bool(
+            self.checkpoint
+            and (names[0] == names[1] or is_same_game)
+            and has_same_support(self.checkpoint, learner.algorithm)
+            and shapes(self.checkpoint["state_dict"]) == shapes(own)
+        )

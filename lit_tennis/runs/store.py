@@ -7,6 +7,7 @@ import random
 import re
 import sqlite3
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
@@ -24,6 +25,10 @@ from mlflow.utils.mlflow_tags import MLFLOW_USER
 from mlflow.utils.uri import is_local_uri
 
 from lit_tennis.core.errors import UserError, require
+from lit_tennis.core.files import write_atomically
+from lit_tennis.core.guest import environment_defaults, logging_from
+from lit_tennis.core.migrations import upgrade_tags
+from lit_tennis.core.yaml_files import read_settings
 from lit_tennis.runs.files import frames_in
 
 DEFAULT_URI = "sqlite:///mlruns/mlflow.db"
@@ -33,30 +38,34 @@ VERSION_TAG = "version.lit-tennis"  # on every training run
 RESUMED_TAG = "resumed."  # MLflow's parameters cannot change, so a setting changed on resuming becomes a tag
 THRESHOLD_TAG = "lit_tennis.solved_score"
 BESIDE_DATABASE_TAG = "lit_tennis.artifacts_beside_database"
+# MLflow's defaults would hold a run up for minutes before admitting that a server has gone.
+IMPATIENCE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "20"}
+REFUSALS = (400, 403, 413, 415, 422)  # of HTTP: trying again would not help
 
 
 class StoreError(UserError):
     """The store cannot be reached or written, perhaps only for a while."""
 
 
-class Store:
-    def __init__(self, tracking_uri: str | None = None, *, create: bool = False) -> None:
-        self.uri = tracking_uri or os.environ.get("MLFLOW_TRACKING_URI") or DEFAULT_URI
-        self.shown_uri = _without_password(self.uri)
-        address, mark, query = self.uri.partition("?")
-        self.database = Path(unquote(address.removeprefix(SQLITE))).resolve() if address.startswith(SQLITE) else None
-        self.root = self.database.parent if self.database else Path("mlruns").resolve()
-        logging.getLogger("mlflow").setLevel(
-            logging.CRITICAL
-        )  # it logs each error, with a traceback, before raising it
-        # MLflow's defaults would hold a run up for minutes before admitting that a server has gone.
-        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
-        os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
+class Refusal(StoreError):
+    """The store is there, but will not take this item."""
 
+
+class Store:
+    def __init__(self, tracking_uri: str | None = None, *, create: bool = False, folder: Path = Path()) -> None:
+        """Relative paths start from `folder`."""
+        self.uri = tracking_uri or os.environ.get("MLFLOW_TRACKING_URI") or DEFAULT_URI
+        self.shown_uri = self.uri if self.uri.startswith(SQLITE) else _without_secrets(self.uri)
+        address, mark, query = self.uri.partition("?")
+        self.database = (folder / unquote(address[len(SQLITE) :])).resolve() if address.startswith(SQLITE) else None
+        self.root = self.database.parent if self.database else (folder / "mlruns").resolve()
         if self.database:
             require(create or self.database.is_file(), f"there are no runs: {self.database} does not exist")
             self.uri = SQLITE + quote(self.database.as_posix(), safe="/:") + mark + query
-        with self.reporting_errors(), self._lock():
+        with self.reporting_errors(), self._lock(), warnings.catch_warnings():
+            warnings.simplefilter("ignore", sqlalchemy.exc.SADeprecationWarning)  # which are MLflow's to mend
+            if self.database and create and _is_half_made(self.database):
+                self.database.unlink()
             self.client = MlflowClient(self.uri)
             if self.database:
                 self._follow_move(self.database)
@@ -67,11 +76,15 @@ class Store:
 
     @contextmanager
     def reporting_errors(self) -> Iterator[None]:
+        """Around every use of the client."""
         try:
-            yield
+            # MLflow logs each error, with a traceback, before raising it.
+            with logging_from(logging.CRITICAL, "mlflow"), environment_defaults(IMPATIENCE):
+                yield
         except (MlflowException, sqlalchemy.exc.SQLAlchemyError, sqlite3.Error, OSError) as error:
-            cause = _without_password(str(error).partition("\n")[0])[:400]
-            raise StoreError(f"the MLflow store at {self.shown_uri} failed: {cause}") from error
+            cause = _without_secrets(str(error).partition("\n")[0])[:400]
+            kind, verb = (Refusal, "refused") if _http_status(error) in REFUSALS else (StoreError, "failed")
+            raise kind(f"the MLflow store at {self.shown_uri} {verb}: {cause}") from error
 
     def experiment_id(self, name: str) -> str:
         """Of the experiment with this name, which is created if need be."""
@@ -101,14 +114,16 @@ class Store:
         """Newest first."""
         return list(self._runs(experiment, page_size=1000))
 
-    def find(self, name: str, tag: str = VERSION_TAG) -> Run:
+    def find(self, name: str, tag: str = VERSION_TAG, experiment: str | None = None) -> Run:
         """A run with this tag: by its id, the newest by that name, or the user's own newest for "latest"."""
         if (run := self.by_id(name)) and tag in run.data.tags:
             return run
         strangers = []
-        for run in self._runs(None, page_size=100):  # names are matched here, so that no user's text enters a query
+        for run in self._runs(
+            experiment, page_size=100
+        ):  # names are matched here, so that no user's text enters a query
             if tag in run.data.tags and name in ("latest", run.info.run_name):
-                if name != "latest" or self._is_own(run):
+                if name != "latest" or run.data.tags.get(MLFLOW_USER) == _user():
                     return run
                 strangers.append(run)
         if strangers and self.database:  # a file of one's own, written under another account or in a container
@@ -126,23 +141,44 @@ class Store:
                 if error.error_code != "RESOURCE_DOES_NOT_EXIST":
                     raise
                 return None
-        return run if run.info.lifecycle_stage == "active" else None
+        return self._upgraded(run) if run.info.lifecycle_stage == "active" else None
 
-    def is_trusted(self, run: Run) -> bool:
-        """Whether what it names may be imported. On a shared server, that holds only for one's own runs."""
-        return bool(self.database) or self._is_own(run)
+    def own_settings(self, run: Run, name: str) -> dict[str, Any]:
+        """A file of settings whose code may be imported: one of a local store's, or one that was written from here.
 
-    def _is_own(self, run: Run) -> bool:
-        """Release 0.2 recorded no user, but left a folder where it trained."""
-        return run.data.tags[MLFLOW_USER] == _user() if MLFLOW_USER in run.data.tags else self.folder(run).exists()
+        Others can write to a shared store, and can set any tag. Without such a file, there are no settings.
+        """
+        path = self.folder(run) / name if self.database else self._own_copy(run, name)
+        return read_settings(path) if path.is_file() else {}
+
+    def keep_own_copy(self, run: Run, name: str) -> None:
+        if not self.database:
+            write_atomically(self._own_copy(run, name), (self.folder(run) / name).read_bytes())
+
+    def _own_copy(self, run: Run, name: str) -> Path:
+        return self.root / "own" / f"{quote(run.info.run_id, safe='')}.{name}"
+
+    def _upgraded(self, run: Run) -> Run:
+        upgrade_tags(run, lambda: _user() if self.folder(run).exists() else None)
+        return run
 
     def _runs(self, experiment: str | None, page_size: int) -> Iterator[Run]:
-        with self.reporting_errors():
-            ids = [
-                each.experiment_id for each in _pages(self.client.search_experiments) if experiment in (None, each.name)
-            ]
-            require(ids, f"there is no experiment named {experiment} in {self.shown_uri}")
-            yield from _pages(partial(self.client.search_runs, ids, max_results=page_size))
+        ids = [
+            each.experiment_id
+            for each in self._pages(self.client.search_experiments)
+            if experiment in (None, each.name)
+        ]
+        require(ids, f"there is no experiment named {experiment} in {self.shown_uri}")
+        yield from map(self._upgraded, self._pages(partial(self.client.search_runs, ids, max_results=page_size)))
+
+    def _pages(self, search: Callable[..., Any]) -> Iterator[Any]:
+        token = None
+        while True:
+            with self.reporting_errors():
+                page = search(page_token=token)
+            yield from page
+            if not (token := page.token):
+                return
 
     @contextmanager
     def claim(self, run: Run) -> Iterator[None]:
@@ -219,10 +255,20 @@ class Store:
                     )
 
 
-def _pages(search: Callable[..., Any]) -> Iterator[Any]:
-    yield from (page := search())
-    while page.token:
-        yield from (page := search(page_token=page.token))
+def _is_half_made(database: Path) -> bool:
+    """MLflow makes its tables in many steps, and cannot go on from one that was cut off. Such a file holds no data."""
+    if not database.is_file():
+        return False
+    with closing(sqlite3.connect(database, timeout=30)) as connection:
+        tables = {name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
+        quoted = (name.replace('"', '""') for name in tables - {"alembic_version", "workspaces"})
+        return not any(connection.execute(f'SELECT 1 FROM "{name}" LIMIT 1').fetchone() for name in quoted)
+
+
+def _http_status(error: Exception) -> int | None:
+    if isinstance(error, MlflowException):
+        return error.get_http_status_code()
+    return getattr(getattr(error, "response", None), "status_code", None)
 
 
 def _user() -> str:
@@ -232,8 +278,10 @@ def _user() -> str:
         return "unknown"
 
 
-def _without_password(text: str) -> str:
-    return re.sub(r"(://[^/:@\s]*):[^/@\s]*@", r"\1:***@", text)
+def _without_secrets(text: str) -> str:
+    """An address may hold one as a password, as a lone token, or as any value of its query."""
+    text = re.sub(r"(://(?:[^/:@\s]*:)?)(?:(?<=:)\S*|[^/\s]*)@", r"\1***@", text)
+    return re.sub(r"([?&][\w.-]+=)[^&\s]*", r"\1***", text)
 
 
 def settings_of(run: Run) -> dict[str, str]:

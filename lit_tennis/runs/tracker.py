@@ -6,7 +6,8 @@ import re
 import time
 import uuid
 import warnings
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,8 @@ from lit_tennis.core.errors import UserError, require
 from lit_tennis.core.files import write_atomically
 from lit_tennis.core.yaml_files import dump_yaml
 from lit_tennis.runs.files import CHECKPOINT, CONFIG
-from lit_tennis.runs.store import RESUMED_TAG, VERSION_TAG, Store, StoreError, settings_of
+from lit_tennis.runs.history import Retrace, history
+from lit_tennis.runs.store import RESUMED_TAG, VERSION_TAG, Refusal, Store, StoreError, settings_of
 
 FLUSH_SECONDS = 5
 PATIENCE_SECONDS = 30  # for a store that is away when the run ends
@@ -31,11 +33,22 @@ UNSENT = "unsent.json"
 
 class Tracker:
     def __init__(
-        self, store: Store, *, experiment: str, name: str | None, tags: dict[str, str], resume: str | None
+        self,
+        store: Store,
+        *,
+        experiment: str,
+        name: str | None,
+        tags: dict[str, str],
+        resume: str | None,
+        frames: int = 0,
     ) -> None:
+        """`frames` is where the run goes on from."""
         self.store, self.client, self._name = store, store.client, name
         self._metrics: list[Metric] = []  # not sent yet, like the files
         self._files: set[str] = set()
+        self._new_tags: dict[str, str] = {}
+        self._refused: set[str] = set()
+        self._steps: dict[str, int] = {}  # of each metric's last point
         self._next_flush, self._is_away = time.monotonic() + FLUSH_SECONDS, False
         self._tags = tags | {WRITER_TAG: uuid.uuid4().hex}
         if not resume:
@@ -47,8 +60,7 @@ class Tracker:
             claim.enter_context(store.claim(self.run))
             self.client.update_run(self.id, status="RUNNING")
             self.client.log_batch(self.id, tags=[RunTag(*tag) for tag in self._tags.items()])
-            # A killed run has logged past its checkpoint. Those steps are played again, but not logged again.
-            self._logged_until = {key: max(point.step for point in self.history(key)) for key in self.run.data.metrics}
+            self._retrace = Retrace(store, self.run, frames)
             self._claim = claim.pop_all()
         self._folder = store.folder(self.run)
         self._within_working_folder = (
@@ -58,6 +70,7 @@ class Tracker:
         if (unsent := self._folder.with_name(UNSENT)).exists():
             for key, value, step in json.loads(unsent.read_text()):
                 self.log({key: value}, step)
+            self._steps = {}
 
     @property
     def folder(self) -> Path:
@@ -71,6 +84,7 @@ class Tracker:
 
     def log_config(self, config: dict[str, Any]) -> None:
         self.write(CONFIG, dump_yaml(config).encode())
+        self.store.keep_own_copy(self.run, CONFIG)
         settings = {valid_key(key): str(value)[:MAX_VALUE_LENGTH] for key, value in dotted(config)}
         known = settings_of(self.run)
         params = [Param(key, value) for key, value in settings.items() if key not in known]
@@ -86,9 +100,11 @@ class Tracker:
     def log(self, metrics: dict[str, float], step: int) -> None:
         now = int(time.time() * 1000)
         for key, value in metrics.items():
-            if step > self._logged_until.get(key, -1):
-                self._logged_until[key] = step
-                self._metrics.append(Metric(key, float(value), now, step))
+            if self._steps.get(key) != step and key not in self._refused:
+                self._steps[key] = step
+                points, tags = self._retrace.news(Metric(key, float(value), now, step))
+                self._metrics += points
+                self._new_tags |= tags
 
     def write(self, name: str, content: bytes | memoryview) -> None:
         write_atomically(self.folder / name, content)
@@ -136,8 +152,7 @@ class Tracker:
             write_atomically(self.folder.with_name(UNSENT), json.dumps(unsent).encode())
 
     def history(self, key: str) -> list[Metric]:
-        with self.store.reporting_errors():
-            return self.client.get_metric_history(self.id, key)
+        return history(self.store, self.store.find(self.id), key)
 
     def finish(self, status: str) -> None:
         with self._claim:
@@ -154,15 +169,37 @@ class Tracker:
                 require(
                     writer == self._tags[WRITER_TAG], f"run {self.id} was resumed elsewhere, so this copy has stopped"
                 )
-            if self._metrics:
-                self.client.log_batch(self.id, self._metrics)
-                self._metrics = []
-                self._folder.with_name(UNSENT).unlink(missing_ok=True)
-            for name in sorted(self._files):
+            for name in list(self._new_tags):
+                self.client.set_tag(self.id, name, self._new_tags[name])
+                del self._new_tags[name]
+        self._send_metrics()
+        for name in sorted(self._files, key=lambda name: name == CHECKPOINT):  # the largest holds up no other
+            with self._dropping_if_refused(name, f"It is kept in {self.folder}."):
                 self.store.publish(self.run, name)
                 if name == CHECKPOINT:
                     self.client.set_tag(self.id, SAVED_TAG, "true")
-                self._files.remove(name)
+            self._files.remove(name)
+
+    def _send_metrics(self) -> None:
+        try:
+            with self.store.reporting_errors():
+                self.client.log_batch(self.id, self._metrics)
+        except Refusal:
+            for key in {point.key for point in self._metrics}:
+                with self._dropping_if_refused(key, "It is left out."):
+                    self.client.log_batch(self.id, [point for point in self._metrics if point.key == key])
+        self._metrics = []
+        self._folder.with_name(UNSENT).unlink(missing_ok=True)
+
+    @contextmanager
+    def _dropping_if_refused(self, name: str, outcome: str) -> Iterator[None]:
+        try:
+            with self.store.reporting_errors():
+                yield
+        except Refusal as error:
+            if name not in self._refused:
+                warnings.warn(f"{name}: {error}. {outcome}", stacklevel=1)
+            self._refused.add(name)
 
 
 def valid_key(key: str) -> str:

@@ -4,14 +4,16 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import gymnasium
 from mlflow.entities import Run
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 
 from lit_tennis.core.errors import require
+from lit_tennis.runs.history import latest
 from lit_tennis.runs.store import THRESHOLD_TAG, VERSION_TAG, Store, settings_of
 
+UNFINISHED = {"RUNNING": "unfinished", "KILLED": "unfinished", "FAILED": "failed"}
 INCIDENTAL = (
+    "format_version",
     "seed_everything",
     "run.name",
     "run.experiment",
@@ -24,7 +26,7 @@ INCIDENTAL = (
 
 @dataclass
 class Group:
-    """Runs that differ only in their seed."""
+    """Runs that differ only in their seed. Those that have not finished, or have failed, form groups of their own."""
 
     name: str
     runs: list[Run]
@@ -36,8 +38,17 @@ class Group:
         return " ".join(f"{key}={value}" for key, value in self.differences.items())
 
     @property
+    def is_finished(self) -> bool:
+        return self.runs[0].info.status not in UNFINISHED
+
+    @property
+    def has_fresh_scores(self) -> bool:
+        """An unfinished run's would be from before it was resumed."""
+        return self.is_finished and any("eval/fresh_score" in run.data.metrics for run in self.runs)
+
+    @property
     def has_threshold(self) -> bool:
-        return any(map(_has_threshold, self.runs))
+        return any(run.data.tags[THRESHOLD_TAG] != "None" or "solved/frames" in run.data.metrics for run in self.runs)
 
 
 Groups = dict[str, list[Group]]
@@ -54,11 +65,15 @@ def select(store: Store, names: Sequence[str], experiment: str | None) -> list[R
         ids = {run.info.run_id for run in everything if name in (run.info.run_id, run.info.run_name)}
         found = [run for run in training if ids & {run.info.run_id, run.data.tags.get(MLFLOW_PARENT_RUN_ID)}]
         if name == "latest":
-            found = training[:1]
+            found = [store.find(name, experiment=experiment)]
         elif not found and (named := store.client.get_experiment_by_name(name)):
             found = [run for run in training if run.info.experiment_id == named.experiment_id]
         require(found, f"there is no run, sweep or experiment {name} in {store.shown_uri}")
         chosen |= {run.info.run_id: run for run in found}
+    for run in chosen.values():
+        metrics = dict(latest(store, run))
+        run.data.metrics.clear()
+        run.data.metrics.update(metrics)
     return sorted(chosen.values(), key=lambda run: run.info.start_time)
 
 
@@ -77,9 +92,12 @@ def _by_settings(runs: Sequence[Run]) -> list[Group]:
         settings = {key: value for key, value in settings_of(run).items() if not key.startswith(INCIDENTAL)}
         if "<" in settings.get("data.task.id", ""):  # an instance or a lambda, whose arguments were not recorded
             settings["run.name"] = run.info.run_name.rstrip("0123456789")
-        alike[frozenset(settings.items())].append(run)
-    shared = frozenset.intersection(*alike)
-    groups = [Group(_name(members), members, _brief(own - shared)) for own, members in alike.items()]
+        alike[frozenset(settings.items()), UNFINISHED.get(run.info.status)].append(run)
+    shared = frozenset.intersection(*(own for own, _ in alike))
+    groups = [
+        Group(_name(members) + f" ({state})" * bool(state), members, _brief(own - shared))
+        for (own, state), members in alike.items()
+    ]
     uses = Counter(each.name for each in groups)
     for each in groups:
         if uses[each.name] > 1:
@@ -96,16 +114,6 @@ def _name(runs: Sequence[Run]) -> str:
     if stem and not others:
         return f"{stem}*"
     return ", ".join(names) if len(names) == 2 else f"{names[0]} and {len(names) - 1} more"
-
-
-def _has_threshold(run: Run) -> bool:
-    """Release 0.2 recorded only the setting, which may leave it to the task."""
-    settings = settings_of(run)
-    threshold = run.data.tags.get(THRESHOLD_TAG) or settings.get("data.task.solved_score")
-    if threshold == "own":
-        spec = gymnasium.registry.get(settings.get("data.task.id", ""))
-        threshold = str(spec and spec.reward_threshold)
-    return threshold != "None" or "solved/frames" in run.data.metrics
 
 
 def _brief(settings: frozenset[tuple[str, str]]) -> dict[str, str]:

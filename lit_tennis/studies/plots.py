@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from lit_tennis.runs.history import history
 from lit_tennis.runs.plots import as_curve, render, score_axes
 from lit_tennis.runs.store import Store
 from lit_tennis.studies.comparison import Group, Groups
@@ -33,10 +34,9 @@ def comparison(store: Store, tasks: Groups, format: str) -> bytes:
 def draw_bands(axes: Axes, store: Store, groups: Sequence[Group], key: str) -> None:
     """One line for each group, which is empty if its runs lack the metric."""
     for number, each in enumerate(groups):
-        with store.reporting_errors():
-            histories = [store.client.get_metric_history(run.info.run_id, key) for run in each.runs]
+        histories = [history(store, run, key) for run in each.runs]
         (line,) = axes.plot([], [], color=f"C{number}", linestyle=DASHES[number // 10 % len(DASHES)])
-        if curves := [as_curve(history) for history in histories if history]:
+        if curves := [as_curve(points) for points in histories if points]:
             found = band(curves)
             line.set(data=(found.frames, found.centre), marker="o" if len(found.frames) == 1 else "")
             axes.fill_between(found.frames, found.low, found.high, color=line.get_color(), alpha=0.2, linewidth=0)

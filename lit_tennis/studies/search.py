@@ -1,6 +1,6 @@
 """A search over settings with Optuna. It keeps no state: the finished trials are all that it needs."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import optuna
@@ -15,10 +15,11 @@ Choice = dict[str, Any]
 class Search:
     """`space` gives each setting a list of options, or `low`, `high` and perhaps `log` or `step`."""
 
-    def __init__(self, space: dict[str, Any]) -> None:
+    def __init__(self, space: dict[str, Any], whole: Container[str]) -> None:
+        """`whole` names the settings that take whole numbers."""
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self.space = space
-        self.distributions = {key: _distribution(key, values) for key, values in space.items()}
+        self.distributions = {key: _distribution(key, values, key in whole) for key, values in space.items()}
 
     def suggest(self, finished: Sequence[tuple[Choice, float]], number: int) -> Choice:
         """The trial with this number, from earlier choices and their costs. Lower is better."""
@@ -34,11 +35,10 @@ class Search:
         return isinstance(self.space[key], list)
 
 
-def _distribution(key: str, values: Any) -> BaseDistribution:
+def _distribution(key: str, values: Any, is_whole: bool) -> BaseDistribution:
     try:
         if isinstance(values, list):
             return CategoricalDistribution(range(len(values)))
-        whole = all(isinstance(values.get(name, 1), int) for name in ("low", "high", "step"))
-        return (IntDistribution if whole else FloatDistribution)(**values)
+        return (IntDistribution if is_whole else FloatDistribution)(**values)
     except (AttributeError, TypeError, ValueError) as error:
         raise UserError(f"--search: {key} needs a list of options, or {{low: ..., high: ...}} ({error})") from error

@@ -8,24 +8,34 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from mlflow.entities import Run
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 
+from lit_tennis.core.describe import dotted
 from lit_tennis.core.errors import UserError, require
 from lit_tennis.core.files import write_atomically
-from lit_tennis.core.processes import ask_to_stop, own_group
+from lit_tennis.core.migrations import upgraded_record
+from lit_tennis.core.processes import ask_to_stop, own_group, python_command
 from lit_tennis.core.yaml_files import dump_yaml, read_settings
-from lit_tennis.learning.migrations import upgraded
+from lit_tennis.runs.history import latest
 from lit_tennis.runs.store import VERSION_TAG, Store
 from lit_tennis.studies.search import Choice, Search
 
 PLAN, SWEEP_TAG, JOB_TAG, TRIAL_TAG = "sweep.yaml", "lit_tennis.sweep", "sweep.job", "sweep.trial."
 
 Job = tuple[int, int]  # a trial and a seed
-Resolve = Callable[[list[str], dict[str, Any]], dict[str, Any]]
-"""From overrides and a config to every setting, checked."""
+
+
+class Configs(NamedTuple):
+    """What a sweep needs of the command line."""
+
+    resolve: Callable[[list[str], dict[str, Any]], dict[str, Any]]
+    """From overrides and a config to every setting, checked."""
+    parse: Callable[[list[str], dict[str, Any]], dict[str, Any]]
+    """The same, with only their types checked."""
+    require_trusted: Callable[[dict[str, Any], str, list[Any]], None]
 
 
 @dataclass
@@ -38,26 +48,37 @@ class Plan:
 
 
 class Sweeper:
-    def __init__(self, store: Store, run: Run, plan: Plan, resolve: Resolve) -> None:
-        self.resolve = resolve
-        self.store, self.run, self.plan, self.search = store, run, plan, Search(plan.space)
+    def __init__(self, store: Store, run: Run, plan: Plan, configs: Configs, own: dict[str, Any]) -> None:
+        """`own` is the plan as the user made it, if that is known."""
+        self.store, self.run, self.plan, self.configs = store, run, plan, configs
         self.id, self.name, self.folder = run.info.run_id, run.info.run_name, store.folder(run)
         tags = run.data.tags
         self.choices: list[Choice] = []
         while (tag := f"{TRIAL_TAG}{len(self.choices)}") in tags:
             self.choices.append(json.loads(tags[tag]))
+        for settings in (plan.config, plan.space, *self.choices):
+            configs.require_trusted(settings, f"the sweep {self.name}", [own])
+        self.search = _search(plan, configs)
         self.failed: set[Job] = set()
 
     @classmethod
-    def create(cls, store: Store, name: str | None, plan: Plan, resolve: Resolve) -> "Sweeper":
-        Search(plan.space)  # so that a wrong one leaves no run behind
-        return cls(store, store.create_run(plan.config["run"]["experiment"], name, {SWEEP_TAG: "true"}), plan, resolve)
+    def create(cls, store: Store, name: str | None, plan: Plan, configs: Configs) -> "Sweeper":
+        _search(plan, configs)  # so that a wrong one leaves no run behind
+        return cls(
+            store,
+            store.create_run(plan.config["run"]["experiment"], name, {SWEEP_TAG: "true"}),
+            plan,
+            configs,
+            asdict(plan),
+        )
 
     @classmethod
-    def reopen(cls, store: Store, name: str, resolve: Resolve) -> "Sweeper":
+    def reopen(cls, store: Store, name: str, configs: Configs) -> "Sweeper":
         run = store.find(name, SWEEP_TAG)
         plan = Plan(**read_settings(store.require_file(run, PLAN)))
-        return cls(store, run, replace(plan, config=upgraded(plan.config)), resolve)
+        own = store.own_settings(run, PLAN)
+        own = own and own | {"config": upgraded_record(own["config"])}
+        return cls(store, run, replace(plan, config=upgraded_record(plan.config)), configs, own)
 
     def run_all(self, at_once: int) -> None:
         """Play every job that has not finished. On a stop, the running ones save first."""
@@ -65,6 +86,7 @@ class Sweeper:
         status = "KILLED"
         with self.store.claim(self.run):
             self.write(PLAN, asdict(self.plan))
+            self.store.keep_own_copy(self.run, PLAN)
             self.store.client.update_run(self.id, status="RUNNING")
             try:
                 jobs = self._jobs()
@@ -95,7 +117,7 @@ class Sweeper:
     def costs(self) -> dict[int, float]:
         """Of each complete trial: the median over its seeds, where a run that lacks the metric is the worst."""
         sign = 1 if self.plan.metric.startswith(("solved/", "loss/")) else -1
-        ended = {job: run.data.metrics for job, run in self.children().items() if run.info.status == "FINISHED"}
+        ended = {job: latest(self.store, run) for job, run in self.children().items() if run.info.status == "FINISHED"}
         ended |= {job: {} for job in self.failed}
         costs = {}
         for trial in range(len(self.choices)):
@@ -105,10 +127,7 @@ class Sweeper:
         return costs
 
     def config(self, choice: Choice) -> dict[str, Any]:
-        overrides = [
-            f"--{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in choice.items()
-        ]
-        return self.resolve(overrides, self.plan.config)
+        return self.configs.resolve(_overrides(choice), self.plan.config)
 
     def write(self, name: str, settings: dict[str, Any]) -> None:
         write_atomically(self.folder / name, dump_yaml(settings).encode())
@@ -136,7 +155,7 @@ class Sweeper:
             config["run"] |= {"name": name, "tags": tags | {MLFLOW_PARENT_RUN_ID: self.id, JOB_TAG: json.dumps(job)}}
             write_atomically(path := self.folder / "jobs" / f"{trial}-{seed}.yaml", dump_yaml(config).encode())
             source = f"--config={path}"
-        command = [sys.executable, "-m", "lit_tennis.fit", source, "--trainer.enable_progress_bar=false"]
+        command = [*python_command("lit_tennis.fit"), source, "--trainer.enable_progress_bar=false"]
         (self.folder / "jobs").mkdir(exist_ok=True)
         with (self.folder / "jobs" / f"{trial}-{seed}.log").open("wb") as log:
             return subprocess.Popen(command, stdout=log, stderr=log, env=self.store.environment(), **own_group())
@@ -153,3 +172,19 @@ class Sweeper:
 
     def _name(self, job: Job) -> str:
         return f"{self.name}{f'-trial{job[0]}' if self.plan.space else ''}-seed{job[1]}"
+
+
+def _search(plan: Plan, configs: Configs) -> Search:
+    """A range is of whole numbers if its setting is, however its ends are written."""
+    ranges = {key: values for key, values in plan.space.items() if isinstance(values, dict) and "low" in values}
+    firsts = {key: values[0] for key, values in plan.space.items() if isinstance(values, list) and values}
+    ends = {
+        key: next((each[end] for end in ("low", "high", "step") if isinstance(each.get(end), float)), each["low"])
+        for key, each in ranges.items()
+    }
+    typed = dict(dotted(configs.parse(_overrides(firsts | ends), plan.config))) if ranges else {}
+    return Search(plan.space, whole={key for key in ranges if type(typed.get(key.replace(".init_args", ""))) is int})
+
+
+def _overrides(choice: Choice) -> list[str]:
+    return [f"--{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in choice.items()]

@@ -19,7 +19,7 @@ READ_AS_MORE_THAN_TEXT = re.compile(r"\s*[=+\-@]|[\t\r]|[\d\s.,:/%eE+-]+$|(true|
 def as_text(tasks: Groups) -> str:
     note = "Each figure is the median and range."
     if any(each.has_threshold for groups in tasks.values() for each in groups):
-        note += " A run that did not solve counts as never."
+        note += " A finished run that did not solve counts as never."
     return "\n\n".join([*(_table(task, groups) for task, groups in tasks.items()), note])
 
 
@@ -29,7 +29,7 @@ def as_csv(tasks: Groups) -> bytes:
     for task, groups in tasks.items():
         for each in groups:
             row = {"task": _text(task), "name": _text(each.name), "runs": len(each.runs)}
-            figures = {"score": _scores(each)}
+            figures = {"score" if each.has_fresh_scores else "score_during_training": _scores(each)}
             if each.has_threshold:
                 row["solved"] = sum(map(math.isfinite, _costs(each)[0]))
                 figures |= {f"{cost}_to_solve": values for cost, values in zip(COSTS, _costs(each), strict=True)}
@@ -51,7 +51,8 @@ def _table(task: str, groups: Sequence[Group]) -> str:
         cells = [f"{sum(map(math.isfinite, costs[0]))}/{count}", *(_spread(cost, ",.0f") for cost in costs)]
         if not each.has_threshold:
             cells = ["-"] * len(cells) if can_solve else [str(count)]
-        rows.append([each.name, *cells, _spread(scores, ",.2f") + f" of {len(scores)}" * (0 < len(scores) < count)])
+        score = _spread(scores, ",.2f") + f" of {len(scores)}" * (0 < len(scores) < count)
+        rows.append([each.name, *cells, score + ", during training" * bool(scores and not each.has_fresh_scores)])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     notes = [f"{each.name}: {shorten(each.settings, SETTINGS_LENGTH)}" for each in groups if each.differences]
@@ -59,12 +60,14 @@ def _table(task: str, groups: Sequence[Group]) -> str:
 
 
 def _costs(group: Group) -> list[list[float]]:
-    return [[run.data.metrics.get(f"solved/{cost}", math.inf) for run in group.runs] for cost in COSTS]
+    """A run that has not finished may yet solve its task."""
+    runs = [run.data.metrics for run in group.runs if group.is_finished or "solved/frames" in run.data.metrics]
+    return [[run.get(f"solved/{cost}", math.inf) for run in runs] for cost in COSTS]
 
 
 def _scores(group: Group) -> list[float]:
-    metrics = [run.data.metrics for run in group.runs]
-    return [score for run in metrics if (score := run.get("eval/fresh_score", run.get("eval/score"))) is not None]
+    key = "eval/fresh_score" if group.has_fresh_scores else "eval/score"
+    return [run.data.metrics[key] for run in group.runs if key in run.data.metrics]
 
 
 def _summary(values: Sequence[float]) -> list[float]:

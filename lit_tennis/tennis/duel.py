@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 from numba import njit
 
+from lit_tennis.core.jit import jit
 from lit_tennis.tennis import contacts, kernel, rules
 from lit_tennis.tennis.courts import Courts
 from lit_tennis.tennis.geometry import mirror
@@ -74,7 +75,7 @@ def _play(court: Court, actions: np.ndarray, found: Contacts, clock: int) -> int
 
 
 def _compile(source_digest: str) -> tuple[Callable[..., None], Callable[..., None]]:
-    @njit(cache=True)
+    @jit
     def step(
         courts: np.ndarray,
         clocks: np.ndarray,
@@ -96,7 +97,7 @@ def _compile(source_digest: str) -> tuple[Callable[..., None], Callable[..., Non
                 rules.serve(court)
                 kernel.restart(court)
 
-    @njit(cache=True)
+    @jit
     def feed(courts: np.ndarray, mask: np.ndarray, chance: float) -> None:
         _ = source_digest
         for index, court in enumerate(courts):

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from numba import njit
 
+from lit_tennis.core.jit import jit
 from lit_tennis.tennis import rules
 from lit_tennis.tennis.contacts import TICK, find_contacts, push_apart
 from lit_tennis.tennis.geometry import mirror
@@ -80,7 +81,7 @@ def copy_stacks(court: Court, observation: np.ndarray) -> None:
 def _compile(source_digest: str) -> tuple[Callable[..., None], Callable[..., None]]:
     """numba's cache sees edits to this file alone. It also hashes closures, so the digest covers the other files."""
 
-    @njit(cache=True)
+    @jit
     def step(courts: np.ndarray, actions: np.ndarray, final_observation: np.ndarray, truncated: np.ndarray) -> None:
         _ = source_digest
         contacts = np.empty(MAX_CONTACTS, CONTACT)
@@ -95,7 +96,7 @@ def _compile(source_digest: str) -> tuple[Callable[..., None], Callable[..., Non
             if court.fault or truncated[index]:
                 restart(court)
 
-    @njit(cache=True)
+    @jit
     def reset(courts: np.ndarray, mask: np.ndarray) -> None:
         _ = source_digest
         contacts = np.empty(MAX_CONTACTS, CONTACT)

@@ -12,13 +12,18 @@ import pytest
 from PIL import Image
 from scipy import stats
 
+from lit_tennis.cli.parser import parse_config, resolve_config
+from lit_tennis.cli.trust import require_trusted
 from lit_tennis.core.yaml_files import read_settings
+from lit_tennis.runs import store
 from lit_tennis.runs.plots import Curve
 from lit_tennis.runs.store import Store
 from lit_tennis.runs.tracker import Tracker
 from lit_tennis.studies.statistics import band, interquartile_mean
-from lit_tennis.studies.sweeper import Plan, Sweeper
+from lit_tennis.studies.sweeper import Configs, Plan, Sweeper
 from tests.helpers import BRIEF, reuse_empty_store, start, wait_until
+
+CONFIGS = Configs(resolve_config, parse_config, require_trusted)
 
 
 def test_the_interquartile_mean_and_its_interval():
@@ -35,7 +40,7 @@ def test_compare_groups_seeds_and_counts_failures(cli):
         tracker = Tracker(Store(), experiment="it's $x_1$", name=f"tau{tau}-{seed}", tags={}, resume=None)
         tracker.log_config({"seed_everything": seed, "model": {"tau": tau, "actor_lr": 1}})
         for step in (10, 20):
-            tracker.log({"train/score_100": step, "eval/score": seed}, step)
+            tracker.log({"train/score_100": step, "eval/score": 99, "eval/fresh_score": seed}, step)
         if episodes:
             tracker.log({f"solved/{cost}": episodes for cost in ("episodes", "frames", "seconds")}, 20)
         tracker.finish("FINISHED")
@@ -55,7 +60,7 @@ def test_compare_parts_tasks_and_keeps_names_as_text(cli):
     for tau, (name, task) in enumerate(zip(names, ["Pendulum-v1"] * 3 + ["BipedalWalker-v3"], strict=True)):
         tracker = Tracker(Store(), experiment="tasks", name=name, tags={}, resume=None)
         tracker.log_config({"model": {"tau": tau}, "data": {"task": {"id": task, "solved_score": "own"}}})
-        tracker.log({"eval/score": -100 - tau}, 10)
+        tracker.log({"eval/fresh_score": -100 - tau}, 10)
         tracker.finish("FINISHED")
 
     pendulum, walker = cli("compare", "--output=table.csv").out.split("BipedalWalker-v3")
@@ -72,6 +77,41 @@ def test_compare_parts_tasks_and_keeps_names_as_text(cli):
     assert [text.partition(":")[0] for text in texts if "evaluation" in text] == ["Pendulum-v1", "BipedalWalker-v3"]
 
 
+def test_compare_sets_like_beside_like(cli, monkeypatch):
+    def run(name, status, **metrics):
+        tracker = Tracker(Store(), experiment="e", name=name, tags={}, resume=None)
+        tracker.log_config({"model": {"tau": 0.1}})
+        tracker.log({key.replace("_", "/", 1): value for key, value in metrics.items()}, 10)
+        tracker.finish(status)
+
+    reuse_empty_store()
+    run("done1", "FINISHED", eval_fresh_score=1, eval_score=50, solved_episodes=7, solved_frames=7, solved_seconds=7)
+    run("done2", "FINISHED", eval_score=50)
+    run("broken", "FAILED")
+    run("going", "RUNNING", eval_score=3)
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "_user", lambda: "a colleague")
+        run("theirs", "KILLED", eval_score=5)
+    lines = [" ".join(line.split()) for line in cli("compare", "--output=table.csv").out.splitlines()]
+    assert lines[1].startswith("done* 1/2") and lines[1].endswith("1.00 of 1")
+    assert lines[2:4] == [
+        "broken (failed) 0/1 - - - -",
+        "going, theirs (unfinished) 0/2 - - - 4.00 (3.00 to 5.00), during training",
+    ]
+    assert "going (unfinished)" in cli("compare", "latest", "--output=table.csv").out
+
+
+def test_a_search_takes_each_settings_own_type():
+    Path("space.yaml").write_text(
+        "data.gamma: {low: 0.0, high: 1.0}\nmodel.max_grad_norm: {low: 1, high: 3}\ndata.n_step: {low: 1.0, high: 3.0}"
+    )
+    reuse_empty_store()
+    plan = Plan(resolve_config([], {}), [1], read_settings(Path("space.yaml")), 1, "eval/fresh_score")
+    choice = Sweeper.create(Store(), None, plan, CONFIGS).search.suggest([], 0)
+    assert choice["data.gamma"] % 1 and choice["model.max_grad_norm"] % 1
+    assert type(choice["data.n_step"]) is int
+
+
 @pytest.mark.slow
 def test_parallel_seeds_share_a_new_store(cli):
     assert "0/2" in cli("sweep", "--config=d4pg", *BRIEF, "--seeds", 7, 8, "--jobs=2", "--name=pair").out
@@ -86,7 +126,7 @@ def test_sweeps_of_one_config_get_different_names(cli):
     plan, names = Plan({"run": {"experiment": "tennis"}}, [1], {}, 1, "eval/fresh_score"), set()
     for _ in range(2):
         random.seed(0)  # as reading a config does
-        names.add(Sweeper.create(Store(), None, plan, None).name)
+        names.add(Sweeper.create(Store(), None, plan, CONFIGS).name)
     assert len(names) == 2
 
 

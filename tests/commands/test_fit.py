@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 from pytorch_lightning import Callback
 
+from lit_tennis.cli.parser import resolve_config
 from lit_tennis.cli.presets import PRESETS
 from lit_tennis.core.yaml_files import read_settings
 from lit_tennis.experience.evaluation import Trial
@@ -28,7 +29,7 @@ from tests.helpers import (
 )
 
 
-def test_a_run_in_an_empty_folder_leaves_everything_in_mlflow(cli):
+def test_a_run_in_an_empty_folder_leaves_everything_in_mlflow(cli, all_artifacts):
     warnings.simplefilter("ignore", DeprecationWarning)  # as outside pytest
     note = "long " * 1400
     printed = cli("fit", "--config=d4pg", *BRIEF, "--run.name=first", "--run.tags", json.dumps({"note": note}))
@@ -55,10 +56,26 @@ def test_a_run_in_an_empty_folder_leaves_everything_in_mlflow(cli):
 
 @pytest.mark.parametrize("preset", sorted({path.stem for path in PRESETS.glob("*.yaml")} - {"d4pg_unity"}))
 def test_every_preset_trains(preset, cli):
-    small = ["--data.task.courts=4", "--data.buffer_size=1e4", "--data.updates_per_frame=0.02", "--data.actors=1"]
-    small += ["--data.updates_per_episode=0"]
-    cli.fit(*small, "--trainer.precision=32-true", "--run.eval_every=null", "--run.final_episodes=0", config=preset)
-    assert checkpoint()["updates"] > 10
+    """As it stands, but shorter and on this machine. Its courts, batches and pace are its own."""
+    stated = resolve_config([f"--config={preset}", "--trainer.accelerator=cpu"], {})
+    data, task = stated["data"], stated["data"]["task"]["init_args"]
+    warm_up = max(256, data["batch_size"] * 2)
+    frames = warm_up + 2 * task["courts"] * data["actors"] * data["steps_per_round"] + 4 / data["updates_per_frame"]
+    short = [f"--run.max_frames={int(frames)}", f"--data.random_frames={warm_up}", "--run.final_episodes=0"]
+    here = [
+        "--trainer.accelerator=cpu",
+        "--trainer.precision=32-true",
+        "--model.compile=false",
+        "--run.eval_every=null",
+    ]
+    here += ["--model.network.hidden=[8]", "--model.network.actor_hidden=[8]"] * (preset == "d4pg_gpu")
+    reuse_empty_store()
+    cli("fit", f"--config={preset}", *short, *here)
+    saved = checkpoint()
+    assert saved["updates"] >= 4
+    assert saved["Experience"]["settings"]["task"]["init_args"] == task
+    assert len(saved["Experience"]["ranks"][0]["transitions"]) == data["actors"]
+    assert all(weight.isfinite().all() for weight in saved["policy"].values())
 
 
 def test_a_seed_gives_one_run_however_it_is_watched(cli):

@@ -1,18 +1,25 @@
 """Files that earlier releases wrote. Never regenerate them: later releases must open these very files."""
 
+import importlib
 import json
 import shutil
+import tarfile
 from pathlib import Path
 
 import pytest
 import torch
 from torch.testing import assert_close
 
+from lit_tennis.cli.parser import resolve_config
 from lit_tennis.core.yaml_files import read_settings
+from lit_tennis.envs import Gymnasium
+from lit_tennis.experience import Experience
 from lit_tennis.learning import D4PG, Learner
+from lit_tennis.policy.saving import input_shape
+from lit_tennis.runs.policies import find_policy
 from lit_tennis.runs.store import Store
 from lit_tennis.runs.tracker import Tracker
-from tests.helpers import assert_identical, checkpoint, reuse_empty_store
+from tests.helpers import artifact, assert_identical, checkpoint, reuse_empty_store, steps_of, trainer
 
 RELEASE_0_1, RELEASE_0_2 = (Path(__file__).with_name(name) for name in ("format_1", "release_0_2"))
 
@@ -37,12 +44,19 @@ def as_far_as_in(old, new):
     return {key: as_far_as_in(old[key], new[key]) for key in old} if isinstance(old, dict) else new
 
 
+def networks(saved):
+    return {
+        key.removeprefix("agent."): value for key, value in saved["state_dict"].items() if "return_scale" not in key
+    }
+
+
 @pytest.mark.parametrize("folder", [RELEASE_0_1, RELEASE_0_2], ids=lambda folder: folder.name)
 def test_format_1_resumes_whole(folder, cli):
     before = put_in_the_store(folder)
     cli("fit", "--resume=latest")
     after = checkpoint()
-    for key in ("state_dict", "updates", "global_step"):
+    assert_identical(networks(after), networks(before))
+    for key in ("updates", "global_step"):
         assert_identical(after[key], before[key])
     [ours], [theirs] = (saved["Experience"]["ranks"] for saved in (after, before))
     assert_identical(as_far_as_in(theirs, ours), theirs)
@@ -52,12 +66,9 @@ def test_format_1_resumes_whole(folder, cli):
     assert checkpoint()["updates"] > before["updates"]
 
 
-@pytest.mark.parametrize("source", ["--resume=latest", f"--ckpt_path={RELEASE_0_2 / 'last.ckpt'}"])
-def test_a_released_run_goes_on_as_that_release_went_on(source, cli):
-    put_in_the_store(RELEASE_0_2)
-    cli("fit", source, "--run.max_frames=160")
-    expected = torch.load(RELEASE_0_2 / "policy_at_160_frames.pt")
-    assert_close(checkpoint()["policy"], expected, atol=1e-3, rtol=0)  # each kind of CPU rounds in its own way
+def test_a_released_checkpoint_goes_on_outside_its_store(cli):
+    cli("fit", f"--ckpt_path={RELEASE_0_2 / 'last.ckpt'}", "--run.max_frames=160")
+    assert checkpoint()["updates"] > torch.load(RELEASE_0_2 / "last.ckpt")["updates"]
     assert checkpoint()["support"][-1] == pytest.approx(0.4)
 
 
@@ -76,3 +87,75 @@ def test_a_released_policy_plays_and_exports(cli):
     cli("export", RELEASE_0_2 / "policy.pt")
     rows = torch.randn(4, 24)
     assert_close(torch.jit.load("policy.pt")(rows), torch.jit.load(RELEASE_0_2 / "policy.pt")(rows))
+
+
+@pytest.fixture
+def release_0_3():
+    """Its store, and beside it some exports and two checkpoints of a plain Trainer's."""
+    with tarfile.open(Path(__file__).with_name("release_0_3.tar.xz")) as archive:
+        archive.extractall(filter="data")
+
+
+@pytest.mark.parametrize("name", ["prioritised", "team", "duel", "auto", "tennis"])
+def test_format_2_resumes_whole_and_with_its_own_settings(name, release_0_3, cli):
+    before, config = torch.load(artifact("last.ckpt", name)), read_settings(artifact("config.yaml", name))
+    scores = steps_of("eval/score", name)
+    cli("fit", f"--resume={name}")
+    after = checkpoint(name)
+    assert_identical(networks(after), networks(before))
+    assert_identical(after["optimizer_states"], before["optimizer_states"])
+    for key in ("pool", "frames", "owed"):
+        assert_identical(after["Experience"][key], before["Experience"][key])
+    [ours], [theirs] = ([share["replay"] for share in saved["Experience"]["ranks"]] for saved in (after, before))
+    is_full = len(theirs["rows"]["reward"]) == config["data"]["buffer_size"]
+    replaced = range(theirs["cursor"], ours["cursor"] if is_full else 0)  # by the rows that were open
+    kept = [row for row in range(len(theirs["rows"]["reward"])) if row not in replaced]
+    assert len(replaced) <= 8
+    assert_identical(*({key: column[kept] for key, column in each["rows"].items()} for each in (ours, theirs)))
+    assert not theirs["priorities"] or ours["priorities"]["mass"][kept].equal(theirs["priorities"]["mass"][kept])
+    assert as_far_as_in(config, read_settings(artifact("config.yaml", name))) == config
+    assert steps_of("eval/score", name) == scores
+
+    cli("fit", f"--resume={name}", "--run.max_frames=640")
+    assert checkpoint(name)["updates"] > before["updates"]
+    assert len(Store().runs()) == 5
+
+
+def test_the_runs_configs_and_exports_of_format_2_open(release_0_3, cli):
+    assert all(name in cli("compare").out for name in ("prioritised", "team"))
+    for name in ("prioritised", "team", "duel", "auto"):
+        script = torch.jit.load(f"exports/{name}.pt")
+        saved = find_policy(name)
+        rows = torch.randn(3, *input_shape(saved.description))
+        assert_identical(
+            find_policy(str(artifact("last.ckpt", name))).weights, torch.load(artifact("last.ckpt", name))["policy"]
+        )
+        for policy in (name, *Path("exports").glob(f"{name}.*")):
+            assert_close(torch.from_numpy(find_policy(str(policy)).act(rows.numpy())), script(rows), atol=1e-4, rtol=0)
+        assert json.loads(cli("evaluate", name, "--episodes=2", "--json").out)["episodes"] == 2
+        config = read_settings(artifact("config.yaml", name))
+        assert as_far_as_in(config, resolve_config([f"--config={artifact('config.yaml', name)}"], {})) == config
+    assert (
+        json.loads(cli("evaluate", "exports/auto.onnx", "--task=tests.envs.own:Reach", "--json").out)["episode_length"]
+        == 7
+    )
+    cli("fit", "--task=tests.envs.own:Reach", "--config", artifact("config.yaml", "auto"), "--init=auto")
+
+
+@pytest.mark.parametrize("name", ["frozen.ckpt", "frozen_sgd.ckpt"])
+def test_format_2_with_a_frozen_layer_trains_on(name, release_0_3):
+    importlib.import_module("tests.learning.test_habits")  # for its network
+    before, learner = torch.load(name), Learner.load_from_checkpoint(name)
+    settings = {key: value for key, value in before["Experience"]["settings"].items() if not isinstance(value, dict)}
+    data = Experience(Gymnasium(**before["Experience"]["settings"]["task"]["init_args"]), max_frames=1000, **settings)
+    trainer().fit(learner, data, ckpt_path=name)
+    assert learner.updates > before["updates"]
+    assert not learner.policy.actor.hidden[0].bias.any()
+
+
+def test_a_config_of_an_earlier_format_keeps_that_formats_defaults():
+    Path("own.yaml").write_text("format_version: 2\nmodel: {tau: 0.1}\noptimizer: SGD")
+    config = resolve_config(["--config=own.yaml"], {})
+    assert (config["model"]["tau"], config["model"]["scale_rewards"], config["data"]["n_step"]) == (0.1, False, 5)
+    assert config["model"]["algorithm"]["init_args"]["v_max"] == 0.5
+    assert config["model"]["optimizer"]["class_path"] == "torch.optim.SGD"

@@ -21,7 +21,7 @@ def test_callbacks_an_optimiser_and_a_scheduler_are_named_in_the_config(cli):
         callback("ModelCheckpoint", dirpath="best", monitor="eval/score", mode="max"),
         callback("LearningRateMonitor"),
         *("--model.optimizer=SGD", "--model.optimizer.momentum=0.9", "--model.lr_half_life=null"),
-        *("--lr_scheduler=StepLR", "--lr_scheduler.step_size=30"),
+        *("--model.lr_scheduler=StepLR", "--model.lr_scheduler.step_size=30"),
         *("--trainer.log_every_n_steps=1", "--run.max_frames=1e6"),
     )
     assert steps_of("eval/score") == [512, 1024]

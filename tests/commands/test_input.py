@@ -2,18 +2,25 @@
 
 import os
 import random
+import sys
+from contextlib import nullcontext
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
+from gymnasium.spaces import Box
 
 from lit_tennis.cli.parser import FitCLI
 from lit_tennis.cli.presets import find_config
 from lit_tennis.core.describe import describe
+from lit_tennis.core.errors import UserError
 from lit_tennis.core.yaml_files import dump_yaml
-from lit_tennis.experience import memory
+from lit_tennis.envs import Gymnasium
+from lit_tennis.experience import Experience, memory
 from lit_tennis.learning import TD3
-from tests.helpers import artifact, checkpoint
+from tests.envs.toys import Shaped
+from tests.helpers import artifact, checkpoint, trainer
 
 PRESET = find_config("d4pg").read_text()
 
@@ -129,6 +136,12 @@ def test_an_emptied_section_changes_nothing():
         ("--model.network.hidden=[99999,99999]", "model.network.hidden"),
         ("--model.network.hiden=[64]", "model.network.hiden"),
         ("--model.network=Nothing", "model.network"),
+        ("--model.algorithm=d4pg", "model.algorithm: there is no class d4pg. Give D4PG, TD3, or"),
+        ("--model.network=absent.Network", "No module named 'absent'"),
+        ("--model.normalise=true", "model.normalise"),
+        ("--optimizer=SGD", "there is no setting optimizer"),
+        ("--format_version=4", "format_version"),
+        (f"--data.task.solved_score={'[' * 600 + ']' * 600}", "50 levels deep"),
         ("--run.eval_every=never", "run.eval_every must be a whole number"),
         ("--model.lr_scheduler=StepLR", "model.lr_scheduler also needs step_size"),
         ('--model.optimizer={"class_path": "Adam", "init_args": {"lr": -1}}', "model.optimizer cannot work"),
@@ -153,7 +166,7 @@ def test_a_wrong_setting_is_named_before_a_run_starts(argument, named, cli):
         (b"data:\n  gamma:\n", "data.gamma has no value"),
         (b"model: {network: {init_args: {hidden: }}}", "model.network.hidden has no value"),
         (b"model: {algorithm: {class_path: TD3, init_args: {critcs: 2}}}", "model.algorithm.critcs"),
-        (b"data: {task: {init_args: {courts: 100000}}, n_step: 1000}", "lower data.n_step"),
+        (b"data: {task: {init_args: {courts: 100000}}, n_step: 1000, updates_per_frame: 1e-3}", "lower data.n_step"),
         (b"data: {task: {init_args: {courts: 100000}}, steps_per_round: 1e4}", "lower data.steps_per_round"),
         (b"model: {network: {init_args: {hidden: [16384, 16384, 16384, 16384, 16384, 16384]}}}", "lower model.network"),
         (b"resume: latest", "no runs"),
@@ -164,6 +177,7 @@ def test_a_wrong_setting_is_named_before_a_run_starts(argument, named, cli):
         ("seed_everything:\xa00\nmodel:\n  tau: 0.1".encode(), "non-breaking spaces"),
         (b"run: {name: a}\nrun: {name: b}", "run appears twice"),
         (b"run: {name: \xe9t\xe9}", "UTF-8"),
+        (b"format_version: 4", "needs a newer lit-tennis"),
         (b"# nothing yet", "holds no settings"),
         (b"model: !!python/object/apply:os.getcwd []", "not valid YAML"),
     ],
@@ -174,10 +188,60 @@ def test_a_wrong_file_is_named(content, named, cli, monkeypatch):
     assert named in cli.error("fit", "--config=own.yaml")
 
 
+ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(9))
+
+
+@pytest.mark.parametrize(
+    ("content", "limit"),
+    [
+        ("run: {tags: " + "[" * 600 + "]" * 600 + "}", "50 levels deep"),
+        ("run: {tags: " + "{a: " * 60 + "1" + "}" * 61, "50 levels deep"),
+        ("run: &self {tags: *self}", "refer to itself"),
+        (ALIASES, "100,000 values"),
+        ("run: {name: a}\n" + "#" * 10**6, "1,000,000 bytes"),
+    ],
+    ids=["lists", "mappings", "itself", "aliases", "size"],
+)
+def test_a_file_past_a_limit_is_refused_before_torch_is_needed(content, limit, cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "lit_tennis.cli.parser", None)
+    Path("own.yaml").write_text(content)
+    for command in ("fit", "sweep"):
+        assert limit in cli.error(command, "--config=own.yaml")
+
+
+def test_a_merged_or_aliased_value_means_what_it_would_in_its_place():
+    Path("own.yaml").write_text("seed_everything: &seed 007\nrun: {<<: {name: 007}, experiment: *seed}")
+    config = settings("--config=own.yaml")
+    assert (config["seed_everything"], config["run"]["name"], config["run"]["experiment"]) == (7, "007", "007")
+
+
+def test_memory_is_reckoned_for_the_rows_that_the_budget_can_fill(cli, monkeypatch):
+    monkeypatch.setattr(memory, "_main_memory", lambda: 2e9)
+    spaces = {"observation_space": Box(0, 1, (3200,)), "action_space": Box(-1, 1, (1,))}
+    task = Gymnasium("x").use(lambda: Shaped(**spaces))
+    for frames, outcome in ((10_000, nullcontext()), (10**6, pytest.raises(UserError, match="buffer_size"))):
+        data = Experience(task, max_frames=frames)
+        data.trainer = trainer()
+        with outcome:
+            data.setup("fit")
+            assert frames <= data.replay.buffer.storage.max_size < 1.1 * frames
+
+    process = Mock(rlimit=lambda _: (1e9, 1e9), memory_info=lambda: Mock(vms=0.9e9))
+    monkeypatch.setattr(memory.psutil, "Process", lambda: process)
+    assert "`ulimit -v` leaves this process 0.1 GB" in cli.error("fit", "--run.max_frames=1e6")
+
+
+def test_one_device_under_slurm_is_one_rank(cli, monkeypatch):
+    for name, value in {"NTASKS": 4, "JOB_NAME": "job", "PROCID": 0, "LOCALID": 0, "NODEID": 0}.items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+    assert "made 2 updates" in cli("fit", "--trainer.fast_dev_run=true").out
+
+
 def test_wrong_policies_are_named(cli):
     cli.fit("--run.name=v1.pt", config="td3_pendulum")
     for format in ("torchscript", "onnx", "pt2"):
         cli("export", "v1.pt", f"--format={format}", f"--output={format}")
+    assert "--init: onnx has no weights" in cli.error("fit", "--config=td3_pendulum", "--init=onnx")
     for whole in (Path("torchscript"), Path("onnx"), Path("pt2"), artifact("last.ckpt")):
         content = whole.read_bytes()
         weights = content.index(torch.jit.load("torchscript").state_dict()["actor.hidden.1.bias"][:8].numpy().tobytes())

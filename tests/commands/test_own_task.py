@@ -21,14 +21,9 @@ from lit_tennis.envs import Gymnasium
 from lit_tennis.runs.store import Store
 from tests.envs import own
 from tests.envs.toys import EchoTask
-from tests.helpers import BRIEF, artifact, checkpoint, python, reuse_empty_store, train
+from tests.helpers import BRIEF, SMALL_SETTINGS, artifact, checkpoint, python, reuse_empty_store, train
 
 SMALL = [*BRIEF, "--run.max_frames=320"]
-SMALL_SETTINGS = {
-    "model": {"compile": False},
-    "data": {"random_frames": 256, "batch_size": 32},
-    "run": {"eval_every": 160, "eval_episodes": 2, "final_episodes": 20},
-}
 
 
 @pytest.fixture
@@ -49,7 +44,7 @@ def task_of(*arguments):
     return FitCLI(arguments).run.config["data"]["task"]["init_args"]
 
 
-def test_a_class_in_the_working_folder_is_trained_scored_and_watched(cli, my_env):
+def test_a_class_in_the_working_folder_is_trained_scored_and_watched(cli, my_env, all_artifacts):
     Path("own.yaml").write_text("data: {task: {init_args: {wrappers: [my_env.Bonus: {amount: 10}]}}}")
     cli("fit", "--task=my_env:Reach", "--config=own.yaml", "--data.task.options.length=4", *SMALL)
     run = Store().find("latest")
@@ -85,7 +80,7 @@ def test_a_run_of_someone_elses_imports_nothing(cli, my_env, monkeypatch):
     run = Store().find("latest")
     monkeypatch.setenv("MLFLOW_TRACKING_USERNAME", "another")
     on_a_server = Store()
-    on_a_server.database = None
+    on_a_server.database = None  # and nothing was trained from here
     monkeypatch.setattr("lit_tennis.runs.store.Store", lambda: on_a_server)
     assert "name its task with --task" in cli.error("evaluate", run.info.run_id)
     assert "my_env" not in sys.modules
@@ -143,7 +138,7 @@ def test_options_that_are_text_stay_text():
 def test_a_module_may_lie_elsewhere_and_an_id_may_lack_its_version(my_env, tmp_path, monkeypatch):
     (tmp_path / "below").mkdir()
     monkeypatch.chdir(tmp_path / "below")
-    for name in ("../my_env.py:Reach", f"{tmp_path}/my_env.py:Reach", "tests.envs.toys:Normalised"):
+    for name in ("../my_env.py:Reach", f"{tmp_path}/my_env.py:Reach", "tests.envs.toys:Quirky"):
         my_env()
         with warnings.catch_warnings(action="ignore"):
             assert Gymnasium(name).make([0]).courts == 1
@@ -161,6 +156,8 @@ def test_a_tennis_preset_on_another_task_points_to_auto(preset, cli):
     [
         (["--task=Pendlum-v1"], "Did you mean: `Pendulum`"),
         (["--task=my_env.Reach"], "module:name"),
+        (["--task=FetchReach-v4"], "package:id"),
+        (["--task=Pendulum-v1", "--data.task.options.gravity=3"], "gravity"),
         (["--task=my_nev:Reach"], "no module my_nev"),
         (["--task=my_env:Raech"], "my_env has no class or function Raech"),
         (["--task=my_env:Unusual"], "not one gymnasium.Env"),
@@ -174,6 +171,24 @@ def test_a_tennis_preset_on_another_task_points_to_auto(preset, cli):
 )
 def test_a_wrong_task_is_named(arguments, message, cli, my_env):
     assert message in cli.error("fit", *arguments)
+
+
+def test_a_registered_tasks_own_error_keeps_its_traceback(monkeypatch):
+    def broken():
+        raise AssertionError
+
+    monkeypatch.setitem(gymnasium.registry, "Broken-v0", gymnasium.envs.registration.EnvSpec("Broken-v0", broken))
+    with pytest.raises(AssertionError):
+        Gymnasium("Broken-v0").make([0])
+
+
+def test_pettingzoos_own_multiwalker_is_named_by_its_id_drawn_and_gives_its_state(cli):
+    reuse_empty_store()
+    options = ["--task=sisl/multiwalker-v10", "--data.task.state=true", "--data.task.options.max_cycles=200"]
+    cli("fit", "--config=matd3", *options, *BRIEF, "--run.max_frames=300")
+    assert checkpoint()["Experience"]["scoreboard"]["has_terminated"]
+    cli("watch", "latest", "--steps=6")
+    assert Image.open("episode.gif").n_frames == 2
 
 
 @pytest.mark.parametrize(("task", "module"), [("Hopper-v5", "mujoco"), ("BipedalWalker-v3", "Box2D")])
@@ -218,7 +233,7 @@ def test_from_python_a_policy_speaks_the_tasks_own_spaces():
     assert checkpoint()["Experience"]["frames"] == 384
 
 
-def test_an_instance_is_itself_played_and_is_left_open(cli):
+def test_an_instance_is_itself_played_and_is_left_open(cli, all_artifacts):
     reuse_empty_store()
     env = own.Reach()
     env.length, env.close = 8, lambda: pytest.fail("it is the user's to close")

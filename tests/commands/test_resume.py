@@ -106,9 +106,9 @@ def test_stops_of_every_kind_leave_the_run_that_no_stop_would(tmp_path):
 
 
 def test_a_signal_in_the_final_evaluation_is_a_stop_and_a_resume_finishes(cli, monkeypatch):
-    def interrupted(self, original=Experience.fresh_trial):
+    def interrupted(self, episodes, original=Experience.fresh_trial):
         signal.raise_signal(signal.SIGINT)
-        return original(self)
+        return original(self, episodes)
 
     with monkeypatch.context() as patch:
         patch.setattr(Experience, "fresh_trial", interrupted)
@@ -225,7 +225,9 @@ def test_init_with_another_support_keeps_the_actor_and_not_the_critic(cli):
     for support, kept in (("0.3", True), ("3", False)):
         printed = cli.fit("--init=first", f"--model.algorithm.v_max={support}", "--run.max_frames=128")
         assert_identical(checkpoint()["policy"], first["policy"])
-        same = torch.equal(*(saved["state_dict"]["critics.0.layers.output.bias"] for saved in (first, checkpoint())))
+        same = torch.equal(
+            *(saved["state_dict"]["agent.critics.0.layers.output.bias"] for saved in (first, checkpoint()))
+        )
         assert same == kept != ("start afresh" in printed.err)
 
 

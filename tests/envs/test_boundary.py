@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -17,7 +18,8 @@ from tests.helpers import checkpoint, steps_of, train
 
 def quirky(courts=2, **options):
     task = {"id": "tests.envs.toys:Quirky-v0", "courts": courts, "options": options}
-    Path("own.yaml").write_text(json.dumps({"data": {"task": {"class_path": "Gymnasium", "init_args": task}}}))
+    data = {"task": {"class_path": "Gymnasium", "init_args": task}, "steps_per_round": 8, "updates_per_frame": 0.0625}
+    Path("own.yaml").write_text(json.dumps({"data": data}))
     return "own.yaml"
 
 
@@ -48,7 +50,7 @@ def test_a_reward_may_be_an_array_on_some_steps():
     assert learner.trainer.datamodule.scoreboard.mean == -10
 
 
-def test_a_task_with_room_for_one_copy_is_trained_and_evaluated(cli, monkeypatch):
+def test_a_task_with_room_for_one_copy_is_trained_and_evaluated(cli, monkeypatch, all_artifacts):
     monkeypatch.setattr(Quirky, "open_copies", 0)
     printed = cli.fit("--run.eval_episodes=20", config=quirky(courts=1, quirk="lock"))
     assert "the device is busy" in printed.err
@@ -58,9 +60,15 @@ def test_a_task_with_room_for_one_copy_is_trained_and_evaluated(cli, monkeypatch
     assert Quirky.open_copies == 0
 
 
-def test_a_wrapper_with_statistics_of_its_own_is_named():
-    with pytest.warns(UserWarning, match="NormalizeReward .* RunningStatistics"):
-        Gymnasium("Normalised-v0").make([0])
+@pytest.mark.parametrize("wrapper", ["NormalizeObservation", "NormalizeReward"])
+def test_a_wrapper_with_statistics_of_its_own_is_refused_under_any_name(wrapper):
+    disguised = type("Tidy", (getattr(gymnasium.wrappers, wrapper),), {})
+    hidden = gymnasium.wrappers.RecordEpisodeStatistics(disguised(Quirky()))
+    for task in (Gymnasium("Quirky-v0", wrappers=[wrapper, "ClipAction"]), Gymnasium("x").use(hidden)):
+        with pytest.raises(UserError, match="Remove the wrapper"):
+            task.make([0])
+    hidden.env.update_running_mean = False  # it is then a fixed part of the task
+    assert Gymnasium("x").use(hidden).make([0]).courts == 1
 
 
 @pytest.mark.parametrize("largest", [np.inf, np.finfo(np.float32).max])
@@ -86,6 +94,23 @@ def test_every_action_lies_in_the_tasks_own_space(dtype):
             action = exported(torch.zeros(3)).detach().numpy().astype(np.float64)
             assert ((space.low <= action) & (action <= space.high)).all()
             assert (abs(action - (space.high if sign > 0 else space.low)) < 1e-5 * (size + abs(space.low))).all()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_locked_joint_stays_where_it_is(dtype):
+    task = Gymnasium("Quirky-v0", options={"bounds": ([-1, 0.1], [1, 0.1]), "dtype": dtype})  # it checks each action
+    learner = train(data={"task": task, "max_frames": 200})
+    assert learner.updates and learner.is_finite()
+    assert learner.policy(torch.zeros(3))[1] == 0.1
+
+
+def test_success_is_read_under_either_name():
+    class Maze(Quirky):
+        def step(self, action):
+            return *super().step(action)[:4], {"success": self.steps % 20 == 0}
+
+    board = train(data={"task": Maze, "max_frames": 40}).trainer.datamodule.scoreboard
+    assert board.endings.metrics()["success_rate"] == 0.5
 
 
 def test_a_non_finite_action_is_never_sent():

@@ -85,13 +85,13 @@ class Quirky(gymnasium.Env):
 
     open_copies = 0
 
-    def __init__(self, quirk=None, after=0, bounds=(-1, 1), dtype="float32"):
+    def __init__(self, quirk=None, after=0, bounds=(-1, 1), dtype="float32", length=10):
         if quirk == "lock" and Quirky.open_copies:
             raise OSError("the device is busy")
         Quirky.open_copies += 1
         self.observation_space = gymnasium.spaces.Box(-9, 9, (3,))
         self.action_space = gymnasium.spaces.Box(*np.array(bounds, dtype).reshape(2, -1), dtype=dtype)
-        self.quirk, self.after, self.steps = quirk, after, 0
+        self.quirk, self.after, self.steps, self.length = quirk, after, 0, length
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -101,7 +101,7 @@ class Quirky(gymnasium.Env):
         assert self.action_space.contains(action), action
         assert action.dtype == self.action_space.dtype
         self.steps += 1
-        seen, reward, done = self.np_random.uniform(-1, 1, 3), -1.0, self.steps % 10 == 0
+        seen, reward, done = self.np_random.uniform(-1, 1, 3), -1.0, self.steps % self.length == 0
         quirk = self.quirk if self.steps > self.after and not Path("mended").exists() else None
         seen = {"infinite observation": seen * [1, np.inf, 1], "huge observation": seen * 1e300, "scalar": 1.0}.get(
             quirk, seen
@@ -116,7 +116,6 @@ class Quirky(gymnasium.Env):
 
 
 gymnasium.register("Quirky-v0", Quirky, disable_env_checker=True)
-gymnasium.register("Normalised-v0", lambda: gymnasium.wrappers.NormalizeReward(Quirky()), disable_env_checker=True)
 
 
 class One(Reward):

@@ -62,12 +62,28 @@ def test_sides_are_swapped_evenly(courts, episodes):
 
 
 def test_only_the_learners_own_seats_are_stored_and_scored():
-    data = {"task": Gymnasium("x", 4).use(Match), "self_play": SelfPlay(latest_chance=0), "random_frames": 0}
+    class Noted(Match):
+        def reset(self, **options):
+            self.last, infos = super().reset(**options)
+            return self.last, infos
+
+        def step(self, actions):
+            played.append((self.last, actions))
+            return super().step(actions)
+
+    played = []
+    data = {"task": Gymnasium("x", 4).use(Noted), "self_play": SelfPlay(latest_chance=0), "random_frames": 0}
     learner = train(data=data | {"updates_per_frame": 1e-6, "max_frames": 96})
     experience = learner.trainer.datamodule
     rows = experience.replay.state_dict()["rows"]
     assert len(rows["reward"]) == 96
-    assert (rows["action"] != learner.policy(rows["observation"])).all()  # the opponent has no noise
+    everyones = {(seen[agent].item(), actions[agent].item()) for seen, actions in played for agent in actions}
+    stored = list(zip(rows["observation"].flatten().tolist(), rows["action"].flatten().tolist(), strict=True))
+    assert set(stored) < everyones
+    for seen, actions in played:  # one seat of each game, and the seat whose reward it is
+        [agent] = [agent for agent in actions if (seen[agent].item(), actions[agent].item()) in stored]
+        row = stored.index((seen[agent].item(), actions[agent].item()))
+        assert rows["reward"][row] == pytest.approx((2 * actions[agent] - sum(actions.values())).item(), abs=1e-6)
     assert sorted(experience.scoreboard.window) == pytest.approx(sorted(rows["reward"].tolist()))
 
 

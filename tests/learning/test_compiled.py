@@ -1,19 +1,22 @@
 """The compiled update, against eager autograd. Each new graph takes many seconds, so the tests share few."""
 
 import itertools
+from unittest.mock import Mock
 
 import pytest
 import torch
 from pytorch_lightning import Callback
+from torch import nn
 from torch.testing import assert_close
 
 from lit_tennis.core.compiling import build, compiled
-from lit_tennis.core.compiling.compiled import Compiled
+from lit_tennis.core.compiling.compiled import Compiled, cache_folder
 from lit_tennis.core.compiling.trace import record
 from lit_tennis.experience import Priorities
-from lit_tennis.learning import TD3, Learner
+from lit_tennis.learning import TD3
 from lit_tennis.learning.gradients import Traced
-from lit_tennis.policy import FrameConvolution
+from lit_tennis.policy import MLP, FrameConvolution
+from lit_tennis.policy.layers import Dense
 from tests.helpers import COMPILED, assert_identical, checkpoint, train, training_state
 
 
@@ -48,34 +51,47 @@ def test_the_default_preset_has_eagers_gradients(compared, cli):
     assert max(compared) < 1e-3
 
 
-class Cautious(Learner):
-    def actor_loss(self, observation):
-        action = self.policy.actor(observation).tanh()
-        return (action * torch.tensor([0.1, 0.2])).square().mean() - self.critics(observation, action).amin(0).mean()
+class Reweighted(MLP):
+    """`weight_norm` is an operation for which Inductor has no C shim."""
+
+    def critic(self, spaces, outputs):
+        critic = super().critic(spaces, outputs)
+        nn.utils.parametrizations.weight_norm(critic.layers.output)
+        return critic
+
+    def actor(self, spaces):
+        return Dense([spaces.observation_size, 8, spaces.action_size], nn.BatchNorm1d)
 
 
-def test_so_do_other_critics_networks_and_losses_and_hooks_still_run(compared):
-    class Counting(Callback):
-        def on_after_backward(self, *_):
-            calls.append(1)
+def test_so_do_other_networks_and_centralised_critics_whatever_a_callback_does_to_the_numbers(
+    compared, eager_acting, monkeypatch, tmp_path
+):
+    class Annealing(Callback):
+        def on_train_batch_end(self, trainer, learner, *_):
+            learner.action_penalty *= 3
+            learner.algorithm.target_noise = 0.5 * (learner.updates % 4 == 0)
 
-    calls = []
-    model = {"algorithm": TD3(critics=3), "network": FrameConvolution(2, (8,)), "max_grad_norm": 0.1, "compile": True}
-    train(model, {"priorities": Priorities()}, learner=Cautious, callbacks=[Counting()])
-    assert len(calls) == 2 * len(compared) == 96
-    assert max(compared) < 1e-3
-
-
-def test_and_centralised_critics(compared):
-    model = {"algorithm": TD3(critics=1), "centralised": True, "scale_rewards": True, "compile": True}
-    train(model, {"task": "tests.envs.crowds:Patrol"})
+    cache_folder().mkdir(exist_ok=True)
+    (tmp_path / "my cache").symlink_to(cache_folder(), target_is_directory=True)
+    monkeypatch.setenv("LIT_TENNIS_CACHE", str(tmp_path / "my cache"))
+    model = {"algorithm": TD3(critics=2), "network": Reweighted((8,)), "max_grad_norm": 0.1, "compile": True}
+    data = {"task": "tests.envs.crowds:Patrol", "priorities": Priorities()}
+    train(model | {"centralised": True, "scale_rewards": True}, data, callbacks=[Annealing()])
     assert len(compared) == 48
     assert max(compared) < 1e-3
 
 
-def test_and_bf16(compared):
+def test_the_reports_network_traces_truly(compared, replays):
+    train({"network": FrameConvolution(2, (8,)), "compile": True})
+    assert len(compared) == 48
+    assert max(compared) < 1e-3
+
+
+def test_and_bf16(compared, eager_acting):
     train({"algorithm": TD3(critics=1), "compile": True}, precision="bf16-mixed")
+    assert len(compared) == 48
     assert torch.tensor(compared).median() < 1e-3  # fp32 would differ from eager bf16 by ten times that
+    assert max(compared) < 2e-2  # a rounding may fall the other way
 
 
 def test_a_compiled_run_repeats_and_resumes_exactly_and_new_rates_compile_nothing(cli):
@@ -106,7 +122,7 @@ def test_the_tiled_product_equals_torchs_for_every_layout():
         matrices += [matrix(rows, inner, first), matrix(inner, columns, second)]
     twin = Compiled(products, matrices, [], "the test")
     assert_close(list(twin(*matrices)), products(*matrices), atol=1e-4, rtol=0)
-    assert b"products" in twin._library.read_bytes()  # Inductor still lets our header in
+    assert b"products" in (twin._folder / compiled.LIBRARY).read_bytes()  # Inductor still lets our header in
 
 
 def test_a_trace_replays_with_its_backward_pass():
@@ -118,42 +134,30 @@ def test_a_trace_replays_with_its_backward_pass():
     assert_close(build.graph_of(trace, inputs)(*inputs)[0], expected)
 
 
-def reads_a_value(self, observation):
-    return Learner.actor_loss(self, observation) * (2 if observation.sum() > 0 else 1)
+def test_building_within_a_training_step_keeps_the_precision_of_the_trace(monkeypatch):
+    """As on a GPU, where autocast is on around the build."""
+    monkeypatch.setattr(torch._inductor, "compile", lambda graph, inputs: graph)
+    rows = torch.randn(4, 4)
+    trace, _ = record(lambda x: [x @ x], [rows], [])
+    with torch.autocast("cpu"):
+        [product] = build.build_here(trace, [rows])([rows])
+    assert product.equal(rows @ rows)
 
 
-def goes_through_numpy(self, observation):
-    return Learner.actor_loss(self, torch.tensor(observation.numpy()))
-
-
-def logs(self, observation):
-    self.log("own", 1.0)
-    return Learner.actor_loss(self, observation)
-
-
-@pytest.mark.parametrize(
-    ("loss", "reason"),
-    [(reads_a_value, "reads a tensor's values"), (goes_through_numpy, "through Python"), (logs, "self.log")],
-)
-def test_without_a_compiler_or_a_trace_training_goes_on_eagerly(loss, reason, monkeypatch, tmp_path):
+def test_without_a_compiler_training_goes_on_eagerly_and_says_so(monkeypatch, tmp_path):
     monkeypatch.setenv("CXX", "absent")
     monkeypatch.setenv("LIT_TENNIS_CACHE", str(tmp_path))
-    own = type("Own", (Learner,), {"actor_loss": loss})
     with pytest.warns(UserWarning) as caught:
-        learner = train({"compile": True}, learner=own)
-    lines = {str(each.message) for each in caught if "model.compile" in str(each.message)}
-    assert sorted(reason in line for line in lines) == [False, True]
-    assert any("no C++ compiler" in line for line in lines)
-    assert_identical(learner.state_dict(), train(learner=own).state_dict())
+        learner = train({"compile": True})
+    [line] = {str(each.message) for each in caught if "model.compile" in str(each.message)}
+    assert "no C++ compiler" in line
+    assert_identical(learner.state_dict(), train().state_dict())
 
 
-def test_a_function_that_changes_as_it_goes_is_noticed(monkeypatch):
-    monkeypatch.setattr(Compiled, "_start_builder", lambda self: None)
-    monkeypatch.setattr(Compiled, "_load", lambda self: lambda inputs: self._trace.replay(*inputs))
-    monkeypatch.setattr(compiled, "FIRST_CHECK", 2)
-    factor, rows = [1.0], torch.ones(2)
-    twin = Compiled(lambda x: [x * factor[0]], [rows], [], "it")
-    assert all(twin(rows) for _ in range(3))
-    factor[0] = 2.0
-    with pytest.warns(UserWarning, match="changes as training goes on"):
-        assert twin(rows) is None
+def test_a_builder_that_has_ended_is_sent_no_signal(monkeypatch):
+    sent = []
+    monkeypatch.setattr(compiled, "kill_group", sent.append)
+    running, ended = Mock(poll=lambda: None), Mock(poll=lambda: 0)
+    compiled._end(ended)
+    compiled._end(running)
+    assert sent == [running]

@@ -20,7 +20,7 @@ from lit_tennis.policy import MLP, RunningStatistics
 from lit_tennis.runs import Run
 from lit_tennis.runs.store import Store
 from tests.envs.toys import EchoTask
-from tests.helpers import assert_identical, experience, reuse_empty_store, steps_of, train, trainer
+from tests.helpers import assert_identical, experience, plain_model, reuse_empty_store, steps_of, train, trainer
 
 ECHO = {"task": EchoTask()}
 
@@ -165,7 +165,7 @@ def test_validate_and_test_play_episodes_and_predict_acts():
     [validated], [tested] = trainer().validate(learner, data), learner.trainer.test(learner, data)
     assert [validated["eval/score"], tested["eval/score"]] == pytest.approx([expected] * 2, rel=0.25)
     assert validated != tested
-    assert trainer().test(Learner(network=MLP((16, 16))), data, ckpt_path="learner.ckpt") == [tested]
+    assert trainer().test(Learner(**plain_model()), data, ckpt_path="learner.ckpt") == [tested]
     for loader in (DataLoader(rows, 400), DataLoader(TensorDataset(rows), 400)):
         assert_close(torch.cat(trainer().predict(learner, loader)), learner.policy(rows))
 
@@ -210,8 +210,11 @@ def test_a_subclass_can_replace_the_actors_loss():
 def test_a_subclass_that_fixes_its_settings_loads_and_resumes():
     class Fixed(Learner):
         def __init__(self, network=None):
-            super().__init__(algorithm=TD3(), network=network)
+            super().__init__(algorithm=TD3(), network=network, compile=False)
 
-    train(data={"max_frames": 320}, learner=Fixed).trainer.save_checkpoint("fixed.ckpt")
+    def fixed(network, **_):
+        return Fixed(network)
+
+    train(data={"max_frames": 320}, learner=fixed).trainer.save_checkpoint("fixed.ckpt")
     assert Fixed.load_from_checkpoint("fixed.ckpt").updates == 12
-    assert train(learner=Fixed, ckpt_path="fixed.ckpt").updates == 32
+    assert train(learner=fixed, ckpt_path="fixed.ckpt").updates == 32

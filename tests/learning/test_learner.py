@@ -29,7 +29,7 @@ class Steps(Callback):
     """Keeps the gradient of each optimiser step, and each network's weights at the start."""
 
     def on_train_start(self, trainer, learner):
-        self.start, self.gradients = copy.deepcopy(learner.state_dict()), {"actor": [], "critics": []}
+        self.start, self.gradients = copy.deepcopy(learner.agent.state_dict()), {"actor": [], "critics": []}
 
     def on_before_optimizer_step(self, trainer, learner, optimiser):
         self.gradients["actor" if optimiser is trainer.optimizers[0] else "critics"].append(
@@ -55,8 +55,8 @@ def test_td3s_losses_equal_torchrls_on_the_same_weights():
         loss_function="l2",
     )  # fmt: skip
     theirs.make_value_estimator(gamma=0.9)
-    theirs.target_actor_network_params.update_(TensorDict.from_module(actor(learner.target_actor)))
-    theirs.target_qvalue_network_params.update_(TensorDict.from_modules(*critics(learner.target_critics)))
+    theirs.target_actor_network_params.update_(TensorDict.from_module(actor(learner.agent.target_actor)))
+    theirs.target_qvalue_network_params.update_(TensorDict.from_modules(*critics(learner.agent.target_critics)))
 
     torch.manual_seed(1)
     noise, discount = torch.randn(64, 2), 0.9 * ~ended[:, 0]
@@ -66,7 +66,7 @@ def test_td3s_losses_equal_torchrls_on_the_same_weights():
     assert_close(learner.actor_loss(batch.observation), theirs.actor_loss(rows)[0])
 
 
-@pytest.mark.parametrize("algorithm", [TD3(), D4PG(v_min=-10, v_max=1)])
+@pytest.mark.parametrize("algorithm", [TD3(), D4PG(-10, 1, 51, 1, 0)])
 def test_both_algorithms_learn_a_task_with_a_known_answer(algorithm):
     data = {"task": EchoTask(), "gamma": 0.1, "n_step": 1, "max_frames": 3000, "updates_per_frame": 0.25}
     learner = train({"algorithm": algorithm, "network": MLP((32, 32)), "actor_lr": 3e-3, "critic_lr": 1e-2}, data)
@@ -94,7 +94,7 @@ def test_targets_move_softly_and_only_with_the_actor(delay):
     learner = train(
         {"tau": 0.25, "policy_delay": delay}, {"max_frames": 160, "updates_per_frame": 1 / 32}, callbacks=[steps]
     )
-    now, share = learner.state_dict(), 0.25 * (delay == 1)
+    now, share = learner.agent.state_dict(), 0.25 * (delay == 1)
     assert learner.updates == 1
     for online, target in (("policy.actor", "target_actor"), ("critics.0.layers", "target_critics.0.layers")):
         start = steps.start[f"{online}.output.weight"]
@@ -147,7 +147,7 @@ def test_bf16_gives_every_weight_a_fresh_gradient_and_keeps_targets_in_fp32(algo
     learner = train(model, callbacks=[steps], precision="bf16-mixed")
     assert outputs[0].dtype == torch.bfloat16
     assert not torch.equal(outputs[0], outputs[1])  # both in one training step: no stale cache of cast weights
-    for key, weight in learner.named_parameters():
+    for key, weight in learner.agent.named_parameters():
         assert weight.dtype == torch.float32
         assert not torch.equal(weight, steps.start[key]), key
 
@@ -191,7 +191,7 @@ def test_no_update_reads_a_value_back_from_its_device(algorithm):
                 super().training_step(round_)
 
     seen, model = set(), {"algorithm": algorithm(), "max_grad_norm": 1, "normalise": RunningStatistics()}
-    train(model, {"priorities": Priorities()}, learner=Watched)
+    train(model | {"scale_rewards": True, "lr_half_life": 10}, {"priorities": Priorities()}, learner=Watched)
     assert "_fused_adamw_" in seen
     assert not seen & {"_local_scalar_dense", "nonzero", "masked_select", "equal", "_unique2"}
 

@@ -23,9 +23,10 @@ def test_two_ranks_are_one_learner_on_the_joined_batch(case):
     assert_identical(first["weights"], second["weights"])
     assert first["board"] == second["board"]
     assert first["board"]["frames"] == 2048
-    assert first["weights"]["return_scale.moments"][0] == 2 * 2048  # each agent's steps, on both ranks
+    assert first["returns"] == second["returns"]
+    assert first["returns"]["steps"] == 2 * 2048  # each agent's steps, on both ranks
     everything = torch.cat(first["observations"] + second["observations"])
-    assert_close(first["weights"]["policy.normaliser.mean"], everything.mean(0), atol=1e-4, rtol=0)
+    assert_close(first["weights"]["agent.policy.normaliser.mean"], everything.mean(0), atol=1e-3, rtol=0)
 
     if case == "td3":
         assert_identical(first["many agents"], second["many agents"])

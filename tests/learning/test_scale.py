@@ -1,23 +1,32 @@
-"""The units of rewards and observations do not matter."""
+"""The scales follow the task, whatever its units, offsets, time limit and stray values."""
 
+from functools import partial
+from pathlib import Path
+
+import gymnasium
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box
 
 from lit_tennis.cli.parser import FitCLI
-from lit_tennis.envs import Gymnasium
+from lit_tennis.core.describe import arguments_of
+from lit_tennis.experience import Experience
+from lit_tennis.experience.returns import bounded_reach
 from lit_tennis.learning import Learner
-from lit_tennis.learning.scale import ReturnScale
+from lit_tennis.policy import RunningStatistics
 from lit_tennis.policy.layouts import flattened
+from lit_tennis.policy.normaliser import Normaliser
+from lit_tennis.runs import Run
 from tests.envs.own import Reach
-from tests.helpers import BRIEF, train
+from tests.helpers import BRIEF, trainer
 
 
-def learnt(preset, frames, **units):
+def learnt(preset, frames, *further, **units):
     """The actions for 50 goals, and the best ones."""
     small = [f"--run.max_frames={frames}", "--model.network.hidden=[32,32]", "--model.network.actor_hidden=null"]
     options = [f"--data.task.options.{key}={value}" for key, value in units.items()]
-    cli = FitCLI([f"--config={preset}", "--task=tests.envs.own:Reach", *BRIEF, *small, *options, "--data.gamma=0.5"])
+    cli = FitCLI([f"--config={preset}", "--task=tests.envs.own:Reach", *BRIEF, *small, *options, *further])
     cli.trainer.callbacks.clear()
     cli.trainer.fit(cli.model, cli.datamodule)
     env, seen, best = Reach(**units), [], []
@@ -37,21 +46,87 @@ def test_learning_is_the_same_in_any_units(preset):
 
 
 def test_it_learns_in_strange_units():
-    actions, best = learnt("d4pg_auto", 2000, reward_unit=1000, shift=1000)
+    actions, best = learnt("d4pg_auto", 2000, "--data.gamma=0.5", reward_unit=1000, shift=1000)
     assert np.abs(actions - best).mean() < 0.5 * np.abs(best).mean()
 
 
-def test_the_unit_is_the_deviation_or_a_fifth_of_the_largest_return():
-    scale = ReturnScale()
-    for returns, unit in (([0, 0], 1), ([-4, 4], 8**0.5), ([0] * 96, 0.8)):
-        scale.update(torch.tensor(returns, dtype=torch.float64), lambda own: own)
-        assert scale(torch.tensor(1.0)) == pytest.approx(1 / unit)
+class Slider(gymnasium.Env):
+    """Push a point to its goal. Its summed distance over 20 steps is 1.6 once learnt, and 12.2 at rest."""
+
+    observation_space, action_space = Box(-np.inf, np.inf, (2,)), Box(-0.2, 0.2, (1,))
+
+    def __init__(self, pay, length=20, stray=None):
+        self.pay, self.length, self.stray, self.total = pay, length, stray, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.seen, self.steps = self.np_random.uniform(-1, 1, 2).astype(np.float32), 0
+        return self.seen.copy(), {}
+
+    def step(self, action):
+        self.seen[0], self.steps, self.total = np.clip(self.seen[0] + action[0], -2, 2), self.steps + 1, self.total + 1
+        stray = self.stray if self.total == 501 else None
+        seen, reward = (
+            self.seen + np.float32([1e9 * (stray == "observation"), 0]),
+            self.pay(abs(np.diff(self.seen).item())),
+        )
+        return seen, 1e6 * (1 + abs(reward)) if stray == "reward" else reward, False, self.steps == self.length, {}
 
 
-def test_returns_start_again_with_each_episode_and_are_saved():
-    task = Gymnasium("tests.envs.toys:Quirky-v0", courts=2)  # ten steps of -1
-    learner = train({"scale_rewards": True}, {"task": task, "gamma": 0.5, "max_frames": 160})
-    returns = -np.cumsum(0.5 ** np.arange(10))
-    assert learner.return_scale.moments.tolist() == pytest.approx([160, 16 * returns.sum(), 16 * (returns**2).sum()])
-    learner.trainer.save_checkpoint("saved.ckpt")
-    assert Learner.load_from_checkpoint("saved.ckpt").return_scale.unit == pytest.approx(-returns[-1] / 5)
+def generated(seed):
+    """Every sign, offset and size of reward has the same best policy here, since no episode terminates."""
+    rng = np.random.default_rng(seed)
+    shape = [lambda distance: np.exp(-distance), lambda distance: -distance][seed % 2]
+    unit, offset = 10 ** rng.uniform(-4, 4), [0, 100, -100][seed % 3]
+    stray = [None, None, "reward", "observation"][seed % 4]
+    return partial(Slider, lambda distance: unit * (shape(distance) + offset), int(rng.choice([10, 20, 50])), stray)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_last_policy_is_good_on_any_generated_task(seed, eager_acting):
+    """With the defaults, but for a shorter warm-up. All share one compiled update."""
+    torch.manual_seed(seed)
+    learner, env = Learner(), Slider(lambda distance: distance)
+    trainer().fit(learner, Experience(generated(seed), max_frames=7_000, random_frames=1_000))
+    metrics, act, distance = learner.metrics(), learner.agent.player().act, 0
+    for episode in range(50):
+        seen, _ = env.reset(seed=episode)
+        for _ in range(20):
+            seen, cost, *_ = env.step(act(seen))
+            distance += cost / 50
+    assert distance < 3
+    assert metrics["q/mass_at_v_min"] + metrics["q/mass_at_v_max"] < 0.1
+
+
+def test_a_stray_return_has_a_bounded_hold_that_fades_and_one_that_recurs_is_covered():
+    usual = [1.0] * 15
+    assert bounded_reach(usual, 100) == 1
+    assert 2 < bounded_reach([1e9, *usual], 1000) < bounded_reach([1e9, *usual], 20) < 4
+    assert bounded_reach([100] * 7 + usual, 1000) == 100
+    assert bounded_reach([100, 0, 0, 0], 1000) == 100  # a task's only reward
+
+
+def test_no_one_reading_moves_the_normaliser_but_a_lasting_change_does():
+    normaliser, rows = Normaliser(1), torch.randn(400, 32, 1)
+    rows[0, 3] = rows[20, 5] = 1e9
+    rows[100:] *= 1000
+    for number, batch in enumerate(rows):
+        RunningStatistics().update(normaliser, batch, lambda sums: sums)
+        if number == 99:
+            assert (normaliser.mean.item(), normaliser.scale.item()) == pytest.approx((0, 1), abs=0.2)
+    assert normaliser.scale.item() == pytest.approx(rows[100:].std().item() * 0.75**0.5, rel=0.1)
+
+
+def test_there_is_one_set_of_defaults():
+    built = {"model": Learner().settings, "data": arguments_of(Experience()), "run": arguments_of(Run())}
+    for arguments in ([], ["--config=d4pg_auto"], ["--task=Tennis"], ["--config=td3_auto", "--model.algorithm=D4PG"]):
+        cli = FitCLI(arguments)
+        assert {
+            "model": cli.model.settings,
+            "data": arguments_of(cli.datamodule),
+            "run": arguments_of(cli.run),
+        } == built
+
+    Path("own.yaml").write_text("task: Pendulum-v1\nmodel: {algorithm: {class_path: TD3}}")
+    assert FitCLI(["--config=own.yaml"]).run.config == FitCLI(["--config=td3_auto", "--task=Pendulum-v1"]).run.config
+    assert FitCLI(["--config=d4pg", "--model.algorithm=TD3"]).model.algorithm.critics == 2

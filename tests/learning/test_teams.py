@@ -95,7 +95,7 @@ def test_the_actors_that_learn_are_the_policies_that_play():
     in_units = torch.cat([2 * played[:, 0, :1] - 1, played[:, 1] - 11, 2 * played[:, 2, :1] - 1], 1)
     assert_close(learner.actor(learner.agent.normalised(seen)).tanh(), in_units)
     assert_close(learner.agent.player().act(court.numpy()), played.detach().numpy())
-    assert learner.policy.members[0].normaliser.mean[1] == pytest.approx(1.5)  # of both scouts
+    assert learner.policy.members[0].normaliser.mean[1] == pytest.approx(4 / 3)  # of both scouts, while in play
 
 
 @pytest.mark.parametrize("preset", ["mad4pg", "matd3"])
@@ -113,7 +113,7 @@ def test_a_speaker_and_a_listener_agree_on_a_language(preset):
     assert np.sign(policy({"listener": said})["listener"]).tolist() == [[-1], [1]]
 
 
-def test_a_pettingzoo_run_is_scored_by_team_exported_and_played(cli):
+def test_a_pettingzoo_run_is_scored_by_team_exported_and_played(cli, all_artifacts):
     reuse_empty_store()
     task = [f"--task={PATROL}", f"--data.task.teams={json.dumps(TEAMS)}", "--data.task.state=true"]
     cli("fit", "--config=matd3", *task, *BRIEF, "--run.max_frames=512", "--data.priorities=Priorities")
@@ -147,7 +147,7 @@ def test_a_pettingzoo_run_is_scored_by_team_exported_and_played(cli):
     assert_identical(*({key: saved[key] for key in weights} for saved in (checkpoint()["policy"], before)))
 
 
-def test_tennis_with_a_policy_for_each_side_resumes_exactly_and_meets_a_stranger(cli):
+def test_tennis_with_a_policy_for_each_side_resumes_exactly_and_meets_a_stranger(cli, all_artifacts):
     options = ["--model.policy_per=agent", "--model.fill_frames=true", "--data.priorities=Priorities"]
     cli.fit(*options, "--run.name=unbroken", config="mad4pg")
     cli.fit(*options, "--run.max_frames=600", config="mad4pg")

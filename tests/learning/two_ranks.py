@@ -31,7 +31,7 @@ class Witness(Callback):
         learner.critic_loss = critic_loss
 
     def on_train_batch_start(self, trainer, learner, round_, index):
-        self.seen["observations"].append(round_.observations)
+        self.seen["observations"] += map(torch.from_numpy, round_.observations)
 
     def on_before_optimizer_step(self, trainer, learner, optimiser):
         weights = {key: value.clone() for key, value in learner.state_dict().items()}
@@ -54,6 +54,7 @@ if __name__ == "__main__":
     learner = train(model, {"max_frames": 2048}, devices=2, strategy=LoopbackDDP(), callbacks=[witness])
     end = {
         "weights": learner.state_dict(),
+        "returns": learner.trainer.datamodule._transitions.returns.state_dict(),
         "board": learner.trainer.datamodule.scoreboard.state_dict() | {"seconds": 0},
     }
     if sys.argv[1] == "td3":  # in these processes, since starting two more would take longer than the training

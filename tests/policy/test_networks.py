@@ -3,6 +3,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
+from lit_tennis.cli.parser import resolve_config
 from lit_tennis.cli.presets import find_config
 from lit_tennis.core.errors import UserError
 from lit_tennis.core.spaces import Spaces
@@ -32,9 +33,9 @@ def layers_of(network, *inputs):
 
 
 def test_the_tuned_report_changes_only_what_it_says():
-    report, tuned = (read_settings(find_config(name)) for name in ("d4pg_report", "d4pg_report_tuned"))
+    report, tuned = (resolve_config([f"--config={name}"], {}) for name in ("d4pg_report", "d4pg_report_tuned"))
     report["model"] |= {"tau": 0.01, "compile": True}
-    report["data"] |= {"n_step": 5}
+    report["data"] |= {"n_step": 5, "n_step_if_endless": None}
     assert tuned == report
 
 
@@ -77,7 +78,7 @@ def test_frame_changes_replace_the_older_frames():
 def test_batch_norm_learns_from_updates_and_never_from_acting():
     learner = train({"network": FrameConvolution(4, (8,)), "policy_delay": 1})
     assert learner.policy.actor[0][2].num_batches_tracked == learner.updates
-    assert learner.target_actor[0][2].num_batches_tracked == learner.updates  # so it used the batch's statistics
+    assert learner.agent.target_actor[0][2].num_batches_tracked == learner.updates  # so it used the batch's statistics
     acting = learner.trainer.datamodule._explorer.policy.actor[0][2]
     assert not acting.training
     assert acting.num_batches_tracked == learner.updates - 2  # its copy is from before the last round

@@ -7,7 +7,8 @@ import torch
 from lit_tennis.core.errors import UserError
 from lit_tennis.envs import Gymnasium
 from lit_tennis.policy import MLP, FrameConvolution, RunningStatistics
-from lit_tennis.policy.saving import load_exported, rebuild, serialise
+from lit_tennis.policy.exporting import export
+from lit_tennis.policy.saving import load_exported, rebuild
 from tests.helpers import python, train
 
 CASES = {
@@ -25,9 +26,10 @@ def test_every_format_matches_the_trained_actor_at_any_batch_size(case):
     rows[1, :8] = 0
     expected = learner.policy.eval()(rows).detach().numpy()
     for format in ("torchscript", "onnx", "pt2"):
-        Path(format).write_bytes(serialise(learner.agent.description, learner.agent.policy_weights(), format))
+        Path(format).write_bytes(export(learner.agent.exported(), format))
         loaded = load_exported(Path(format))
-        assert loaded.description == learner.agent.description
+        assert loaded.spaces == learner.agent.spaces
+        assert loaded.description["network"] == learner.agent.description["network"]
         if format != "onnx":  # the others can be exported again
             torch.testing.assert_close(rebuild(loaded.description, loaded.weights)(rows), torch.from_numpy(expected))
         for shape in [(64,), (1,), (), (8, 2), (64,)]:

@@ -53,7 +53,7 @@ def server(monkeypatch, tmp_path):
         server.stop()
 
 
-def test_the_newest_work_wins_and_outlives_the_server(server, cli, monkeypatch, tmp_path):
+def test_the_newest_work_wins_and_outlives_the_server(server, cli, monkeypatch, tmp_path, all_artifacts):
     def work_in(folder):
         (tmp_path / folder).mkdir(exist_ok=True)
         monkeypatch.chdir(tmp_path / folder)

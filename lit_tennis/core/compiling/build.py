@@ -3,6 +3,7 @@
 import gc
 import os
 import pickle
+import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
@@ -39,8 +40,10 @@ def _layer_norm(x: Tensor, shape: list[int], weight: Tensor | None, bias: Tensor
 @torch.no_grad()
 def build_here(trace: Trace, inputs: Sequence[Tensor]) -> Callable[[list[Tensor]], Any]:
     """For a GPU, whose kernels Inductor caches by itself."""
-    compiled = torch._inductor.compile(graph_of(trace, inputs), list(inputs))
-    return lambda tensors: compiled(*tensors)
+    as_traced = torch.autocast(inputs[0].device.type, enabled=False)  # a trace already holds the casts that it wants
+    with as_traced:
+        compiled = torch._inductor.compile(graph_of(trace, inputs), list(inputs))
+    return as_traced(lambda tensors: compiled(*tensors))
 
 
 @torch.no_grad()
@@ -58,16 +61,22 @@ def build_library(trace: Trace, library: Path, threads: int) -> None:
         options["aot_inductor.custom_ops_to_c_shims"] = {
             torch.ops.aten.mm.out: [f'"C++" {{\n#include "{PRODUCTS.as_posix()}"\n}}']
         }
-    with tempfile.TemporaryDirectory(dir=library.parent) as folder:
-        options["aot_inductor.output_path"] = str(Path(folder, library.name))
-        built = torch._inductor.aot_compile(graph_of(trace, inputs), inputs, options=options)
-        Path(str(built)).replace(library)
+    cache = library.parent.parent
+    # Inductor does not quote its paths, so it cannot build in a cache whose path has a space.
+    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory(dir=cache) as staging:
+        options["aot_inductor.output_path"] = str(Path(scratch, library.name))
+        built = Path(str(torch._inductor.aot_compile(graph_of(trace, inputs), inputs, options=options)))
+        (whole := Path(staging, "whole")).mkdir()
+        shutil.copy(built, whole / library.name)
+        for listing in built.parent.glob("*wrapper.json"):  # of the operations that have no C shim
+            shutil.copy(listing, whole / library.with_suffix(".json").name)
+        whole.rename(library.parent)
 
 
 if __name__ == "__main__":
     gc.disable()
     trace, library, threads = pickle.load(sys.stdin.buffer)
-    with FileLock(library.with_suffix(".lock")):  # a sweep's other runs wait, and then find it built
+    with FileLock(library.parent.with_suffix(".lock")):  # a sweep's other runs wait, and then find it built
         if not library.exists():
             build_library(trace, library, threads)
     os._exit(0)  # Python would take a second to clear up

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import pickle
+import re
 import shutil
 import subprocess
 import sys
@@ -17,66 +18,59 @@ from torch import Tensor
 
 from lit_tennis.core.compiling.trace import Function, Trace, Untraceable, record
 from lit_tennis.core.errors import first_line
-from lit_tennis.core.processes import kill_group, own_group
+from lit_tennis.core.processes import kill_group, own_group, python_command
 
-FIRST_CHECK = 256  # a trace is made again after so many calls, and then each time that their number doubles
+LIBRARY = "code.so"
+
+_failures: dict[Path, str] = {}  # so that no build is tried twice in a process
 
 
 class Compiled:
     """Compiling starts at once, in the background, and the first call waits for it.
 
     The tensors that the function reads, such as weights, may change in place. Its arguments must keep the shapes of the
-    examples, and be contiguous. `state` is what the function itself changes. A call gives None if there is no compiled
-    code, after one warning that says why.
+    examples, and be contiguous. `state` is what the function itself changes. Its Python runs only once, so the caller
+    must know that it would always do the same. A call gives None if there is no compiled code, after one warning.
     """
 
     def __init__(self, function: Function, examples: Sequence[Tensor], state: Sequence[Tensor], name: str) -> None:
-        self.function, self.examples, self.state, self.name = function, examples, state, name
-        self.has_failed, self._calls, self._next_check = False, 0, FIRST_CHECK
+        self.examples, self.state, self.name, self.has_failed = examples, state, name, False
         self._run: Callable[[list[Tensor]], Sequence[Tensor]] | None = None
         self._builder: subprocess.Popen[bytes] | None = None
         try:
-            self._trace, self._read = record(function, examples, state)
-            self._require_same_trace([example / 2 for example in examples], "depends on its values through Python")
-            self._inputs = [tensor.detach() for tensor in self._read]
+            self._trace, read = record(function, examples, state)
+            self._inputs = [tensor.detach() for tensor in read]
             if examples[0].is_cpu:
-                self._library = cache_folder() / f"{_key(self._trace)}.so"
+                self._folder = cache_folder() / _key(self._trace)
                 self._start_builder()
         except Exception as error:  # if the function itself is at fault, its eager call will show that
             self._give_up(error)
 
     def __call__(self, *arguments: Tensor) -> Sequence[Tensor] | None:
-        self._calls += 1
-        if not self.has_failed and (self._run is None or self._calls == self._next_check):
+        if self._run is None and not self.has_failed:
             try:
-                self._run = self._run or self._load()
-                if self._calls == self._next_check:
-                    self._next_check *= 2
-                    self._require_same_trace(self.examples, "changes as training goes on")
+                self._run = self._load()
             except Exception as error:
                 self._give_up(error)
         return self._run([*arguments, *self._inputs]) if self._run else None
 
-    def _require_same_trace(self, arguments: Sequence[Tensor], fault: str) -> None:
-        """A trace cannot see Python's own numbers change, or a tensor being replaced by another."""
-        trace, read = record(self.function, arguments, self.state)
-        further = zip(trace.inputs[len(arguments) :], read, self._read, strict=True)
-        if trace != self._trace or any(new is not old and not each.literal for each, new, old in further):
-            raise Untraceable(f"it {fault}")
-
     def _start_builder(self) -> None:
-        if self._library.exists():
+        if self._folder.exists():
             return
+        if self._folder in _failures:
+            raise Untraceable(_failures[self._folder])
+        if sys.platform == "win32":
+            raise Untraceable("compiling is not supported on Windows, though it is in WSL")
         if not shutil.which(os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")):
             raise Untraceable("there is no C++ compiler")
-        self._library.parent.mkdir(parents=True, exist_ok=True)
+        self._folder.parent.mkdir(parents=True, exist_ok=True)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         with tempfile.TemporaryFile() as order:
-            pickle.dump((self._trace, self._library, torch.get_num_threads()), order)
+            pickle.dump((self._trace, self._folder / LIBRARY, torch.get_num_threads()), order)
             order.seek(0)
-            command = [sys.executable, "-m", "lit_tennis.core.compiling.build"]
+            command = python_command("lit_tennis.core.compiling.build")
             self._builder = subprocess.Popen(command, stdin=order, stdout=self._log, stderr=self._log, **own_group())
-        weakref.finalize(self, kill_group, self._builder)
+        weakref.finalize(self, _end, self._builder)
         warnings.warn(
             Compiling(f"Compiling for these networks, once. The code is kept in {cache_folder()}."), stacklevel=1
         )
@@ -91,21 +85,30 @@ class Compiled:
             errors = [
                 line for line in self._log.read().decode(errors="replace").splitlines() if "error" in line.lower()
             ]
-            raise Untraceable(f"compiling failed: {errors[-1].strip() if errors else self._builder.returncode}")
+            _failures[self._folder] = f"compiling failed: {errors[-1].strip() if errors else self._builder.returncode}"
+            raise Untraceable(_failures[self._folder])
         try:
-            return torch._C._aoti.AOTIModelContainerRunnerCpu(str(self._library), 1).run
+            return torch._C._aoti.AOTIModelContainerRunnerCpu(str(self._folder / LIBRARY), 1).run
         except RuntimeError:
-            self._library.unlink(missing_ok=True)  # so that the next run builds it again
+            shutil.rmtree(self._folder, ignore_errors=True)  # so that the next run builds it again
             raise
 
     def _give_up(self, error: Exception) -> None:
-        self.has_failed, self._run = True, None
-        subject = "training" if "C++ compiler" in str(error) else self.name
-        warnings.warn(f"model.compile: {subject} goes on eagerly, since {first_line(error)}.", stacklevel=1)
+        self.has_failed = True
+        go_on_eagerly(first_line(error), "training" if re.search(r"C\+\+ compiler|Windows", str(error)) else self.name)
 
 
 class Compiling(UserWarning):
     """News, and no fault."""
+
+
+def go_on_eagerly(reason: str, subject: str = "training") -> None:
+    warnings.warn(f"model.compile: {subject} goes on eagerly, since {reason}.", stacklevel=1)
+
+
+def _end(builder: subprocess.Popen[bytes]) -> None:
+    if builder.poll() is None:  # once it has been waited for, its id may be another job's
+        kill_group(builder)
 
 
 def cache_folder() -> Path:

@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import numpy as np
 
@@ -18,15 +18,17 @@ Place = tuple[int, int]  # a court, and a place on it
 
 class UnityEnv(BatchedEnv):
     """An agent that is not asked to decide keeps its last observation and action, and its status is WAITING.
+    One that has ended its episode is CUT_OFF until it begins another.
 
     A court's episode ends once each of its agents has ended one. An agent that ended several counts their mean.
     """
 
     def __init__(self, scene: Scene, *, agents: int | None, scoring: Scoring, roll_call_steps: int) -> None:
         self.scene = scene
+        self.groups: dict[Agent, int] = {}
         teams = self._roll_call(roll_call_steps)
         self.is_tennis = all(tennis.is_udacitys_build(team, scene.teams[team]) for team in teams)
-        courts = _as_courts(teams, agents or (2 if self.is_tennis else None))
+        courts = _as_courts(teams, self.groups, agents or (2 if self.is_tennis else None))
         spaces = self._spaces_of(courts[0])
         super().__init__(len(courts), len(courts[0]), spaces, scoring)
 
@@ -91,7 +93,7 @@ class UnityEnv(BatchedEnv):
     def _take(self, reports: list[Report]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each agent's next observation, reward and status, for the action that it last chose."""
         next_observation, reward = self.observation.copy(), np.zeros(self.in_episode.shape, np.float32)
-        status = np.full(self.in_episode.shape, Status.WAITING.value, np.int8)
+        status = np.where(self.in_episode, Status.WAITING.value, Status.CUT_OFF.value).astype(np.int8)
         self.deciding = {}
         for report in reports:
             if (seat := self._seat(report)) is None:
@@ -117,16 +119,22 @@ class UnityEnv(BatchedEnv):
     def _seat(self, report: Report) -> Place | None:
         """A newcomer takes the seat of a team-mate that has ended, as when agents are destroyed and spawned."""
         if report.agent not in self.seats and report.status == Status.GOES_ON:
-            for other, seat in self.seats.items():
-                if other.team == report.agent.team and not self.in_episode[seat]:
-                    self.seats[report.agent] = self.seats.pop(other)
-                    break
+            free = [other for other, seat in self.seats.items() if not self.in_episode[seat]]
+            if other := self._replaced_by(report, free):
+                self.seats[report.agent], self.groups[report.agent] = self.seats.pop(other), report.group
+                del self.groups[other]
             else:
                 message = (
                     f"An agent of {report.agent.team} joined late, and stands still: raise data.task.roll_call_steps."
                 )
                 warnings.warn(message, stacklevel=1)
         return self.seats.get(report.agent)
+
+    def _replaced_by(self, newcomer: Report, ended: list[Agent]) -> Agent | None:
+        """One of its own group, unless the group is new too."""
+        is_new = newcomer.group not in self.groups.values()
+        mates = (other for other in ended if is_new or self.groups[other] == newcomer.group)
+        return next((other for other in mates if other.team == newcomer.agent.team), None)
 
     def _until_a_decision(self, reports: list[Report]) -> list[Report]:
         deadline = time.monotonic() + self.scene.player.timeout
@@ -144,30 +152,35 @@ class UnityEnv(BatchedEnv):
         reports, steps = self.scene.reset(), 0
         while True:
             known = len(present)
-            for agent, status, *_ in self._until_a_decision(reports):
-                if status != Status.GOES_ON:
+            for report in self._until_a_decision(reports):
+                agent = report.agent
+                if report.status != Status.GOES_ON:
                     ended += [agent] * (agent in present and agent not in ended)
                 elif agent in ended:
                     ended.remove(agent)
                 elif agent not in present:
-                    if gone := next((other for other in ended if other.team == agent.team), None):
+                    if gone := self._replaced_by(report, ended):
                         ended.remove(gone)
                         present.remove(gone)
+                        del self.groups[gone]
                     present.append(agent)
+                    self.groups[agent] = report.group
             if len(present) == known and steps >= least_steps:
                 break
             reports, steps = self.scene.step({}), steps + 1
 
         teams = defaultdict(list)
-        for agent in sorted(present):
+        for agent in sorted(present, key=lambda agent: (agent.team, self.groups[agent], agent.id)):
             teams[agent.team].append(agent)
         return teams
 
 
-def _as_courts(teams: dict[str, list[Agent]], agents: int | None) -> list[list[Agent]]:
-    """Deal each team's agents out over the courts, in order. By default, as many courts as share them evenly."""
+def _as_courts(teams: dict[str, list[Agent]], groups: dict[Agent, int], agents: int | None) -> list[list[Agent]]:
+    """Deal each team's agents out over the courts, in order. By default, over as many as keep each group whole."""
     sizes = [len(team) for team in teams.values()]
-    count = sum(sizes) // agents if agents else int(np.gcd.reduce(sizes))
+    members = [Counter(groups[agent] or agent for agent in team) for team in teams.values()]
+    shares = [len(each) if len(set(each.values())) == 1 else 1 for each in members]
+    count = sum(sizes) // agents if agents else int(np.gcd.reduce(shares))
     require(
         count and not any(size % count for size in sizes) and sum(sizes) % (agents or 1) == 0,
         f"data.task.agents: teams of {', '.join(map(str, sizes))} do not divide into courts of {agents}",

@@ -79,7 +79,8 @@ class ModernScene(Scene):
                 if statuses:
                     agents = [Agent(team, id) for id in steps.agent_id.tolist()]
                     observations = np.concatenate([part.reshape(len(agents), -1) for part in steps.obs], 1)
-                    reports += map(Report, agents, statuses, (steps.reward + steps.group_reward).tolist(), observations)
+                    rewards = (steps.reward + steps.group_reward).tolist()
+                    reports += map(Report, agents, statuses, rewards, observations, map(int, steps.group_id))
         return reports
 
     def _meet(self, team: str, spec: Any) -> None:

@@ -25,6 +25,8 @@ class Report(NamedTuple):
     reward: float
     observation: np.ndarray | None
     """None where the protocol hides it."""
+    group: int = 0
+    """ML-Agents' number for the agents that play together in one arena, or 0."""
 
 
 class Scene(ABC):

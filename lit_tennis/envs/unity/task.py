@@ -19,7 +19,7 @@ class Unity(Task):
     Args:
         path: The executable or a wrapper script, or `editor` to wait for the Play button. `--unity` sets it.
         behaviour: The one behaviour or brain to train. The others then stand still.
-        agents: How many agents share a court, and so a score. By default 2 in Tennis, or else one from each team.
+        agents: How many agents share a court, and so a score. By default 2 in Tennis, or else a group of each team.
         scoring: How their returns make that score.
         solved_score: The mean over 100 episodes that solves the task. By default 0.5 in Udacity's Tennis, or else none.
         parameters: The build's environment parameters.

@@ -1,0 +1,34 @@
+"""The named parts of an observation. A layout is a Gymnasium space as plain data."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+Layout = dict[str, Any]
+Path = tuple[Any, ...]
+
+
+def sizes_of_parts(layout: Layout, path: Path = ()) -> dict[Path, int]:
+    """How many columns each innermost part takes, in the order in which they are joined."""
+    if "parts" not in layout:
+        return {path: math.prod(layout["shape"]) if layout["type"] == "Box" else int(np.sum(layout["n"]))}
+    named = zip(layout.get("keys", range(len(layout["parts"]))), layout["parts"], strict=True)
+    return {inner: size for key, part in named for inner, size in sizes_of_parts(part, (*path, key)).items()}
+
+
+def in_order_of(layout: Layout | None, model: Layout | None) -> Layout | None:
+    """With the keys of each Dict in the model's order, wherever the two have the same keys."""
+    if not (layout and model and "parts" in layout and len(layout["parts"]) == len(model.get("parts", ()))):
+        return layout
+    if "keys" in layout and set(layout["keys"]) == set(model.get("keys", ())):
+        parts = dict(zip(layout["keys"], layout["parts"], strict=True))
+        layout = layout | {"keys": list(model["keys"]), "parts": [parts[key] for key in model["keys"]]}
+    return layout | {"parts": list(map(in_order_of, layout["parts"], model["parts"]))}
+
+
+def columns_of(wanted: Layout, given: Layout) -> np.ndarray:
+    """Where each column of one order stands in another."""
+    sizes = sizes_of_parts(given)
+    places = dict(zip(sizes, np.split(np.arange(sum(sizes.values())), np.cumsum([*sizes.values()])), strict=False))
+    return np.concatenate([places[path] for path in sizes_of_parts(wanted)])

@@ -1,0 +1,131 @@
+"""Checkpoints, one format at a time."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from lit_tennis.core.errors import reading, require
+from lit_tennis.core.migrations.configs import (
+    FORMAT_VERSION,
+    keep_court_size,
+    respell_wrappers,
+    upgraded_record,
+    with_old_defaults,
+)
+from lit_tennis.core.migrations.policies import upgraded_description
+from lit_tennis.core.spaces import Spaces, narrow_radius_
+from lit_tennis.core.yaml_files import read_settings
+
+ESSENTIAL = {"state_dict", "hyper_parameters", "updates", "support", "policy", "policy_description", "global_step"}
+NETWORKS = ("policy.", "critics.", "target_actor.", "target_critics.", "state_normaliser.")
+
+
+def migrate(checkpoint: Any, name: str, beside: Path | None = None) -> None:
+    """In place. `beside` is where the config of the checkpoint's run may lie."""
+    version: Any = checkpoint.get("format_version") if isinstance(checkpoint, dict) else None
+    require(isinstance(version, int), f"{name} is not a lit-tennis checkpoint")
+    require(1 <= version <= FORMAT_VERSION, f"{name} has format version {version}, which needs a newer lit-tennis")
+    with reading(name):
+        checkpoint["policy_description"] = upgraded_description(checkpoint["policy_description"])
+        if version <= 1:
+            _from_format_1(checkpoint, upgraded_record(read_settings(beside)) if beside and beside.is_file() else None)
+        if version <= 2:
+            _from_format_2(checkpoint)
+        if missing := sorted(ESSENTIAL - set(checkpoint)):
+            raise KeyError(missing[0])
+    checkpoint["format_version"] = FORMAT_VERSION
+
+
+def add_frozen_weights(checkpoint: dict[str, Any], owned: Sequence[Any]) -> None:
+    """Until format 3, an optimiser knew nothing of frozen parameters. Only each one's `FlatWeights` say which."""
+    if not checkpoint.pop("lacks_frozen_weights", False):
+        return
+    for optimiser, weights in zip(checkpoint["optimizer_states"], owned, strict=False):
+        places = [place for place, each in enumerate(weights.parameters) if each.requires_grad]
+        if len(places) == len(weights.parameters):
+            continue
+        state = optimiser["state"]
+        if "count" in state.get(0, {}):  # ours, which keeps one flat state
+            kept = torch.cat([torch.arange(span.start, span.stop) for span in weights.spans])
+            for key in ("exp_avg", "exp_avg_sq"):
+                state[0][key] = torch.zeros(len(weights.values)).index_copy_(0, kept, state[0][key].cpu())
+        else:
+            optimiser["state"] = {places[number]: each for number, each in state.items()}
+        for group in optimiser["param_groups"] or ():
+            group["params"] = list(range(len(weights.parameters)))
+
+
+def _from_format_1(checkpoint: dict[str, Any], config: dict[str, Any] | None) -> None:
+    """Format 1 holds no settings. They come from its run's config, and without one from the networks' shapes."""
+    description, state = checkpoint["policy_description"], checkpoint["state_dict"]
+    model = (config or with_old_defaults({}))["model"] | {"network": description["network"], **description["options"]}
+    checkpoint["knows_settings"], checkpoint["hyper_parameters"] = config is not None, model
+    checkpoint["support"] = None
+    if config is None:
+        of_critics = [key for key in state if key.startswith("critics.")]
+        outputs, arguments = len(state[of_critics[-1]]), {"critics": int(of_critics[-1].split(".")[1]) + 1}
+        arguments = arguments if outputs == 1 else model["algorithm"]["init_args"] | arguments | {"atoms": outputs}
+        name = "TD3" if outputs == 1 else "D4PG"
+        model["algorithm"] = {"class_path": f"lit_tennis.learning.{name}", "init_args": arguments}
+    elif None not in (ends := [model["algorithm"]["init_args"].get(key) for key in ("v_min", "v_max", "atoms")]):
+        checkpoint["support"] = torch.linspace(*ends).tolist()
+
+    run = checkpoint.get("callbacks", {}).get("Run", {})
+    bounds = Spaces(0, tuple(description["action_low"]), tuple(description["action_high"]))
+    for weights, prefix in ((state, "policy."), (checkpoint["policy"], ""), (run.get("best_weights"), "")):
+        if weights:  # its actions could round past a bound
+            narrow_radius_(weights[f"{prefix}action_centre"].numpy(), weights[f"{prefix}action_radius"].numpy(), bounds)
+    for optimiser in checkpoint.get("optimizer_states", ()):
+        optimiser["param_groups"] = None  # they held nothing, so the learner's own stand
+
+    for data in _experiences(checkpoint):
+        del data["updates"]
+        data |= {"starts_at_random": not (config or {}).get("init"), "settings": (config or {}).get("data", {})}
+        data["scoreboard"] |= {"endings": [], "has_terminated": False}
+        data["pool"], frames = None, data["scoreboard"]["frames"]
+        if run:
+            run |= {"config": config, "evaluated_at": frames, "evaluation_owed": False, "reported_at": frames}
+        for share in data["ranks"]:
+            share["torch_random"] = None
+            for worker in share["transitions"]:
+                worker["returns"] = torch.zeros(len(worker["counts"]), dtype=torch.float64)
+            if episodes := share["episodes"]:
+                noise = episodes["explorer"]["noise"]
+                episodes["explorer"]["held"] = torch.zeros_like(noise)
+                returns = episodes["env"].get("returns", torch.zeros(noise.shape[:2])).double()
+                episodes["env"]["ending"] = torch.cat([torch.tensor([[0.0, -1]]).expand(len(noise), 2), returns], 1)
+
+
+def _from_format_2(checkpoint: dict[str, Any]) -> None:
+    """The networks have moved into the agent, and the measure of the returns into the datamodule."""
+    state, agents = checkpoint["state_dict"], len(checkpoint["policy_description"]["seats"]) or None
+    scale = {key.partition(".")[2]: state.pop(key) for key in list(state) if key.startswith("return_scale.")}
+    state = {("agent." * key.startswith(NETWORKS)) + key: value for key, value in state.items()}
+    returns: dict[str, Any] = {"level": 0.0, "steps": 0.0, "records": [], "count": 0, "reach": 0.0}
+    if scale:
+        zero, support = torch.zeros((), dtype=torch.float64), checkpoint["support"] or [-5, 5]
+        state |= {f"agent.return_scale.{key}": zero.clone() for key in ("filled", "widening")}
+        state["agent.return_scale.unit"] = scale["unit"].double()
+        reach = 0.4 * float(scale["unit"]) * (support[-1] - support[0])  # which gives the same unit
+        if scale["largest"] > 0:
+            returns |= {"steps": float(scale["moments"][0]), "records": [reach] * 16, "count": 100, "reach": reach}
+    checkpoint |= {"state_dict": state, "probe": None, "lacks_frozen_weights": True}
+    checkpoint.setdefault("knows_settings", True)
+
+    if run := checkpoint.get("callbacks", {}).get("Run"):
+        run["config"] = run["config"] and upgraded_record(run["config"], agents)
+    for data in _experiences(checkpoint):
+        data["returns"] = returns
+        keep_court_size(data["settings"].get("task"), agents)
+        respell_wrappers(data["settings"].get("task"))
+        data["settings"].setdefault("self_play", None)
+        for worker in (worker for share in data["ranks"] for worker in share["transitions"]):
+            worker["returns"] = torch.from_numpy(np.pad(worker["returns"].numpy()[:, None], [(0, 0), (0, 2)]))
+
+
+def _experiences(checkpoint: dict[str, Any]) -> list[dict[str, Any]]:
+    """Lightning keeps a datamodule's state under the name of its class."""
+    return [value for value in checkpoint.values() if isinstance(value, dict) and "scoreboard" in value]

@@ -1,0 +1,99 @@
+"""How large the discounted returns are in what is played. The learner takes its scale from that."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from lit_tennis.core.jit import jit
+from lit_tennis.core.ranks import Ranks
+from lit_tennis.envs.base import Status
+
+LONGEST_STRETCH = 500  # steps. A longer episode is measured in stretches.
+LEVEL_STEPS = 1000  # the level of the rewards is their mean over about so many
+RECORDS = 16  # how many of the largest returns are kept
+NOVELTY = 30  # a rare return's hold on the scale is about this many times its share of the play
+
+
+class Extent(NamedTuple):
+    """Returns lie within `reach` of `centre`."""
+
+    centre: float
+    reach: float
+
+
+class Returns:
+    """Each lane follows G <- gamma G + (r - level), from zero in each episode, and notes its largest size.
+
+    Until an episode terminates, a constant in the rewards changes nothing, so the level is their recent mean. From
+    then on it is zero.
+    """
+
+    def __init__(self, workers: int, lanes: int, gamma: float) -> None:
+        self.gamma = float(np.float32(gamma))  # as in the replay, or a large level would not cancel
+        self.lanes = np.zeros((workers, lanes, 3))  # G, its largest size, and the steps
+        self.level, self.steps = 0.0, 0.0
+        self.records: list[float] = []
+        self.count, self.reach = 0, 0.0
+
+    def measure(self, played: Sequence[tuple[int, np.ndarray, np.ndarray]], is_endless: bool, ranks: Ranks) -> Extent:
+        """Take a round: each worker's number, with its rewards and statuses, [lanes, time]."""
+        rewards = np.concatenate([reward[status < Status.CUT_OFF.value] for _, reward, status in played]).astype(float)
+        is_endless &= self.gamma < 1
+        if not is_endless:
+            self.level = 0.0
+        elif not self.steps:
+            medians = _of_all_ranks([np.median(rewards) if len(rewards) else np.nan], ranks)
+            self.level = float(np.nanmean(medians)) if not np.isnan(medians).all() else 0.0
+
+        finished = max(_follow(self.lanes[at], reward, status, self.level, self.gamma) for at, reward, status in played)
+        surplus = np.clip(rewards - self.level, -self.reach, self.reach).sum()
+        table = _of_all_ranks([finished, self.lanes[..., 1].max(), surplus, len(rewards)], ranks)
+        (finished, unfinished), (surplus, steps) = table[:, :2].max(0).tolist(), table[:, 2:].sum(0).tolist()
+
+        if finished >= 0:
+            self.records, self.count = sorted([*self.records, finished], reverse=True)[:RECORDS], self.count + 1
+        self.reach = bounded_reach(sorted([*self.records, unfinished], reverse=True), self.count + 1)
+        self.steps += steps
+        if not is_endless:
+            return Extent(0.0, self.reach or 1.0)  # until the first reward, any unit will do
+        self.level += surplus / max(min(self.steps, LEVEL_STEPS), steps, 1)
+        return Extent(self.level / (1 - self.gamma), self.reach or abs(self.level) or 1.0)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in ("level", "steps", "records", "count", "reach")}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        vars(self).update({key: state[key] for key in self.state_dict()})
+
+
+def bounded_reach(largest: Sequence[float], count: int) -> float:
+    """How far to stretch for the largest of `count` returns, of which these are the first few in order.
+
+    A return far beyond the others may be a stray, or the task's whole point. So it stretches the range by a bounded
+    factor, which doubles each time that it recurs, and fades while it does not.
+    """
+    others = enumerate(largest[: (count + 1) // 2])  # never past the median
+    return min((size * (2**beyond + NOVELTY * beyond / count) for beyond, size in others if size > 0), default=0.0)
+
+
+def _of_all_ranks(numbers: list[float], ranks: Ranks) -> np.ndarray:
+    return ranks.joined(torch.tensor([numbers], dtype=torch.float64)).numpy()
+
+
+@jit
+def _follow(lanes: np.ndarray, reward: np.ndarray, status: np.ndarray, level: float, gamma: float) -> float:
+    """The largest size of a return in the stretches that these steps finish, or -1 if they finish none."""
+    finished = -1.0
+    for lane in range(len(lanes)):
+        value, largest, steps = lanes[lane, 0], lanes[lane, 1], lanes[lane, 2]
+        for t in range(status.shape[1]):
+            if status[lane, t] < Status.CUT_OFF.value:
+                value = gamma * value + (reward[lane, t] - level)
+                largest, steps = max(largest, abs(value)), steps + 1
+            goes_on = status[lane, t] == Status.GOES_ON.value or status[lane, t] == Status.WAITING.value
+            if steps >= (LONGEST_STRETCH if goes_on else 1):
+                finished, value, largest, steps = max(finished, largest), 0.0, 0.0, 0.0
+        lanes[lane, 0], lanes[lane, 1], lanes[lane, 2] = value, largest, steps
+    return finished
