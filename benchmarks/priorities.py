@@ -4,9 +4,9 @@ import statistics
 import time
 
 import torch
+from lit_tennis.experience.nstep import Rows
 
 from lit_tennis.experience import Priorities
-from lit_tennis.experience.nstep import Rows
 from lit_tennis.experience.replay import Replay
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from pettingzoo import ParallelEnv
 
+from lit_tennis.core.errors import require
 from lit_tennis.tennis import Courts
 from lit_tennis.tennis.drawing import draw_court
 from lit_tennis.tennis.scripted import scripted_player
@@ -104,7 +105,9 @@ def _left_side_of(name: str) -> Callable[[np.ndarray], np.ndarray]:
     from lit_tennis.envs.tennis import PARTNERS  # only a trained partner needs torch
     from lit_tennis.runs.policies import find_policy
 
-    act = find_policy(name).playing(PARTNERS, "the partner")
+    policy = find_policy(name)
+    require(policy.history == 1, f"{name} has a history, which a partner cannot have")
+    act = policy.playing(PARTNERS, "the partner")
     return lambda observation: act(np.stack([observation, observation]))[SIDES.index("left")]
 
 

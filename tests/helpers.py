@@ -21,6 +21,7 @@ from pytorch_lightning import Trainer
 from lit_tennis.envs import Tennis
 from lit_tennis.experience import Experience, Gaussian
 from lit_tennis.learning import D4PG, Learner
+from lit_tennis.learning.batches import as_batch
 from lit_tennis.learning.checkpoints import read_checkpoint
 from lit_tennis.policy import MLP
 from lit_tennis.runs.store import Store
@@ -139,6 +140,12 @@ def train(model=None, data=None, *, learner=Learner, ckpt_path=None, **options):
     learner = learner(**plain_model() | (model or {}))
     trainer(**options).fit(learner, experience(**data or {}), ckpt_path=ckpt_path)
     return learner
+
+
+def stored_rows(learner):
+    """All of the replay as one batch, oldest row first. It is normalised only if the learner normalises."""
+    storage = learner.trainer.datamodule.replay.storage
+    return as_batch(storage.get(storage.drawable()).to_dict(), learner.agent.encoder).tensors()
 
 
 def artifact(name, run="latest"):

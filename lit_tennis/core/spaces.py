@@ -1,7 +1,7 @@
 """What a policy must know about a task."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -118,6 +118,26 @@ class Spaces:
             replace(s, spaces=s.spaces.in_order_of(models[s.name].spaces if s.name in models else model)) for s in seats
         ]
         return Spaces.of_court(seats, self.state_size)
+
+    def without(self, keys: Collection[str]) -> "Spaces":
+        """Each agent's observations without the parts that have these keys in its Dict."""
+        if self.seats and keys:
+            return Spaces.of_court([replace(s, spaces=s.spaces.without(keys)) for s in self.seats], self.state_size)
+        layout = self.observation_layout or {}
+        named = dict(zip(layout.get("keys", ()), layout.get("parts", ()), strict=False))
+        if not named.keys() & keys:
+            return self
+        kept = {key: part for key, part in named.items() if key not in keys}
+        layout = layout | {"keys": list(kept), "parts": list(kept.values())}
+        return replace(self, observation_layout=layout, observation_size=sum(sizes_of_parts(layout).values()))
+
+    def stacked(self, history: int) -> "Spaces":
+        """As networks see them, with so many values in place of each that is observed."""
+        if history == 1:
+            return self
+        seats = tuple(replace(seat, spaces=seat.spaces.stacked(history)) for seat in self.seats)
+        size = self.observation_size * history
+        return replace(self, observation_size=size, frame_size=None, observation_layout=None, seats=seats)
 
     def has_order_of(self, model: "Spaces") -> bool:
         return repr(self.in_order_of(model)) == repr(self.in_order_of(self))

@@ -3,9 +3,10 @@
 from lit_tennis.experience.datamodule import Experience
 from lit_tennis.experience.guidance import Guidance, PolicyGuidance
 from lit_tennis.experience.noise import Gaussian, Noise, OrnsteinUhlenbeck
-from lit_tennis.experience.priorities import Priorities
+from lit_tennis.experience.replay.priorities import Priorities
+from lit_tennis.experience.replay.shaping import Potential, Reward, ScaledReward, Shaping
+from lit_tennis.experience.replay.views import View
 from lit_tennis.experience.selfplay import SelfPlay
-from lit_tennis.experience.shaping import Potential, Reward, ScaledReward, Shaping
 from lit_tennis.experience.tennis import BallTracking, GroundedReward, ScriptedGuidance
 
 __all__ = [
@@ -24,4 +25,5 @@ __all__ = [
     "ScriptedGuidance",
     "SelfPlay",
     "Shaping",
+    "View",
 ]

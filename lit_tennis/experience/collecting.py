@@ -1,17 +1,16 @@
 """One rank's play: its environments, and the collector that explores them."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from tensordict import TensorDictBase
 
 from lit_tennis.core.seeds import Stream, derive_seeds, one_seed
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs.base import Task
 from lit_tennis.experience.collectors import LocalCollector, Workers
 from lit_tennis.experience.explorer import Explorer, Worker
+from lit_tennis.experience.rollouts import Rollout
 
 
 class Collecting:
@@ -59,13 +58,13 @@ class Collecting:
             with suppress(NotImplementedError):
                 self.env.reseed(self._worker(0).court_seeds)
         self.env.frames_played = self.frames
-        collector = LocalCollector(self.env, explorer, self._worker(0), self.steps)
+        collector = LocalCollector(self.env, explorer, self._worker(0), frames_per_batch=self.env.courts * self.steps)
         if self.saved_episodes:
             collector.load_episode_state(self.saved_episodes)
         self._collector = collector
 
-    def collect(self) -> Sequence[TensorDictBase]:
-        """A round's batches of [courts, time], each from one worker. Until `accept`, a save leaves them out."""
+    def collect(self) -> list[Rollout]:
+        """A round's play, worker by worker. Until `accept`, a save leaves them out."""
         assert self._collector is not None
         self._collector.remember_episodes()
         self._unaccepted = True

@@ -24,79 +24,52 @@ from lit_tennis.core.errors import UserError
 from lit_tennis.core.processes import stop_signals
 from lit_tennis.envs import BatchedEnv, Task
 from lit_tennis.experience.explorer import Explorer, Worker
+from lit_tennis.experience.rollouts import Rollout
 from lit_tennis.experience.spawning import Names, by_value, spawning
 
 
 class LocalCollector(Collector):
-    """Steps an environment in the learner's process, and can save it in mid-episode."""
+    """Plays an environment in this process, and can save it in mid-episode. A worker runs one too."""
 
-    _carrier: TensorDictBase
-
-    def __init__(self, env: BatchedEnv, explorer: Explorer, worker: Worker, steps: int) -> None:
+    def __init__(self, env: BatchedEnv, explorer: Explorer, worker: Worker, **options: Any) -> None:
         explorer.start(env.courts, env.agents, worker)
-        super().__init__(
-            env,
-            explorer,
-            frames_per_batch=env.courts * steps,
-            trust_policy=True,
-            track_traj_ids=False,
-            use_buffers=False,
-            return_same_td=True,  # without buffers each batch is new, so there is no need to clone it
-            no_cuda_sync=True,
-            auto_register_policy_transforms=False,
-        )
+        # Without buffers each batch is new, so there is no need to clone it.
+        plain = {"trust_policy": True, "use_buffers": False, "return_same_td": True, "no_cuda_sync": True}
+        super().__init__(env, **options | plain | {"policy": explorer, "auto_register_policy_transforms": False})
+        self.number = np.full(env.courts, worker.number)
+        self.observation, self.starting = self._carrier["observation"].numpy(), np.ones(env.courts, bool)
 
-    def collect(self) -> Sequence[TensorDictBase]:
-        """Batches of [courts, time], each from one worker."""
-        return [self.next()]
+    def collect(self) -> list[Rollout]:
+        return [_as_rollout(self.next())]
 
     def rollout(self) -> TensorDictBase:
         """TorchRL's own loop, in numpy, since a TensorDict for each step would cost several times the step itself."""
         env, explorer, steps = self.env, self.policy, []
-        explore = explorer.exploring()
-        observation, starting = self._carrier["observation"].numpy(), self._carrier["is_init"].numpy()[:, 0]
+        explore, observation, starting = explorer.exploring(), self.observation, self.starting
         for _ in range(self.frames_per_batch):
             played = env.play(explore(observation, starting))
-            outcome = played.outcome
-            steps.append(
-                (
-                    observation,
-                    played.action,
-                    explorer.guided,
-                    explorer.ours,
-                    outcome.observation,
-                    outcome.reward,
-                    played.status,
-                    played.score,
-                    played.done,
-                    played.ending,
-                )
-            )
-            observation, starting = env.carry_on(played), played.done
-        self._carrier = _batch((env.courts,), observation=observation, is_init=starting[:, None])
-
-        seen, action, guided, ours, reached, reward, status, score, done, ending = (
-            np.array(part).swapaxes(0, 1) for part in zip(*steps, strict=True)
-        )
-        ends = {"status": status, "score": score, "done": done[..., None], "ending": ending}
-        after = _batch(done.shape, observation=reached, reward=reward[..., None], **ends)
-        worker = np.zeros(done.shape, int)
-        return _batch(done.shape, observation=seen, action=action, guided=guided, ours=ours, worker=worker, next=after)
+            chosen = self.number, observation, played.action, explorer.guided, explorer.ours
+            result = *played.outcome[:2], played.status, played.score, played.done, played.ending
+            steps.append((*chosen, *result))
+            observation, starting, explorer.history.status = env.carry_on(played), played.done, played.status
+        self.observation, self.starting = observation, starting
+        columns = (torch.from_numpy(np.array(column).swapaxes(0, 1)) for column in zip(*steps, strict=True))
+        return TensorDict(dict(zip(Rollout._fields, columns, strict=True)), [env.courts, len(steps)])
 
     def remember_episodes(self) -> None:
         """Keep the open episodes as they are now. It runs before every round, so it leaves slow work to a save."""
         self._remembered = None
         if (snapshot := self.env.snapshot()) is not None:
             arrays = {key: array.copy() for key, array in (snapshot | {"ending": self.env._ending}).items()}
-            self._remembered = arrays, dict(self._carrier.items()), self.policy.episode_state()
+            self._remembered = arrays, self.observation, self.starting, self.policy.episode_state()
 
     def remembered_episodes(self) -> dict[str, Any] | None:
         if self._remembered is None:
             return None
-        arrays, carrier, (generator, exploring) = self._remembered
+        arrays, observation, starting, (generator, exploring) = self._remembered
         return {
             "env": {key: torch.from_numpy(array) for key, array in arrays.items()},
-            "carrier": {key: carrier[key].clone() for key in ("observation", "is_init")},
+            "carrier": {"observation": torch.tensor(observation), "is_init": torch.tensor(starting[:, None])},
             "explorer": {"random": json.dumps(generator)}
             | {key: torch.tensor(each) for key, each in exploring.items()},
         }
@@ -105,16 +78,14 @@ class LocalCollector(Collector):
         for key, array in self.env.snapshot().items():
             array[...] = state["env"][key].numpy()
         self.env._ending[:] = state["env"]["ending"].numpy()
-        self._carrier.update(state["carrier"])
+        carried = state["carrier"]
+        self.observation, self.starting = carried["observation"].numpy(), carried["is_init"].numpy()[:, 0]
         arrays = {key: each.numpy().copy() for key, each in state["explorer"].items() if key != "random"}
         self.policy.load_episode_state(json.loads(state["explorer"]["random"]), arrays)
 
 
-def _batch(shape: tuple[int, ...], **parts: Any) -> TensorDict:
-    tensors: Any = {
-        key: torch.from_numpy(part) if isinstance(part, np.ndarray) else part for key, part in parts.items()
-    }
-    return TensorDict._new_unsafe(tensors, torch.Size(shape))  # checking the shapes would cost a step's time
+def _as_rollout(batch: TensorDictBase) -> Rollout:
+    return Rollout._make(batch[name].numpy() for name in Rollout._fields)
 
 
 class Workers:
@@ -139,7 +110,7 @@ class Workers:
                 auto_register_policy_transforms=False,
             )
 
-    def collect(self) -> Sequence[TensorDictBase]:
+    def collect(self) -> list[Rollout]:
         with self._worker_errors():
             if not (self.errors.empty() and all(process.is_alive() for process in self.collector.procs)):
                 raise RuntimeError("it was killed")  # a sync would wait minutes for its answer
@@ -148,7 +119,7 @@ class Workers:
                 batch = self.collector.next()
             except ValueError as error:  # on finding one dead, TorchRL trips over any other that is slow to end
                 raise RuntimeError("it was killed") from error
-        return [batch] if self.asynchronous else batch.unbind(0)
+        return list(map(_as_rollout, [batch] if self.asynchronous else batch.unbind(0)))
 
     def remember_episodes(self) -> None:
         """Workers' open episodes are not saved."""
@@ -177,7 +148,7 @@ def _make_in_worker(task: Task, worker: Worker, names: Names) -> BatchedEnv:
 ForkingPickler.register(Explorer, by_value)
 
 
-class _WorkerCollector(Collector):
+class _WorkerCollector(LocalCollector):
     """What TorchRL runs in each worker."""
 
     def __init__(
@@ -194,13 +165,16 @@ class _WorkerCollector(Collector):
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # unwind, so that the environment is closed
         self.errors = errors
         with self._reporting():
-            explorer, env = policy_factory(), make_env()
-            explorer.start(env.courts, env.agents, workers[kwargs["worker_idx"]])
-            super().__init__(env, **kwargs | {"policy": explorer})
+            super().__init__(make_env(), policy_factory(), workers[kwargs["worker_idx"]], **kwargs)
+        self.shared: TensorDictBase | None = None
 
     def rollout(self) -> TensorDictBase:
+        """TorchRL shares a worker's first batch with the learner's process, and expects the others in its place."""
         with self._reporting():
-            return super().rollout()
+            batch = super().rollout()
+        if self.shared is None:
+            self.shared = batch.contiguous().set(("collector", "traj_ids"), torch.zeros(batch.shape, dtype=torch.long))
+        return self.shared.update_(batch)
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:

@@ -1,6 +1,7 @@
 """The LightningDataModule. Each of its items is a round: collect, store, and sample the updates that are due."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 from itertools import compress
 from typing import Any
@@ -16,6 +17,7 @@ from lit_tennis.core.errors import ADVICE, reading, require, require_kind, requi
 from lit_tennis.core.ranks import Ranks
 from lit_tennis.core.seeds import Stream, one_seed
 from lit_tennis.core.spaces import Spaces
+from lit_tennis.envs.base import Status
 from lit_tennis.envs.naming import TaskLike, as_task
 from lit_tennis.envs.tennis import Tennis
 from lit_tennis.experience.collecting import Collecting
@@ -25,24 +27,28 @@ from lit_tennis.experience.guidance import Guidance
 from lit_tennis.experience.memory import Need, require_room
 from lit_tennis.experience.noise import Gaussian, Noise
 from lit_tennis.experience.pacing import Pacing
-from lit_tennis.experience.priorities import Priorities
-from lit_tennis.experience.replay import Replay
-from lit_tennis.experience.rounds import Loader, Round, Student
+from lit_tennis.experience.replay.buffer import Replay
+from lit_tennis.experience.replay.priorities import Priorities
+from lit_tennis.experience.replay.shaping import Reward, ScaledReward, ShapedReward, Shaping
+from lit_tennis.experience.replay.steps import Steps
+from lit_tennis.experience.replay.views import NStep, Observations, View
+from lit_tennis.experience.returns import Returns
+from lit_tennis.experience.rollouts import Rollout
+from lit_tennis.experience.rounds import Lesson, Loader, Round, Student
 from lit_tennis.experience.scoreboard import Scoreboard
 from lit_tennis.experience.selfplay import Pool, RatedTrial, SelfPlay
-from lit_tennis.experience.shaping import Reward, ScaledReward, Shaping
-from lit_tennis.experience.shares import load_shares, rows_in, save_shares
-from lit_tennis.experience.transitions import Transitions, seen_in_play
+from lit_tennis.experience.shares import own_shares, reopen_episodes, save_shares
 
-MAX_FRAMES, EVAL_EPISODES = 100_000, 8
+MAX_FRAMES = 100_000
 WORKER_BYTES = 300e6  # what each holds for itself, beside the libraries that all of them share
-# What the stored rows and scores depend on. A task's other arguments only say how it is run.
+# What the networks and scores depend on. A task's other arguments only say how it is run.
 FIXED_ON_RESUME = (
-    r"data\.(gamma|n_step|random_frames|reward|shaping|self_play$|priorities\.(alpha|floor)"
+    r"data\.(history|random_frames|reward|self_play$|priorities\.(alpha|floor)"
     r"|task(?!\.(courts|one_at_a_time|path|port|timeout|time_scale|realtime|roll_call_steps)$))"
 )
+FIXED_BY_FINISHED_ROWS = r"data\.(gamma|shaping|views)"
 # What is read anew in each round, so that a callback may change it. Workers have copies of the noise and the guide.
-LIVE = r"batch_size|updates_per_\w+|n_step_if_endless|noise_half_life|self_play\.\w+|priorities\.(beta|anneal_updates)"
+LIVE = r"batch_size|updates_per_\w+|n_step\w*|noise_half_life|self_play\.\w+|priorities\.(beta|anneal_updates)"
 LIVE_WITHOUT_WORKERS = r"|noise\.\w+|guidance\.(until_episode|fade|noise)"
 
 
@@ -68,6 +74,8 @@ class Experience(LightningDataModule):
         gamma: float = 0.99,
         n_step: int = 3,
         n_step_if_endless: int | None = 1,
+        history: int = 1,
+        views: list[View] | None = None,
         buffer_size: int = 1_000_000,
         priorities: Priorities | None = None,
         batch_size: int = 128,
@@ -95,6 +103,8 @@ class Experience(LightningDataModule):
             gamma: The discount for each step.
             n_step: How many rewards a target sums before it bootstraps.
             n_step_if_endless: A smaller `n_step`, for as long as every episode has ended at a time limit.
+            history: How many of its last observations the policy sees.
+            views: Your own steps in the making of each sample.
             buffer_size: Rows in the replay buffer. Each agent adds one for each frame.
             priorities: Prioritised replay. By default, sampling is uniform.
             batch_size: Rows in each update.
@@ -108,6 +118,9 @@ class Experience(LightningDataModule):
         require_kind("data.reward", reward, Reward, "ScaledReward()")
         require_kind("data.shaping", shaping, Shaping, "BallTracking()")
         require_kind("data.priorities", priorities, Priorities, "Priorities()")
+        for view in views or ():
+            require_kind("each of data.views", view, View, "an instance of your own subclass of View")
+        require_range("data.history", history, 1, 1000)
         require_range("run.max_frames", max_frames, 1)
         require_range("data.steps_per_round", steps_per_round, 1, 10_000)
         require_range("data.random_frames", random_frames, 0)
@@ -136,7 +149,7 @@ class Experience(LightningDataModule):
         require(not (self.task.exclusive and in_workers), "data.actors: this task has room for one player only")
 
         self.n_step_if_endless, self.self_play = n_step_if_endless, self_play
-        self.eval_episodes, self.test_episodes = EVAL_EPISODES, 100
+        self.history, self.views = history, views
         self.scoreboard = Scoreboard()
         self.collecting: Collecting | None = None
         self.pool: Pool | None = None
@@ -159,8 +172,8 @@ class Experience(LightningDataModule):
             last_noise=self.last_actor_noise,
         )
         env, self.frames_per_round = self.collecting.env, self.collecting.frames_per_round * ranks.count
-        self.solved_score, self.seats = env.solved_score, env.courts * env.agents
-        self.follow_order_of(ranks.broadcast(env.spaces))
+        self.solved_score = env.solved_score
+        self.lesson(ranks.broadcast(env.spaces))
         if not self._is_fitting:
             return
 
@@ -171,91 +184,109 @@ class Experience(LightningDataModule):
                 [seat.spaces for seat in compress(self.spaces.seats, side)] for side in self.spaces.sides()
             )
             require(first == second, "data.self_play needs two sides whose agents have the same spaces")
-        require_room(self.needs(), ranks.device, self.trainer.num_devices)
+        self.require_room([], whole_court=False)
         self._pacing = Pacing()
-        self.replay = Replay(self.buffer_size, self.priorities, ranks.device, self._rows_to_come())
 
     @property
     def _settings(self) -> dict[str, Any]:
         return {key: value for key, value in arguments_of(self).items() if key != "max_frames"}
 
-    def follow_order_of(self, spaces: Spaces) -> None:
-        """A set, or a Dict built from one, has another order in each process. Networks know only the first."""
+    def lesson(self, order: Spaces | None = None) -> Lesson:
+        """A set, or a Dict built from one, has another order in each process. Networks know only the one given."""
         assert self.collecting
-        self.collecting.follow_order_of(spaces)
-        self.spaces, self.scoreboard.endings.teams = self.collecting.env.spaces, self.collecting.env.scored_teams
+        if order:
+            self.collecting.follow_order_of(order)
+        env = self.collecting.env
+        self.spaces, self.scoreboard.endings.teams = env.spaces, env.scored_teams
         if not self._is_fitting:
             self.collecting.close()  # it was built only to show its spaces
+        return Lesson(
+            self.task, env.spaces, self.history, self.batch_size, bool(self.priorities), env.courts * env.agents
+        )
 
-    def _rows_to_come(self) -> float:
+    @property
+    def _frames_to_come(self) -> float:
         """At most, on this rank. A trial of the Trainer's plays on until it has a batch."""
-        assert self.collecting
         frames = max(self.max_frames - self.scoreboard.frames, 0) + self.frames_per_round
-        return frames / self._ranks.count * self.collecting.env.agents + self.batch_size
+        return frames / self._ranks.count + self.batch_size
 
-    def needs(self, row_spaces: Spaces | None = None) -> list[Need]:
-        """Of memory. By default, a row is one agent's."""
-        assert self.collecting
-        env, sizes = self.collecting.env, row_spaces or self.spaces
-        row = 4 * (2 * sizes.observation_size + sizes.action_size + 2) + 8
-        lanes, frames = env.courts * env.agents * self.actors, self.frames_per_round / self._ranks.count
-        updates = frames * self.updates_per_frame + self.updates_per_episode
-        stored = min(self.buffer_size, self._rows_to_come())
-        return [
-            Need(row * stored, "the replay", "data.buffer_size", on_device=True),
-            Need(4 * self.buffer_size * bool(self.priorities), "the priorities", "data.buffer_size", on_device=True),
-            Need(2 * row * stored, "saving the replay", "data.buffer_size"),
-            Need(2 * row * lanes * self.n_step, "the open n-step rows", "data.n_step or data.task.courts"),
+    @property
+    def _rows_per_slot(self) -> int:
+        return max(len(self.spaces.seats) // (2 if self.self_play else 1), 1)
+
+    def require_room(self, others: Sequence[Need], whole_court: bool) -> None:
+        """In memory, for our own needs and these."""
+        assert self.trainer
+        spaces, frames = self.spaces, self.frames_per_round / self._ranks.count
+        row = 4 * (2 * spaces.observation_size * self.history + spaces.action_size + 8)
+        stored = Steps.bytes_per_slot(spaces) * min(self.buffer_size / self._rows_per_slot, self._frames_to_come)
+        drawn = (frames * self.updates_per_frame + self.updates_per_episode) * self.batch_size
+        needs = [
+            Need(2 * stored, "the replay", "data.buffer_size", on_device=True),
+            Need(4 * self.buffer_size * bool(self.priorities), "the priorities", "data.buffer_size"),
+            Need(2 * stored, "saving the replay", "data.buffer_size"),
+            Need(5 * row * frames * spaces.rows, "a round's frames", "data.steps_per_round or data.task.courts"),
             Need(
-                5 * row * lanes * self.steps_per_round, "a round's frames", "data.steps_per_round or data.task.courts"
-            ),
-            Need(
-                3 * row * updates * self.batch_size,
+                3 * row * drawn * (spaces.rows if whole_court else 1),
                 "a round's batches",
                 "data.steps_per_round or data.updates_per_frame",
                 on_device=True,
             ),
             Need(WORKER_BYTES * self.actors * (self.actors > 1), "the workers", "data.actors"),
         ]
+        require_room([*needs, *others], self._ranks.device, self.trainer.num_devices)
 
-    def teach(self, student: Student, *, hurried_updates: int = 0) -> None:
+    def teach(self, student: Student, *, compiled_for: int = 0, hurried_updates: int = 0) -> None:
         """Explore with this student's policy. With `hurried_updates`, skip the warm-up and give each round so many."""
         # A trial of each, so that one that does not suit the task stops the run before it starts.
         assert self.collecting
-        self.noise(*np.zeros((2, 1, self.collecting.env.agents, self.spaces.action_size), np.float32))
+        self.noise(*np.zeros((2, 1, self.spaces.rows, self.spaces.action_size), np.float32))
         if self.guidance:
             self.guidance.guide(self.spaces)
-        self._transitions = Transitions(
-            self.collecting.env,
-            workers=self.actors,
-            n_step=self.n_step,
-            gamma=self.gamma,
-            reward=self.reward,
-            shaping=self.shaping,
-            joint=student.joint,
-        )
         self._student, self._hurried_updates = student, hurried_updates
+        self._compiled_for = 0 if self.collecting.in_workers else compiled_for
+        self.replay = self._new_replay()
+        self.returns = Returns(self.collecting.env.courts * self.actors, self.spaces.rows, self.gamma)
         self._fixed = FixedSettings(self, "data", LIVE + LIVE_WITHOUT_WORKERS * (not self.collecting.in_workers))
         self._starts_at_random: bool | None = None
         self._just_resumed = False
         self.is_whole = True
         """False from when a round is stored until it is learnt from. A checkpoint must not fall in between."""
 
+    def _new_replay(self, saved: Sequence[dict[str, Any]] = ()) -> Replay:
+        assert self.collecting
+        views = [NStep(self._n_step, self.gamma), Observations(self.history, self._student.needs_whole_court)]
+        return Replay(
+            self.spaces,
+            [*views, *(self.views or ())],
+            ShapedReward(self.spaces, self.reward, self.shaping, self.gamma),
+            rows=self.buffer_size,
+            rows_per_slot=self._rows_per_slot,
+            courts=self.collecting.env.courts * self.actors,
+            priorities=self.priorities,
+            device=self._ranks.device,
+            frames_to_come=self._frames_to_come,
+            saved=saved,
+        )
+
+    def _n_step(self) -> int:
+        is_endless = self.n_step_if_endless and not self.scoreboard.has_terminated
+        return min(self.n_step, self.n_step_if_endless or 1) if is_endless else self.n_step
+
     def train_dataloader(self) -> Loader:
         rounds = math.ceil(max(self.max_frames - self.scoreboard.frames, 0) / self.frames_per_round)
         return Loader(self.next_round, rounds + self._just_resumed)
 
     def val_dataloader(self) -> Loader:
-        return Loader(self.selection_trial, 1)
+        return Loader(lambda: self.selection_trial, 1)
 
     def test_dataloader(self) -> Loader:
-        return Loader(self.fresh_trial, 1)
+        return Loader(lambda: self.fresh_trial, 1)
 
-    def selection_trial(self) -> Trial:
-        return self._trial(selection_seeds(self.seed, self.scoreboard.frames, self.eval_episodes), self.eval_episodes)
+    def selection_trial(self, episodes: int) -> Trial:
+        return self._trial(selection_seeds(self.seed, self.scoreboard.frames, episodes), episodes)
 
-    def fresh_trial(self, episodes: int | None = None) -> Trial:
-        episodes = episodes or self.test_episodes
+    def fresh_trial(self, episodes: int) -> Trial:
         return self._trial(final_seeds(self.seed, episodes), episodes)
 
     def _trial(self, seeds: list[int], episodes: int) -> Trial:
@@ -273,13 +304,13 @@ class Experience(LightningDataModule):
         if self.collecting.episode_state() is not None and not self.task.one_at_a_time:
             return False
         if self.collecting.is_started and self.collecting.episode_state() is None:
-            for rows in self._transitions.end_episodes():
-                self.replay.add(rows)
+            self.replay.chains.end()
+            self.returns.lanes[..., 0] = 0
         self.collecting.close()
         return True
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
-        if isinstance(batch, Round | Trial):
+        if isinstance(batch, Round):
             return batch  # the replay already lives there
         return super().transfer_batch_to_device(batch, device, dataloader_idx)
 
@@ -288,78 +319,81 @@ class Experience(LightningDataModule):
             self._just_resumed = False
             return Round(is_last=self.scoreboard.frames >= self.max_frames)
         round_, due = self._play()
-        while self._hurried_updates and not self._ranks.all(len(self.replay) >= self.batch_size):
+        while self._hurried_updates and not self._ranks.all(self.replay.can_give(self.batch_size)):
             self._play()
         round_ = round_._replace(is_last=self.scoreboard.frames >= self.max_frames, learnt=self._on_learnt)
         if not (due := self._hurried_updates or due):
             return round_
 
         updates, rank = self._student.updates, self._ranks.own
-        batches = self.replay.sample(
-            due, self.batch_size, seed=one_seed(self.seed, Stream.REPLAY, rank), updates=updates
-        )
+        rows = self.replay.sample(due, self.batch_size, seed=one_seed(self.seed, Stream.REPLAY, rank), updates=updates)
         return round_._replace(
-            batches=batches,
-            set_priorities=partial(self.replay.update_priorities, batches["index"]) if self.priorities else None,
+            updates=due,
+            rows=rows,
+            set_priorities=partial(self.replay.update_priorities, rows["index"]) if self.priorities else None,
             noise_seed=one_seed(self.seed, Stream.TARGET_NOISE, rank) + updates,
         )
 
     def _on_learnt(self) -> None:
         self.is_whole = True
 
+    def _collect(self) -> list[Rollout]:
+        assert self.collecting
+        frames, policy = self.collecting.frames, self._student.policy
+        if not self.collecting.is_started:
+            hold = self.random_hold if self.spaces.action_size <= (self.max_held_actions or math.inf) else 1
+            settings = self.noise, self.guidance, self._compiled_for, hold, bool(self.pool), self._student.sight
+            self._explorer = Explorer(policy, self.spaces, *settings)
+            self.collecting.start(self._explorer)
+            self._watch = Watch(policy.modules(), learns=False)
+        elif self._watch.has_changed():
+            require(
+                not self.collecting.in_workers,
+                "the policy's layers were changed during the fit, but workers get only new values of its tensors",
+            )
+            self._explorer.copy_anew(policy)
+            self._watch = Watch(policy.modules(), learns=False)
+        self._explorer.follow(
+            policy,
+            warming_up=bool(self._starts_at_random) and frames < self.random_frames,
+            guide_chance=self.guidance.probability(self.scoreboard.episodes) if self.guidance else 0.0,
+            noise_level=1 / (1 + frames / (self.noise_half_life or math.inf)),
+        )
+        if self.pool:
+            self._explorer.meet(self.pool.opponent(self.scoreboard.frames, self.seed, self._student.policy_weights))
+        return self.collecting.collect()
+
+    def _to_learn_from(self, played: Rollout) -> tuple[Rollout, np.ndarray]:
+        """Without the steps on which a stack was still filling, or an opponent played. With its shaped rewards."""
+        policy, status = self._student.policy, played.status
+        if policy.wait_for_frames or policy.fill_frames:
+            status = np.where(played.observation[..., : policy.frame_size].any(-1), status, Status.WAITING.value)
+        played = played._replace(status=np.where(played.ours, status, Status.CUT_OFF.value).astype(np.int8))
+        names = ("observation", "action", "reward", "next_observation", "status")
+        return played, self.replay.shaped_reward(**{name: getattr(played, name) for name in names})
+
     def _play(self) -> tuple[Round, int]:
         """Collect, score and store one round. Returns what it saw, and the number of updates that it earns."""
         assert self.collecting
-        frames, episodes, policy = self.collecting.frames, self.scoreboard.episodes, self._student.policy
+        frames, episodes = self.collecting.frames, self.scoreboard.episodes
         if self._starts_at_random is None:
             self._starts_at_random = not self._student.is_trained  # one that is trained plays its own warm-up
         with self._ranks.together():  # all that calls the user's code comes first, and changes nothing that is saved
             self._fixed.require_unchanged()
-            if not self.collecting.is_started:
-                compiled_for = 0 if self.collecting.in_workers else self._student.compiled_for
-                hold = self.random_hold if self.spaces.action_size <= (self.max_held_actions or math.inf) else 1
-                self._explorer = Explorer(
-                    policy, self.spaces, self.noise, self.guidance, compiled_for, hold, bool(self.pool)
-                )
-                self.collecting.start(self._explorer)
-                self._watch = Watch(policy.modules(), learns=False)
-            elif self._watch.has_changed():
-                require(
-                    not self.collecting.in_workers,
-                    "the policy's layers were changed during the fit, but workers get only new values of its tensors",
-                )
-                self._explorer.copy_anew(policy)
-                self._watch = Watch(policy.modules(), learns=False)
-            self._explorer.follow(
-                policy,
-                warming_up=self._starts_at_random and frames < self.random_frames,
-                guide_chance=self.guidance.probability(episodes) if self.guidance else 0.0,
-                noise_level=1 / (1 + frames / (self.noise_half_life or math.inf)),
-            )
-            if self.pool:
-                self._explorer.meet(self.pool.opponent(self.scoreboard.frames, self.seed, self._student.policy_weights))
-            collected, skips = self.collecting.collect(), policy.wait_for_frames or policy.fill_frames
-            steps = [
-                self._transitions.steps(b, policy.has_empty_frame(b["observation"]) if skips else None)
-                for b in collected
-            ]
+            collected = self._collect()
+            kept = list(map(self._to_learn_from, collected))
 
         self.is_whole = False
         self.collecting.accept()
         self.scoreboard.record_round(
             collected, self._ranks, solved_score=self.solved_score, updates=self._student.updates
         )
-        is_endless = self.n_step_if_endless and not self.scoreboard.has_terminated
-        n = min(self.n_step, self.n_step_if_endless or 1) if is_endless else self.n_step
-        for batch, shaped in zip(collected, steps, strict=True):
-            self.replay.add(self._transitions.rows(batch, shaped, n))
-
-        seen = Round(seen_in_play(collected, bool(self.spaces.state_size)) if self._student.normalises else None)
+        seen = Round(partial(self.replay.rows_in, np.concatenate([self.replay.add(*each) for each in kept])))
         if self._student.return_scale:
-            extent = self._transitions.extent(collected, steps, not self.scoreboard.has_terminated, self._ranks)
-            seen = seen._replace(returns=extent)
+            rewards = [(played.first_court, reward, played.status) for played, reward in kept]
+            seen = seen._replace(returns=self.returns.measure(rewards, not self.scoreboard.has_terminated, self._ranks))
         if self._pacing.owed is None:
-            ready = self.collecting.frames >= self.random_frames and len(self.replay) >= self.batch_size
+            ready = self.collecting.frames >= self.random_frames and self.replay.can_give(self.batch_size)
             self._pacing.owed = 0.0 if self._ranks.all(ready) else None  # every rank must make every update
             return seen, 0
         new_episodes = (self.scoreboard.episodes - episodes) / self._ranks.count  # the same on every rank
@@ -376,9 +410,9 @@ class Experience(LightningDataModule):
             "owed": self._pacing.owed,
             "starts_at_random": self._starts_at_random,
             "scoreboard": self.scoreboard.state_dict(),
-            "returns": self._transitions.returns.state_dict(),
+            "returns": self.returns.state_dict(),
             "pool": self.pool.state_dict() if self.pool else None,
-            **save_shares(self._ranks, self.collecting, self._transitions, self.replay),
+            **save_shares(self._ranks, self.collecting, self.returns, self.replay),
         }
 
     @reading("the checkpoint")
@@ -387,15 +421,16 @@ class Experience(LightningDataModule):
             return
         assert self.collecting
         require_unchanged({"data": state["settings"]}, {"data": self._settings}, FIXED_ON_RESUME)
+        if any(share["replay"]["finished"]["rows"] for share in state["ranks"]):
+            require_unchanged({"data": state["settings"]}, {"data": self._settings}, FIXED_BY_FINISHED_ROWS)
         self.seed = self.collecting.seed = state["seed"]
         self.collecting.frames, self._pacing.owed = state["frames"], state["owed"]
         self._starts_at_random, self._just_resumed = state["starts_at_random"], True
         self.scoreboard.load_state_dict(state["scoreboard"])
-        self._transitions.returns.load_state_dict(state["returns"])
+        self.returns.load_state_dict(state["returns"])
         self.pool = Pool(self.self_play, **state["pool"]) if self.self_play and state["pool"] else self.pool
-        most_rows = self._rows_to_come() + rows_in(state, self._ranks)
-        self.replay = Replay(self.buffer_size, self.priorities, self._ranks.device, most_rows)
-        load_shares(state, self._ranks, self.collecting, self._transitions, self.replay)
+        self.replay = self._new_replay([share["replay"] for share in own_shares(state, self._ranks)])
+        reopen_episodes(state, self._ranks, self.collecting, self.returns, self.replay)
 
     def teardown(self, stage: str) -> None:
         if self.collecting:

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 
@@ -12,6 +12,7 @@ from lit_tennis.core.errors import UserError, first_line
 from lit_tennis.core.seeds import Stream, derive_seeds
 from lit_tennis.envs import BatchedEnv, Task
 from lit_tennis.envs.base import Played
+from lit_tennis.experience.history import Playing
 from lit_tennis.experience.scoreboard import Endings
 from lit_tennis.experience.seating import Seating
 from lit_tennis.policy.saving import Act, SavedPolicy
@@ -62,12 +63,11 @@ class Trial:
             env, observation = self._open()
             with closing(env):
                 self.endings.teams, self.repeats = env.scored_teams, env.courts
-                act = self._watching(policy.playing(env.spaces, "the policy"))
+                ours = Playing(policy, env, "the policy")
                 if self.opponent:
-                    return self._against(
-                        self.opponent.playing(env.spaces, "the opponent"), act, env, on_step, observation
-                    )
-                return play_episodes(act, env, self.episodes, on_step, observation, self._count)
+                    return self._against(Playing(self.opponent, env, "the opponent"), ours, env, on_step, observation)
+                act = self._watching(ours)
+                return play_episodes(act, env, self.episodes, on_step, observation, self._count, [ours])
         except UserError as error:
             raise UserError(f"in an evaluation, {error}") from error
 
@@ -98,8 +98,8 @@ class Trial:
 
     def _against(
         self,
-        opponent: Act,
-        policy: Act,
+        opponent: Playing,
+        policy: Playing,
         env: BatchedEnv,
         on_step: Callable[[], object],
         observation: np.ndarray,
@@ -119,7 +119,7 @@ class Trial:
         def act(observation: np.ndarray) -> np.ndarray:
             return seating.actions(policy(observation), opponent(observation))
 
-        return play_episodes(act, env, self.episodes, on_step, observation, count)
+        return play_episodes(self._watching(act), env, self.episodes, on_step, observation, count, [policy, opponent])
 
     def _open(self) -> tuple[BatchedEnv, np.ndarray]:
         if self.task.one_at_a_time:
@@ -153,6 +153,7 @@ def play_episodes(
     on_step: Callable[[], object] = bool,
     observation: np.ndarray | None = None,
     score: Callable[[Played, np.ndarray], np.ndarray] = lambda played, counted: played.score,
+    players: Sequence[Playing] = (),
 ) -> list[float]:
     """Each court plays its fixed share of consecutive episodes: the first to finish would be the shortest."""
     remaining = np.bincount(np.arange(episodes) % env.courts, minlength=env.courts)
@@ -161,6 +162,8 @@ def play_episodes(
     while len(scores) < episodes:
         on_step()
         played = env.play(act(observation))
+        for player in players:
+            player.follow(played)
         steps_since_an_end += 1
         if np.count_nonzero(played.done) and (counted := played.done & (remaining > 0)).any():
             scores += score(played, counted)[counted].tolist()

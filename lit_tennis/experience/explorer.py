@@ -5,18 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from tensordict import TensorDictBase
-from tensordict.nn import TensorDictModuleBase
-from torch import Tensor
+from torch import Tensor, nn
 
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.experience.guidance import Guidance
+from lit_tennis.experience.history import History
 from lit_tennis.experience.noise import Noise
 from lit_tennis.experience.seating import Seating
 from lit_tennis.policy.acting import acting
 from lit_tennis.policy.ensemble import AnyPolicy
 from lit_tennis.policy.policy import frozen_copy, tensors_of
-from lit_tennis.policy.saving import Act
+from lit_tennis.policy.saving import Act, picking
 
 
 class Worker(NamedTuple):
@@ -28,7 +27,7 @@ class Worker(NamedTuple):
     noise_factor: float
 
 
-class Explorer(TensorDictModuleBase):
+class Explorer(nn.Module):
     # Buffers, so that they travel to worker processes with the weights.
     warming_up: Tensor
     guide_chance: Tensor
@@ -43,12 +42,15 @@ class Explorer(TensorDictModuleBase):
         compiled_for: int = 0,
         random_hold: float = 1.0,
         has_opponent: bool = False,
+        sight: Spaces | None = None,
     ) -> None:
+        """`sight` is what the policy sees of the task's spaces, if not all."""
         super().__init__()
-        self.in_keys, self.out_keys = ["observation", "is_init"], ["action", "guided", "worker", "ours"]
+        self.out_keys = ["action"]  # without which TorchRL would make a trial call
         # In evaluation mode, so that batch norm acts on its running statistics.
         self.policy = frozen_copy(policy).eval()
         self.spaces, self.noise, self.guidance, self.random_hold = spaces, noise, guidance, random_hold
+        self.sight = sight or spaces
         self.opponent = frozen_copy(self.policy) if has_opponent else None
         self.low, self.high = spaces.bounds().astype(np.float32)
         self.acts = self._acting(compiled_for) if compiled_for else None
@@ -58,12 +60,13 @@ class Explorer(TensorDictModuleBase):
         self.register_buffer("noise_level", torch.tensor(1.0))
 
     def _acting(self, compiled_for: int = 0) -> list[Act]:
-        return [acting(policy, compiled_for) for policy in (self.policy, self.opponent) if policy is not None]
+        players = [acting(policy, compiled_for) for policy in (self.policy, self.opponent) if policy is not None]
+        return [picking(act, self.sight, self.spaces, self.policy.history) for act in players]
 
     def start(self, courts: int, agents: int, worker: Worker) -> None:
         """Become one particular worker, in the process that will run it."""
         self.rng, self.noise_factor = np.random.default_rng(worker.noise_seed), worker.noise_factor
-        self.numbers = torch.full((courts,), worker.number)
+        self.history = History(self.policy.history)
         self.last_noise = np.zeros((courts, agents, self.spaces.action_size), np.float32)
         self.guided, self.held = np.zeros(courts, bool), np.zeros_like(self.last_noise)
         self.seating = Seating(self.spaces, courts) if self.opponent else None
@@ -90,11 +93,6 @@ class Explorer(TensorDictModuleBase):
         assert self.opponent
         self.opponent.load_state_dict(weights or self.policy.state_dict())
 
-    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
-        action = self.exploring()(tensordict.get("observation").numpy(), tensordict.get("is_init").numpy()[:, 0])
-        tensordict.set("action", torch.from_numpy(action)).set("guided", torch.from_numpy(self.guided))
-        return tensordict.set("worker", self.numbers).set("ours", torch.from_numpy(self.ours))
-
     def exploring(self) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
         """For one round: from observations, and which courts start, to actions that the environment will clip."""
         scale = self.noise_level.item() * self.noise_factor / 2 * (self.high - self.low)
@@ -106,8 +104,8 @@ class Explorer(TensorDictModuleBase):
         def explore(observation: np.ndarray, starting: np.ndarray) -> np.ndarray:
             last_noise[starting] = 0
             last_noise[:] = self.noise(last_noise, rng.standard_normal(last_noise.shape, np.float32))
-            noise = last_noise * scale
-            action = self._random_action(starting) if warming_up else act(observation) + noise
+            noise, seen = last_noise * scale, self.history(observation)
+            action = self._random_action(starting) if warming_up else act(seen) + noise
 
             if guidance and self.guide:
                 self.guided = guided = np.where(starting, rng.random(len(starting)) < guide_chance, self.guided)
@@ -120,7 +118,7 @@ class Explorer(TensorDictModuleBase):
                 seating.change_sides(starting)
                 self.ours = seating.ours
                 if not warming_up:  # without noise, the opponent would show the learner only a few lines of play
-                    action = seating.actions(action, opponent(observation) + noise)
+                    action = seating.actions(action, opponent(seen) + noise)
             return action
 
         return explore
@@ -135,10 +133,14 @@ class Explorer(TensorDictModuleBase):
 
     def episode_state(self) -> tuple[Mapping[str, Any], dict[str, np.ndarray]]:
         arrays = {"noise": self.last_noise.copy(), "guided": self.guided.copy(), "held": self.held.copy()}
+        if self.history.length > 1:
+            arrays |= {"frames": self.history.frames, "status": self.history.status}
         return self.rng.bit_generator.state, arrays | ({"side": self.seating.side} if self.seating else {})
 
     def load_episode_state(self, random: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
         self.rng.bit_generator.state, self.last_noise, self.guided = random, arrays["noise"], arrays["guided"]
         self.held = arrays["held"]
+        if self.history.length > 1:
+            self.history.frames, self.history.status = arrays["frames"], arrays["status"]
         if self.seating:
             self.seating.side = arrays["side"]

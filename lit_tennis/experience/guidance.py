@@ -3,9 +3,10 @@
 from abc import ABC, abstractmethod
 from pathlib import Path
 
-from lit_tennis.core.errors import require_range
+from lit_tennis.core.errors import require, require_range
 from lit_tennis.core.spaces import Spaces
-from lit_tennis.policy.saving import Act, load_exported
+from lit_tennis.policy.exporting import load_exported
+from lit_tennis.policy.saving import Act
 
 
 class Guidance(ABC):
@@ -42,4 +43,6 @@ class PolicyGuidance(Guidance):
         self.path, self._file = path, Path(path).expanduser().absolute()  # a task may change the working folder
 
     def guide(self, spaces: Spaces) -> Act:
-        return load_exported(self._file).playing(spaces, f"data.guidance.path: {self.path}")
+        policy = load_exported(self._file)
+        require(policy.history == 1, f"data.guidance.path: {self.path} has a history, which a guide cannot have")
+        return policy.playing(spaces, f"data.guidance.path: {self.path}")

@@ -24,21 +24,21 @@ class Extent(NamedTuple):
 
 
 class Returns:
-    """Each lane follows G <- gamma G + (r - level), from zero in each episode, and notes its largest size.
+    """Each seat follows G <- gamma G + (r - level), from zero in each episode, and notes its largest size.
 
     Until an episode terminates, a constant in the rewards changes nothing, so the level is their recent mean. From
     then on it is zero.
     """
 
-    def __init__(self, workers: int, lanes: int, gamma: float) -> None:
+    def __init__(self, courts: int, seats: int, gamma: float) -> None:
         self.gamma = float(np.float32(gamma))  # as in the replay, or a large level would not cancel
-        self.lanes = np.zeros((workers, lanes, 3))  # G, its largest size, and the steps
+        self.lanes = np.zeros((courts, seats, 3))  # G, its largest size, and the steps
         self.level, self.steps = 0.0, 0.0
         self.records: list[float] = []
         self.count, self.reach = 0, 0.0
 
     def measure(self, played: Sequence[tuple[int, np.ndarray, np.ndarray]], is_endless: bool, ranks: Ranks) -> Extent:
-        """Take a round: each worker's number, with its rewards and statuses, [lanes, time]."""
+        """Take a round: each worker's first court, with its rewards and statuses, [courts, time, seats]."""
         rewards = np.concatenate([reward[status < Status.CUT_OFF.value] for _, reward, status in played]).astype(float)
         is_endless &= self.gamma < 1
         if not is_endless:
@@ -47,7 +47,9 @@ class Returns:
             medians = _of_all_ranks([np.median(rewards) if len(rewards) else np.nan], ranks)
             self.level = float(np.nanmean(medians)) if not np.isnan(medians).all() else 0.0
 
-        finished = max(_follow(self.lanes[at], reward, status, self.level, self.gamma) for at, reward, status in played)
+        finished = max(
+            _follow(self.lanes[at:], reward, status, self.level, self.gamma) for at, reward, status in played
+        )
         surplus = np.clip(rewards - self.level, -self.reach, self.reach).sum()
         table = _of_all_ranks([finished, self.lanes[..., 1].max(), surplus, len(rewards)], ranks)
         (finished, unfinished), (surplus, steps) = table[:, :2].max(0).tolist(), table[:, 2:].sum(0).tolist()
@@ -86,14 +88,15 @@ def _of_all_ranks(numbers: list[float], ranks: Ranks) -> np.ndarray:
 def _follow(lanes: np.ndarray, reward: np.ndarray, status: np.ndarray, level: float, gamma: float) -> float:
     """The largest size of a return in the stretches that these steps finish, or -1 if they finish none."""
     finished = -1.0
-    for lane in range(len(lanes)):
-        value, largest, steps = lanes[lane, 0], lanes[lane, 1], lanes[lane, 2]
+    for court, seat in np.ndindex((len(status), status.shape[2])):
+        value, largest, steps = lanes[court, seat, 0], lanes[court, seat, 1], lanes[court, seat, 2]
         for t in range(status.shape[1]):
-            if status[lane, t] < Status.CUT_OFF.value:
-                value = gamma * value + (reward[lane, t] - level)
+            now = status[court, t, seat]
+            if now < Status.CUT_OFF.value:
+                value = gamma * value + (reward[court, t, seat] - level)
                 largest, steps = max(largest, abs(value)), steps + 1
-            goes_on = status[lane, t] == Status.GOES_ON.value or status[lane, t] == Status.WAITING.value
+            goes_on = now == Status.GOES_ON.value or now == Status.WAITING.value
             if steps >= (LONGEST_STRETCH if goes_on else 1):
                 finished, value, largest, steps = max(finished, largest), 0.0, 0.0, 0.0
-        lanes[lane, 0], lanes[lane, 1], lanes[lane, 2] = value, largest, steps
+        lanes[court, seat, 0], lanes[court, seat, 1], lanes[court, seat, 2] = value, largest, steps
     return finished

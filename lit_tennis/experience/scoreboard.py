@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from tensordict import TensorDictBase
 
 from lit_tennis.core.ranks import Ranks
 from lit_tennis.envs.base import Status, mean_return
+from lit_tennis.experience.rollouts import Rollout
 
 WINDOW, RECENT = 100, 8
 
@@ -85,9 +85,9 @@ class Scoreboard:
         self.frames += courts * steps
 
     def record_round(
-        self, collected: Sequence[TensorDictBase], ranks: Ranks, *, solved_score: float | None, updates: int
+        self, collected: Sequence[Rollout], ranks: Ranks, *, solved_score: float | None, updates: int
     ) -> None:
-        """From every rank's batches."""
+        """From every rank's play."""
         table = np.concatenate([_table(batch) for batch in collected])
         if ranks.count > 1:
             table = ranks.joined(torch.from_numpy(table)).numpy()
@@ -112,12 +112,9 @@ class Scoreboard:
         self._start -= state["seconds"]
 
 
-def _table(batch: TensorDictBase) -> np.ndarray:
+def _table(played: Rollout) -> np.ndarray:
     """For each court and step: the score, whether a guide played, whether an agent terminated, and the ending."""
-    after, ours = batch["next"], batch["ours"].numpy()
-    score, ending = after["score"].numpy(), after["ending"].numpy()
-    if not ours.all():  # in self-play, it is the learner's side that scores
-        score = mean_return(ending[..., 2:], ours)
-    score = np.where(after["done"].numpy()[..., 0], score, math.nan)
-    terminated = (after["status"].numpy() == Status.TERMINATED.value).any(-1)
-    return np.dstack([score, batch["guided"].numpy(), terminated, ending])
+    # In self-play, it is the learner's side that scores.
+    score = played.score if played.ours.all() else mean_return(played.ending[..., 2:], played.ours)
+    terminated = (played.status == Status.TERMINATED.value).any(-1)
+    return np.dstack([np.where(played.done, score, math.nan), played.guided, terminated, played.ending])

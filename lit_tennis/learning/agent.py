@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,21 +12,23 @@ from torch import Tensor, nn
 
 from lit_tennis.core.describe import describe
 from lit_tennis.core.errors import require
+from lit_tennis.core.parts import STATE, parts_of
 from lit_tennis.core.ranks import Ranks
 from lit_tennis.core.spaces import Spaces
-from lit_tennis.experience.joint import JointRows
 from lit_tennis.experience.memory import Need
+from lit_tennis.experience.replay.views import Rows
 from lit_tennis.learning import maths
 from lit_tennis.learning.algorithm import Algorithm
-from lit_tennis.learning.critics import Critics, Unlocked
+from lit_tennis.learning.critics import Blinkered, Critics, Unlocked
+from lit_tennis.learning.encoder import Encoder, Input, places_of
+from lit_tennis.learning.objectives import Objective
 from lit_tennis.learning.scale import ReturnScale
-from lit_tennis.learning.teams import JointActor, SeatCritic
+from lit_tennis.learning.teams import JointActor, JointRows, SeatCritic
 from lit_tennis.learning.weights import FlatWeights, flatten_
-from lit_tennis.policy import Network, Policy, Statistics
+from lit_tennis.policy import FixedStatistics, Network, Policy, Statistics
 from lit_tennis.policy.acting import acting
 from lit_tennis.policy.ensemble import (
     AnyPolicy,
-    Ensemble,
     PolicyPer,
     is_ensemble,
     make_policy,
@@ -48,41 +51,75 @@ class Agent(nn.Module):
         normalise: Statistics | None,
         scale_rewards: bool,
         centralised: bool,
+        critic_only: Sequence[str] | None,
+        objectives: Sequence[Objective] | None,
         **options: Any,
     ) -> None:
         """`options` are the further arguments of `make_policy`."""
         super().__init__()
-        self.spaces, self.description = spaces, describe_policy(spaces, network, task, **options)
-        self.policy = make_policy(spaces, network, **options)
-        self.members: list[Policy] = members_of(self.policy)
-        self.groups = list(policy_groups(spaces, options["policy_per"]).values())
+        self.spaces, self.sight, history = spaces, sight_of(spaces, critic_only), options["history"]
         require(centralised or not spaces.state_size, "data.task.state needs model.centralised to be true")
-        self.joint = JointRows(spaces) if has_joint_rows(spaces, centralised, options["policy_per"]) else None
-        self.state_normaliser = Normaliser(spaces.state_size) if spaces.state_size else None
-        self.normalisers = [member.normaliser for member in self.members] + [*filter(None, [self.state_normaliser])]
+        require(
+            not isinstance(normalise, FixedStatistics) or (history == 1 and not critic_only),
+            "model.normalise: FixedStatistics cannot serve data.history or model.critic_only. Use RunningStatistics.",
+        )
+        self.description = describe_policy(self.sight, network, task, critic_only or (), **options)
+        self.policy = make_policy(self.sight, network, **options)
+        self.members: list[Policy] = members_of(self.policy)
+        self.groups = list(policy_groups(self.sight, options["policy_per"]).values())
+        self.needs_whole_court = has_joint_rows(spaces, centralised, options["policy_per"])
+        self.encoder = self._build_encoder(critic_only or ())
+        self.normalisers = list(dict.fromkeys(each.normaliser for each in self.encoder.inputs))
         for normaliser in self.normalisers if normalise else ():
             normalise.initialise(normaliser)  # type: ignore[union-attr]
 
-        actors = [member.actor for member in self.members]
-        # In a list, or its weights would stand in a checkpoint twice: here, and in the policy.
-        self._actor = [JointActor(actors, self.groups, self.joint) if self.joint else actors[0]]
-        self.critics = self._build_critics(network, algorithm, centralised)
+        actor, self.critics = self._build_networks(network, algorithm, centralised)
+        self._actor = [actor]  # or its weights would stand in a checkpoint twice: here, and in the policy
         # The targets stay in training mode: like the online networks, their batch norm uses the batch's statistics.
         self.target_actor, self.target_critics = frozen_copy(nn.ModuleList([self.actor, self.critics]))
+        self.objectives: Any = nn.ModuleList(objectives)
+        for objective in self.objectives:
+            objective.build(self.row_spaces)
         self.return_scale = ReturnScale(*algorithm.value_range) if scale_rewards else None
-        self.normalises, self.updates = normalise is not None, 0
+        self.updates = 0
         self.compiled_for = 0  # the rows of a step, if the policy acts through compiled code
         self.inherited = False  # whether its weights come from another run
 
-    def _build_critics(self, network: Network, algorithm: Algorithm, centralised: bool) -> Critics:
-        own_spaces = self.spaces.by_seat if self.joint else [self.spaces]
-        is_free = torch.from_numpy(np.concatenate([np.less(*each.bounds()) for each in own_spaces]))
-        if self.joint:
-            seat = (network, algorithm.outputs, self.groups, self.joint, centralised)
-            critics = Critics(SeatCritic(*seat) for _ in range(algorithm.critics))
+    def _build_encoder(self, critic_only: Sequence[str]) -> Encoder:
+        """For each seat that a row shows: what its policy sees, and then what only the critics do."""
+        parts, inputs, hidden_sizes = parts_of(self.spaces), [], []
+        members = {seat: member for member, seats in zip(self.members, self.groups, strict=False) for seat in seats}
+        self.hidden_normalisers = nn.ModuleList()
+        self.state_normaliser = Normaliser(self.spaces.state_size) if self.spaces.state_size else None
+        for seat in range(len(self.spaces.seats) if self.needs_whole_court else 1):
+            owner, member = seat if self.needs_whole_court else None, members.get(seat, self.members[0])
+            seen, hidden = (places_of(parts, seat, critic_only, among=among) for among in (False, True))
+            inputs.append(Input(seen, member.history, member.normaliser, owner))
+            hidden_sizes.append(sum(parts[name].size for name in hidden))
+            if hidden:
+                self.hidden_normalisers.append(normaliser := Normaliser(hidden_sizes[-1]))
+                inputs.append(Input(hidden, 1, normaliser, owner))
+        if self.state_normaliser:
+            inputs.append(Input({STATE: 0}, 1, self.state_normaliser, None))
+
+        stacked = self.sight.stacked(self.policy.history)
+        joint = JointRows(stacked, hidden_sizes) if self.needs_whole_court else None
+        wider = replace(stacked, observation_size=stacked.observation_size + hidden_sizes[0], observation_layout=None)
+        self.row_spaces = joint.spaces if joint else wider if hidden_sizes[0] else stacked
+        return Encoder(inputs, joint)
+
+    def _build_networks(self, network: Network, algorithm: Algorithm, centralised: bool) -> tuple[nn.Module, Critics]:
+        """The actor and the critics, as they read the encoder's rows."""
+        actors = [member.actor for member in self.members]
+        if joint := self.encoder.joint:
+            actor: nn.Module = JointActor(actors, self.groups, joint)
+            seat = (network, algorithm.outputs, self.groups, joint, centralised)
+            critics, acting_in = Critics(SeatCritic(*seat) for _ in range(algorithm.critics)), self.spaces.by_seat
         else:
-            critics = Critics.build(network, self.spaces, algorithm)
-        return critics if is_free.all() else Critics(Unlocked(critic, is_free) for critic in critics)
+            actor = Blinkered(actors[0], self.policy.observation_size) if self.hidden_normalisers else actors[0]
+            critics, acting_in = Critics.build(network, self.row_spaces, algorithm), [self.spaces]
+        is_free = torch.from_numpy(np.concatenate([np.less(*each.bounds()) for each in acting_in]))
+        return actor, critics if is_free.all() else Critics(Unlocked(critic, is_free) for critic in critics)
 
     @property
     def actor(self) -> nn.Module:
@@ -92,36 +129,22 @@ class Agent(nn.Module):
     def is_trained(self) -> bool:
         return self.inherited or self.updates > 0
 
-    @property
-    def row_spaces(self) -> Spaces:
-        return self.joint.spaces if self.joint else self.spaces
-
-    def observe(self, by_row: Sequence[np.ndarray], statistics: Statistics, ranks: Ranks) -> None:
+    def observe(self, rows: Rows, statistics: Statistics, ranks: Ranks) -> None:
         """Each normaliser learns from what its own seats have just seen."""
-        groups = [*self.groups, [-1]] if isinstance(self.policy, Ensemble) else [range(len(by_row))]
-        for normaliser, rows in zip(self.normalisers, groups, strict=False):
-            seen = torch.from_numpy(np.concatenate([by_row[row][:, : len(normaliser.mean)] for row in rows]))
-            if len(by_row) == 1 or ranks.any(len(seen) > 0):
-                statistics.update(normaliser, seen.to(ranks.device), ranks.sum)
-
-    def normalised(self, observation: Tensor) -> Tensor:
-        """Of rows from the replay."""
-        if not self.joint:
-            return self.normalisers[0](observation)
-        observation, columns = observation.clone(), [*self.joint.observed, self.joint.state]
-        for normaliser, seats in zip(self.normalisers, [*self.groups, [-1]], strict=False):
-            for seat in seats:
-                observation[..., columns[seat]] = normaliser(observation[..., columns[seat]])
-        return observation
+        for normaliser, seen in self.encoder.seen(rows):
+            if ranks.any(len(seen) > 0):
+                statistics.update(normaliser, seen, ranks.sum)
 
     def move_to_task(self, spaces: Spaces, task: object) -> None:
-        fits = self.spaces.fits(spaces) and not (self.joint and self.spaces.names != spaces.names)
+        fits = self.spaces.fits(spaces) and not (self.needs_whole_court and self.spaces.names != spaces.names)
         require(fits, f"this Learner has {self.spaces}, and the task has {spaces}: make a new one")
         self.description |= {"task": describe(task), "game": spaces.game}
 
     def require_order_of(self, spaces: Spaces) -> None:
         """Before taking weights that were learnt on them, since the same shapes may hide other names."""
-        is_same = spaces.has_order_of(self.spaces) and not (self.joint and self.spaces.names != spaces.names)
+        is_same = spaces.has_order_of(self.spaces) and not (
+            self.needs_whole_court and self.spaces.names != spaces.names
+        )
         require(is_same, f"the checkpoint is for another task: it has {spaces}, and this task has {self.spaces}")
 
     def flatten(self) -> None:
@@ -136,7 +159,16 @@ class Agent(nn.Module):
         )
         self._online = [self.actor_weights.values, self.critic_weights.values]
         self._targets = [flatten_(target_weights[border:]), flatten_(target_weights[:border])]
-        networks = (self.actor, self.critics, self.target_actor, self.target_critics)
+        self.objective_weights: dict[Objective, FlatWeights] = {}
+        owned = set(self._weights)
+        for objective in self.objectives:
+            own, name = [each for each in objective.parameters() if each not in owned], type(objective).__name__
+            require(own or objective.adds_to, f"model.objectives: {name} has no parameters, so it needs an `adds_to`")
+            if own:
+                self.objective_weights[objective], owned = FlatWeights(own), owned | set(own)
+        self.weights = [self.actor_weights, self.critic_weights, *self.objective_weights.values()]
+        """In the order of their optimisers."""
+        networks = (self.actor, self.critics, self.target_actor, self.target_critics, self.objectives)
         self.layer_state = [buffer for network in networks for buffer in network.buffers()]
         self.layer_statistics = [buffer for buffer in self.layer_state if buffer.is_floating_point()]
 
@@ -154,7 +186,9 @@ class Agent(nn.Module):
         maths.soft_update(targets=self._targets, sources=self._online, tau=tau)
 
     def is_finite(self, *others: Tensor) -> bool:
-        return bool(torch.stack(torch._foreach_norm([*self._online, *others], 1)).sum().isfinite())
+        return bool(
+            torch.stack(torch._foreach_norm([*(each.values for each in self.weights), *others], 1)).sum().isfinite()
+        )
 
     def policy_weights(self) -> dict[str, Tensor]:
         """A copy, on the CPU."""
@@ -176,6 +210,16 @@ class Agent(nn.Module):
         if weights:
             policy.load_state_dict(weights)
         return policy
+
+
+def sight_of(spaces: Spaces, critic_only: Sequence[str] | None) -> Spaces:
+    """What the policy sees."""
+    keys = {part.path[0] for part in parts_of(spaces).values() if part.path}
+    for key in critic_only or ():
+        require(key in keys, f"model.critic_only: the task's observation has no key {key!r}. It has {spaces}.")
+    sight = spaces.without(critic_only or ())
+    require(all(each.observation_size for each in sight.by_seat), "model.critic_only leaves the policy nothing to see")
+    return sight
 
 
 def has_joint_rows(spaces: Spaces, centralised: bool, policy_per: PolicyPer) -> bool:

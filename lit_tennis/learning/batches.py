@@ -6,8 +6,12 @@ import torch
 from torch import Tensor
 
 from lit_tennis.core.spaces import Spaces
+from lit_tennis.experience.replay.views import Rows
 from lit_tennis.experience.rounds import Round
-from lit_tennis.learning.agent import Agent
+from lit_tennis.learning.encoder import Encoder
+from lit_tennis.learning.scale import ReturnScale
+
+BOOKKEEPING = ("index", "slot", "last_slot", "seat", "in_play", "next_in_play")
 
 
 class Batch(NamedTuple):
@@ -20,21 +24,41 @@ class Batch(NamedTuple):
     next_observation: Tensor
     white_noise: Tensor | None = None
     weight: Tensor | None = None
+    extra: dict[str, Tensor] | None = None
+    """The columns that a user's views have added."""
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: column for name, column in self._asdict().items() if isinstance(column, Tensor)}
 
 
-def batches_of(round_: Round, agent: Agent, with_noise: bool) -> list[Batch]:
+def batches_of(round_: Round, encoder: Encoder, scale: ReturnScale | None, with_noise: bool) -> list[Batch]:
     """Do once for a whole round what would otherwise cost each update a few small operations."""
-    assert round_.batches
-    columns = {key: round_.batches[key] for key in Batch._fields if key in round_.batches}
-    for key in ("observation", "next_observation"):
-        columns[key] = agent.normalised(columns[key])
-    if agent.return_scale:
-        columns["reward"] = agent.return_scale(columns["reward"], columns["discount"], round_.returns)
+    assert round_.rows
+    whole = as_batch(round_.rows, encoder)
+    if scale:
+        whole = whole._replace(reward=scale(whole.reward, whole.discount, round_.returns))
     if with_noise:
-        shape, device = columns["action"].shape, columns["action"].device
-        generator = torch.Generator(device).manual_seed(round_.noise_seed)
-        columns["white_noise"] = torch.randn(shape, generator=generator, device=device)
-    return [Batch(**dict(zip(columns, values, strict=True))) for values in zip(*columns.values(), strict=True)]
+        generator = torch.Generator(device := whole.action.device).manual_seed(round_.noise_seed)
+        whole = whole._replace(white_noise=torch.randn(whole.action.shape, generator=generator, device=device))
+    columns, extra = _by_update(whole.tensors(), round_.updates), _by_update(whole.extra or {}, round_.updates)
+    return [Batch(**own, extra=more or None) for own, more in zip(columns, extra, strict=True)]
+
+
+def as_batch(rows: Rows, encoder: Encoder) -> Batch:
+    return Batch(
+        encoder.observation(rows["observation"], rows["in_play"], rows["seat"]),
+        encoder.action(rows["action"]),
+        rows["reward"],
+        rows["discount"],
+        encoder.observation(rows["next_observation"], rows["next_in_play"], rows["seat"]),
+        weight=rows.get("weight"),
+        extra={name: rows[name].to(rows["reward"].device) for name in rows.keys() - {*Batch._fields, *BOOKKEEPING}},
+    )
+
+
+def _by_update(columns: dict[str, Tensor], updates: int) -> list[dict[str, Tensor]]:
+    split = {name: column.contiguous().chunk(updates) for name, column in columns.items()}
+    return [{name: chunks[update] for name, chunks in split.items()} for update in range(updates)]
 
 
 def example_batch(spaces: Spaces, rows: int, device: torch.device, *, with_noise: bool, with_weights: bool) -> Batch:

@@ -4,6 +4,7 @@ import io
 import pickle
 import warnings
 from collections.abc import Container
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +20,14 @@ from lit_tennis.core.files import checked_members, write_atomically
 from lit_tennis.core.migrations import FORMAT_VERSION, migrate
 from lit_tennis.learning.agent import Agent
 from lit_tennis.learning.algorithm import Algorithm
+from lit_tennis.learning.objectives import Objective
 from lit_tennis.policy import Network, Statistics
 
 PARTS: dict[str, Any] = {"algorithm": Algorithm, "network": Network, "normalise": Statistics}
 FACTORIES: dict[str, Any] = {"optimizer": Optimizer, "lr_scheduler": LRScheduler}
 FIXED_ON_RESUME = (
     r"algorithm(?!\.target_noise)|network|normalise(?!\.game)|scale_rewards|centralised|policy_per|\w+_frames"
-    r"|optimizer|lr_scheduler"
+    r"|critic_only|optimizer|lr_scheduler"
 )
 
 
@@ -38,6 +40,7 @@ def entries(agent: Agent, algorithm: Algorithm, settings: dict[str, Any]) -> dic
         "support": support_of(algorithm),
         "policy": agent.policy_weights(),
         "policy_description": agent.description,
+        "spaces": describe(asdict(agent.spaces)),
         "probe": agent.probe(),
         "knows_settings": True,
     }
@@ -50,6 +53,8 @@ def learner_arguments(checkpoint: dict[str, Any], cls: type, leave_out: Containe
     for key, base in PARTS.items():
         if arguments.get(key):
             arguments[key] = restore(arguments[key], base)()
+    if described := arguments.get("objectives"):
+        arguments["objectives"] = [restore(each, Objective)() for each in described]  # type: ignore[type-abstract]
     for key, base in FACTORIES.items():
         if description := arguments.pop(key, None):
             try:

@@ -1,4 +1,4 @@
-"""The critics, side by side."""
+"""The critics, side by side, and what keeps a network from an input that is not for it."""
 
 import torch
 from torch import Tensor, nn
@@ -30,3 +30,14 @@ class Unlocked(nn.Module):
 
     def forward(self, observation: Tensor, action: Tensor) -> Tensor:
         return self.critic(observation, action * self.is_free)
+
+
+class Blinkered(nn.Module):
+    """An actor that is given the critics' rows, and sees only their first columns."""
+
+    def __init__(self, actor: nn.Module, size: int) -> None:
+        super().__init__()
+        self.actor, self.size = actor, size
+
+    def forward(self, observation: Tensor) -> Tensor:
+        return self.actor(observation[:, : self.size])

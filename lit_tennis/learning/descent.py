@@ -4,7 +4,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from pytorch_lightning.core.optimizer import LightningOptimizer
@@ -13,38 +13,75 @@ from torch import Tensor
 
 from lit_tennis.core.ranks import Ranks
 from lit_tennis.learning.batches import Batch
-from lit_tennis.learning.gradients import Captured, Eager, Gradient, Objective, Traced
+from lit_tennis.learning.gradients import Captured, Eager, Gradient, Traced
 from lit_tennis.learning.guard import Guard
+from lit_tennis.learning.objectives import ActorObjective, CriticObjective, Objective
 from lit_tennis.learning.weights import FlatWeights
 
 
+class Owner(NamedTuple):
+    """Each parameter belongs to just one."""
+
+    weights: FlatWeights
+    optimiser: LightningOptimizer
+
+
 class Descent:
-    def __init__(
-        self, learner: Any, objective: Objective, weights: FlatWeights, optimiser: LightningOptimizer, guard: Guard
-    ) -> None:
-        self.weights, self.optimiser, self.guard = weights, optimiser, guard
-        self.ranks = Ranks(learner.trainer.strategy)
+    """Of one objective, with the terms that others add to it."""
+
+    def __init__(self, learner: Any, terms: dict[Objective, Owner | None], guard: Guard, is_ours: bool) -> None:
+        """The first term is its own objective. Only ours, with no term added, is compiled or captured."""
+        self.learner, self.terms, self.guard, self.objective = learner, terms, guard, next(iter(terms))
+        self.owners, self.ranks = list(filter(None, terms.values())), Ranks(learner.trainer.strategy)
         self.latest: tuple[Tensor, ...] = ()
-        self.eager = Eager(objective, weights, learner.manual_backward)
+        self.losses: dict[Objective, Tensor] = {}
+        self.eager = Eager(self._values, [owner.weights for owner in self.owners], learner.manual_backward)
         self.replay: Gradient = self.eager
-        if guard.allows_replay and weights.trainable and learner.compiles:
+        if not (is_ours and len(terms) == 1 and guard.allows_replay and self.owners[0].weights.trainable):
+            return
+        if learner.compiles:
             self.replay = Traced(self.eager, guard.example, learner.agent.layer_state, "an update", guard.tracing)
-        if guard.allows_replay and weights.trainable and learner.cuda_graphs:
+        if learner.cuda_graphs:
             # DDP is set up on a stream of its own, even for one GPU, and a capture must not touch another stream.
             if learner.device.type == "cuda" and not isinstance(learner.trainer.strategy, ParallelStrategy):
                 self.replay = Captured(self.replay, guard.tracing)
             else:
                 warnings.warn("model.cuda_graphs is not used, since it needs one GPU, without DDP.", stacklevel=1)
 
-    def __call__(self, batch: Batch) -> tuple[Tensor, ...]:
+    def __call__(self, batch: Batch) -> None:
         if self.guard.is_within_rounds:
             self.guard.check(batch)
-        self.weights.link_gradients()
+        for owner in self.owners:
+            owner.weights.link_gradients()
         self.latest = (self.replay if self.guard.allows_replay else self.eager)(batch)
-        if self.weights.trainable:
-            self.ranks.average_([self.weights.gradient])
-            self.optimiser.step()
-        return self.latest
+        for term, owner in self.terms.items():
+            if owner and owner.weights.trainable and (term is self.objective or term.is_due(self.learner)):
+                self.ranks.average_([owner.weights.gradient])
+                owner.optimiser.step()
+
+    def _values(self, batch: Batch) -> tuple[Tensor, ...]:
+        loss, *rest = self.objective.values(self.learner, batch)
+        for term in list(self.terms)[1:]:
+            if term.is_due(self.learner):
+                added = term.loss(self.learner, batch)
+                loss, self.losses[term] = loss + added, added.detach()
+        return loss, *rest
+
+
+def descents_of(learner: Any, owners: list[Owner], guard: Guard) -> list[Descent]:
+    """The critics', the actor's, and then those of the user's objectives that stand alone."""
+    actor, critics, *others = owners
+    agent = learner.agent
+    theirs = dict.fromkeys(agent.objectives) | dict(zip(agent.objective_weights, others, strict=True))
+
+    def added_to(name: str | None) -> dict[Objective, Owner | None]:
+        return {objective: owner for objective, owner in theirs.items() if objective.adds_to == name}
+
+    return [
+        Descent(learner, {CriticObjective(): critics, **added_to("critics")}, guard, is_ours=True),
+        Descent(learner, {ActorObjective(): actor, **added_to("actor")}, guard, is_ours=True),
+        *(Descent(learner, {each: owner}, guard, is_ours=False) for each, owner in added_to(None).items()),
+    ]
 
 
 @contextmanager

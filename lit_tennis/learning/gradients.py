@@ -11,7 +11,7 @@ from lit_tennis.core.compiling.compiled import Compiled
 from lit_tennis.learning.batches import Batch
 from lit_tennis.learning.weights import FlatWeights
 
-Objective = Callable[[Batch], tuple[Tensor, ...]]
+Loss = Callable[[Batch], tuple[Tensor, ...]]
 """From a batch to its loss, followed by whatever else is worth keeping."""
 Gradient = Callable[[Batch], tuple[Tensor, ...]]
 """Writes an objective's gradient into its `FlatWeights`, and returns the objective's values, detached."""
@@ -20,14 +20,15 @@ EAGER_CALLS = 3  # they create the libraries' workspaces, which a capture must n
 
 
 class Eager:
-    def __init__(self, objective: Objective, weights: FlatWeights, backward: Callable[..., Any]) -> None:
+    def __init__(self, objective: Loss, weights: Sequence[FlatWeights], backward: Callable[..., Any]) -> None:
         self.objective, self.weights, self.backward = objective, weights, backward
 
     def __call__(self, batch: Batch) -> tuple[Tensor, ...]:
         values = self.objective(batch)
-        self.weights.gradient.zero_()
-        if self.weights.trainable:
-            self.backward(values[0], inputs=self.weights.trainable)  # so the actor's loss leaves the critics alone
+        for each in self.weights:
+            each.gradient.zero_()
+        if trainable := [parameter for each in self.weights for parameter in each.trainable]:
+            self.backward(values[0], inputs=trainable)  # so the actor's loss leaves the critics alone
         return tuple(value.detach() for value in values)
 
 
@@ -43,8 +44,8 @@ class Traced:
         context: Callable[[], AbstractContextManager[None]],
     ) -> None:
         """The objective is traced within `context`."""
-        self.eager, weights = eager, eager.weights
-        names = [key for key, column in example._asdict().items() if column is not None]
+        self.eager, [weights] = eager, eager.weights
+        names = list(example.tensors())
 
         def gradient_and_values(*columns: Tensor) -> list[Tensor]:
             with context():
@@ -58,7 +59,7 @@ class Traced:
     def __call__(self, batch: Batch) -> tuple[Tensor, ...]:
         if not (results := self.compiled(*_columns(batch))):
             return self.eager(batch)
-        self.eager.weights.gradient.copy_(results[0])
+        self.eager.weights[0].gradient.copy_(results[0])
         return tuple(results[1:])
 
 
@@ -82,7 +83,7 @@ class Captured:
             return values
 
         if self.calls == EAGER_CALLS + 1:
-            self.batch = Batch._make(None if column is None else column.clone() for column in batch)
+            self.batch = Batch(**{name: column.clone() for name, column in batch.tensors().items()})
             with self.context(), torch.cuda.graph(self.graph, stream=self.stream):  # records the kernels, and runs none
                 self.values = self.gradient(self.batch)
         torch._foreach_copy_(_columns(self.batch), _columns(batch))
@@ -91,4 +92,4 @@ class Captured:
 
 
 def _columns(batch: Batch) -> list[Tensor]:
-    return [column for column in batch if column is not None]
+    return [column for column in batch if isinstance(column, Tensor)]

@@ -34,7 +34,7 @@ class Guard:
         if self.allows_replay and (reason := self._obstacle()):
             self._forbid(reason)
         are_ours = all(type(each) is FlatAdam and "step" not in vars(each) for each in trainer.optimizers)
-        self.is_within_rounds = not are_ours or bool(self._listener("on_before_optimizer_step"))
+        self.is_within_rounds = not are_ours or bool(learner.objectives or self._listener("on_before_optimizer_step"))
         """Whether the user's code may run between two updates of a round, so that each needs a check."""
 
     def check(self, batch: Batch) -> None:
@@ -85,7 +85,8 @@ class Guard:
     def _layers(self) -> list[torch.nn.Module]:
         agent = self.learner.agent
         layers = (*agent.modules(), *agent.actor.modules(), *self.learner.algorithm.modules())
-        return [layer for layer in layers if layer is not agent.return_scale]
+        untraced = {agent.return_scale, *agent.objectives.modules()}
+        return [layer for layer in layers if layer not in untraced]
 
     def _new_watch(self) -> Watch:
         return Watch(self._layers(), ignored={"updates", *(name for _, name, _ in self._numbers)})
@@ -102,5 +103,5 @@ class Guard:
         return next(heard, None)
 
 
-def _shapes(batch: Batch) -> list[torch.Size | None]:
-    return [None if column is None else column.shape for column in batch]
+def _shapes(batch: Batch) -> dict[str, torch.Size]:
+    return {name: column.shape for name, column in batch.tensors().items()}

@@ -17,19 +17,16 @@ from lit_tennis.core.errors import ADVICE, naming, require, require_kind, requir
 from lit_tennis.core.migrations import add_frozen_weights, migrate
 from lit_tennis.core.ranks import Ranks
 from lit_tennis.core.spaces import Spaces
-from lit_tennis.experience import Experience
-from lit_tennis.experience.evaluation import Trial
-from lit_tennis.experience.joint import JointRows
-from lit_tennis.experience.memory import require_room
-from lit_tennis.experience.rounds import Round
+from lit_tennis.experience.rounds import Examination, Round, Teacher
 from lit_tennis.learning import checkpoints, maths
 from lit_tennis.learning.agent import Agent, has_joint_rows, memory_need
 from lit_tennis.learning.algorithm import Algorithm
 from lit_tennis.learning.batches import Batch, batches_of, example_batch
 from lit_tennis.learning.critics import Critics
 from lit_tennis.learning.d4pg import D4PG
-from lit_tennis.learning.descent import Descent, updating
+from lit_tennis.learning.descent import Owner, descents_of, updating
 from lit_tennis.learning.guard import Guard
+from lit_tennis.learning.objectives import Objective
 from lit_tennis.learning.optimisers import (
     OptimizerFactory,
     Rates,
@@ -39,7 +36,8 @@ from lit_tennis.learning.optimisers import (
     settle_groups,
 )
 from lit_tennis.learning.reporter import attach_reporter
-from lit_tennis.policy import MLP, Network, RunningStatistics, Statistics
+from lit_tennis.learning.teams import JointRows
+from lit_tennis.policy import MLP, FixedStatistics, Network, RunningStatistics, Statistics
 from lit_tennis.policy.ensemble import AnyPolicy, PolicyPer
 from lit_tennis.policy.saving import require_same_actor, spaces_of
 
@@ -60,6 +58,8 @@ class Learner(LightningModule):
         fill_frames: bool = False,
         centralised: bool = False,
         policy_per: PolicyPer = "kind",
+        critic_only: list[str] | None = None,
+        objectives: list[Objective] | None = None,
         tau: float = 0.05,
         policy_delay: int = 2,
         action_penalty: float = 1e-4,
@@ -84,6 +84,8 @@ class Learner(LightningModule):
             fill_frames: Or else act as if the empty frames were copies of the first real one, and store nothing.
             centralised: Whether a critic sees its whole team's observations and actions. An actor sees only its own.
             policy_per: Which agents share a policy: those of one kind, all that have the same spaces, or none.
+            critic_only: Keys of a Dict observation that only the critics see. The policy does not ask for them.
+            objectives: Further losses, each with its own parameters.
             tau: The online networks' weight in each soft update of the targets.
             policy_delay: The actor and the targets move on every so many updates of the critics.
             action_penalty: The weight of the actor's squared output before the tanh, which keeps it from saturating.
@@ -101,6 +103,10 @@ class Learner(LightningModule):
         require_kind("model.algorithm", algorithm, Algorithm, "TD3() or D4PG()")
         require_kind("model.network", network, Network, "MLP()")
         require_kind("model.normalise", normalise, Statistics, "RunningStatistics()")
+        for objective in objectives or ():
+            require_kind("each of model.objectives", objective, Objective, "an instance of your own subclass")
+            require(objective.adds_to in (None, "critics", "actor"), "an objective's adds_to must be critics or actor")
+        require(not isinstance(critic_only, str), "model.critic_only must be a list of keys")
         for key, factory in (("optimizer", optimizer), ("lr_scheduler", lr_scheduler)):
             require(factory is None or callable(factory), f"model.{key} must be a torch class, or a partial of one")
         require_positive("model.actor_lr", actor_lr)
@@ -127,6 +133,7 @@ class Learner(LightningModule):
         self.wait_for_frames, self.fill_frames, self.cuda_graphs = wait_for_frames, fill_frames, cuda_graphs
         self.optimizer, self.lr_scheduler, self.scale_rewards = optimizer, lr_scheduler, scale_rewards
         self.centralised, self.policy_per = centralised, policy_per
+        self.critic_only, self.objectives = critic_only, objectives
         self.compiles = compile  # a torch module's `compile` is a method
         self.save_hyperparameters(self.settings)  # as plain data, so that a checkpoint holds no code
         self.agent: Agent = cast(Agent, None)
@@ -136,34 +143,43 @@ class Learner(LightningModule):
     def training_step(self, round_: Round) -> None:
         self._fixed.require_unchanged()
         self._rates.follow(self._tuning, self.updates)
-        if self.normalise and round_.observations is not None:
-            self.agent.observe(round_.observations, self.normalise, self._ranks)
-        if round_.batches is not None:
+        if round_.new_rows and self.normalise and not isinstance(self.normalise, FixedStatistics):
+            self.agent.observe(round_.new_rows(), self.normalise, self._ranks)
+        if round_.updates:
             row_losses = []
             with updating(self._ranks):
                 for batch in self._batches(round_):
-                    row_losses.append(self._descend_critics(batch)[1])
                     self.agent.updates += 1
+                    for descend in self._descents:  # the critics, the delayed actor, and any others
+                        if descend.objective.is_due(self):
+                            descend(batch)
                     if self.agent.updates % self.policy_delay == 0:
-                        self._descend_actor(batch)
                         self.agent.move_targets(self.tau)
+                    row_losses.append(self._critics_latest[1])
 
             if round_.set_priorities:
                 round_.set_priorities(self.algorithm.priority(torch.cat(row_losses, 1)))
             self._ranks.average_(self.agent.layer_statistics)
-            self._follow_values(backups=len(row_losses) * self.tau / self.policy_delay)
-            self._rates.after_round(new_updates=len(row_losses), updates=self.updates)
+            self._follow_values(backups=round_.updates * self.tau / self.policy_delay)
+            self._rates.after_round(new_updates=round_.updates, updates=self.updates)
         round_.learnt()
+
+    @property
+    def _critics_latest(self) -> tuple[Tensor, ...]:
+        return self._descents[0].latest
 
     def _batches(self, round_: Round) -> list[Batch]:
         had_noise = self._guard.example.white_noise is not None  # so that setting it to 0 changes no shape
-        batches = batches_of(round_, self.agent, with_noise=had_noise or self.algorithm.target_noise > 0)
+        with_noise = had_noise or self.algorithm.target_noise > 0
+        batches = batches_of(round_, self.agent.encoder, self.agent.return_scale, with_noise)
         self._guard.check(batches[0])
+        for weights in self.agent.objective_weights.values():
+            weights.follow_changes()
         return batches
 
     def _follow_values(self, backups: float) -> None:
         if scale := self.agent.return_scale:
-            furthest = (self.algorithm.value(self._descend_critics.latest[2]) - scale.middle).abs().max()
+            furthest = (self.algorithm.value(self._critics_latest[2]) - scale.middle).abs().max()
             self._ranks.average_([furthest])
             scale.follow(furthest, backups)
 
@@ -193,13 +209,10 @@ class Learner(LightningModule):
         value = self.algorithm.value(self.critics[0](observation, before_tanh.tanh()).float())
         return self.action_penalty * before_tanh.square().mean() - value.mean()
 
-    def _actor_objective(self, batch: Batch) -> tuple[Tensor]:
-        return (self.actor_loss(batch.observation),)
-
     # Playing without noise
 
-    def validation_step(self, trial: Trial) -> Any:
-        score, metrics = self._reporter.score(trial, self.agent.player)
+    def validation_step(self, examination: Examination) -> Any:
+        score, metrics = self._reporter.score(examination, self.agent.player)
         if fitting := self.trainer.state.fn == "fit":
             self._rates.after_evaluation(score=metrics.get("eval/elo", score), updates=self.updates)
         # In a fit, the reporter passes it to the loggers, with frames as the step.
@@ -208,8 +221,8 @@ class Learner(LightningModule):
             self.log(key, value, logger=False if fitting else None, batch_size=1, sync_dist=True)
         return score
 
-    def test_step(self, trial: Trial) -> Any:
-        return self.validation_step(trial)
+    def test_step(self, examination: Examination) -> Any:
+        return self.validation_step(examination)
 
     def forward(self, observation: Tensor) -> Tensor:
         with torch.autocast(observation.device.type, enabled=False):
@@ -249,14 +262,17 @@ class Learner(LightningModule):
 
     def metrics(self) -> dict[str, float]:
         """From the latest update. Reading them waits for the device, so it is done only for the log."""
-        if not self._descend_critics.latest:
+        if not self._critics_latest:
             return {}
-        _, losses, outputs, target = self._descend_critics.latest
+        _, losses, outputs, target = self._critics_latest
         values = self.algorithm.value(outputs)
         metrics = {"loss/critic": losses.mean(), "q/mean": values.mean(), "q/max": values.max()}
         metrics |= self.algorithm.diagnose(target)
-        if self._descend_actor.latest:
-            metrics["loss/actor"] = self._descend_actor.latest[0]
+        for descent in self._descents[1:]:
+            name = "loss/actor" if descent is self._descents[1] else f"objective/{type(descent.objective).__name__}"
+            metrics |= dict(zip([name], descent.latest, strict=False))
+        for descent in self._descents:
+            metrics |= {f"objective/{type(term).__name__}": loss for term, loss in descent.losses.items()}
         return {key: value.item() for key, value in metrics.items()}
 
     def advice(self, metrics: dict[str, float]) -> list[str]:
@@ -266,9 +282,7 @@ class Learner(LightningModule):
     def is_finite(self) -> bool:
         if not self._is_learning:
             return True
-        return self.agent.is_finite(
-            *self._descend_critics.latest[:1], *(each.variance for each in self.agent.normalisers)
-        )
+        return self.agent.is_finite(*self._critics_latest[:1], *(each.variance for each in self.agent.normalisers))
 
     # Setting up
 
@@ -279,51 +293,54 @@ class Learner(LightningModule):
     def setup(self, stage: str) -> None:
         self._ranks, self._reporter = Ranks(self.trainer.strategy), attach_reporter(self.trainer)
         if stage != "predict":
-            self._meet_task(self.agent.spaces if self.agent else None)
+            self._meet_task(self.agent.spaces if self.agent else self._reporter.order)
 
     def on_predict_start(self) -> None:
         require(self.agent, "this Learner has no policy yet: fit it, or load a checkpoint")
 
     def _meet_task(self, order: Spaces | None) -> None:
         is_fit = self.trainer.state.fn == "fit"
-        experience = self.trainer.datamodule  # type: ignore[attr-defined]
-        require(isinstance(experience, Experience), "a Learner needs an Experience as its datamodule")
-        if order:
-            experience.follow_order_of(order)
-        game = self.normalise and self.normalise.game
+        teacher = self.trainer.datamodule  # type: ignore[attr-defined]
+        require(isinstance(teacher, Teacher), "a Learner needs an Experience as its datamodule")
+        self._lesson = lesson = teacher.lesson(order)
+        spaces, game = lesson.spaces, self.normalise and self.normalise.game
         require(
-            game in (None, experience.spaces.game),
+            game in (None, spaces.game),
             f"model.normalise holds the statistics of {game}, and this is another task. {ADVICE}",
         )
         if is_fit:
-            is_joint = has_joint_rows(experience.spaces, self.centralised, self.policy_per)
-            rows = JointRows(experience.spaces).spaces if is_joint else experience.spaces
-            networks = memory_need(self.network, rows, self.algorithm, experience.batch_size)
-            require_room([*experience.needs(rows), networks], self._ranks.device, self.trainer.num_devices)
+            is_joint = has_joint_rows(spaces, self.centralised, self.policy_per)
+            rows = spaces.stacked(lesson.history)
+            rows = JointRows(rows, [0] * len(rows.seats)).spaces if is_joint else rows
+            teacher.require_room([memory_need(self.network, rows, self.algorithm, lesson.batch_size)], is_joint)
         if self.agent:
-            self.agent.move_to_task(experience.spaces, experience.task)
+            self.agent.move_to_task(spaces, lesson.task)
         else:
-            self._build_agent(experience.spaces, experience.task)
+            self._build_agent(spaces, lesson.task, lesson.history)
         if is_fit:
+            history = self.policy.history
+            require(history == lesson.history, f"this Learner's policy needs data.history to be {history}")
             is_trial = bool(self.trainer.fast_dev_run)  # type: ignore[attr-defined]
-            self.agent.compiled_for = experience.seats * (self.compiles and not is_trial)
-            experience.teach(self.agent, hurried_updates=self.policy_delay * is_trial)
+            self.agent.compiled_for = seats = lesson.seats * (self.compiles and not is_trial)
+            teacher.teach(self.agent, compiled_for=seats, hurried_updates=self.policy_delay * is_trial)
             self._is_flat = self._is_learning = False
             self._fixed, self._first_tuning = FixedSettings(self, "model", LIVE), self._tuning
             self._restored: dict[str, Any] | None = None
 
-    def _build_agent(self, spaces: Spaces, task: object) -> None:
+    def _build_agent(self, spaces: Spaces, task: object, history: int) -> None:
         parts: tuple[str, ...] = ("algorithm", "network", "normalise", "scale_rewards", "centralised")
-        parts += ("policy_per", "wait_for_frames", "fill_frames")
-        self.agent = Agent(spaces, task, **{name: getattr(self, name) for name in parts})
+        parts += ("policy_per", "wait_for_frames", "fill_frames", "critic_only", "objectives")
+        self.agent = Agent(spaces, task, history=history, **{name: getattr(self, name) for name in parts})
 
     def configure_optimizers(self) -> tuple[list[Optimizer], list[Any]]:
-        """The actor's optimiser comes first, and then the critics'."""
+        """The actor's optimiser comes first, then the critics', and then one for each objective with parameters."""
         self.agent.flatten()
         self._is_flat = True
+        rates = [("actor", self.actor_lr), ("critics", self.critic_lr)]
+        rates += [(type(objective).__name__, objective.lr) for objective in self.agent.objective_weights]
         optimisers = [
-            make_optimiser(self.optimizer, self.agent.actor_weights, "actor", self.actor_lr, self.weight_decay),
-            make_optimiser(self.optimizer, self.agent.critic_weights, "critics", self.critic_lr, self.weight_decay),
+            make_optimiser(self.optimizer, weights, name, lr, self.weight_decay)
+            for weights, (name, lr) in zip(self.agent.weights, rates, strict=True)
         ]
         with naming("model.lr_scheduler"):
             schedulers = [self.lr_scheduler(optimiser) for optimiser in optimisers if self.lr_scheduler]
@@ -332,7 +349,7 @@ class Learner(LightningModule):
     def on_fit_start(self) -> None:
         self.train()  # one that was loaded, to act at once, is not
         if restored := self._restored:
-            weights = [self.agent.actor_weights, self.agent.critic_weights] if self._is_flat else []
+            weights = self.agent.weights if self._is_flat else []
             add_frozen_weights(restored, weights)
             settle_groups(restored, self.trainer.optimizers, self.settings)
             steps = self.trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress
@@ -343,14 +360,14 @@ class Learner(LightningModule):
         if not self._is_flat:  # a subclass made its own optimisers
             self.agent.flatten()
         optimisers = cast(list[LightningOptimizer], self.optimizers())
-        require(len(self.trainer.optimizers) == 2, "configure_optimizers must give the actor's, and then the critics'")
-        data, agent = self.trainer.datamodule, self.agent  # type: ignore[attr-defined]
-        columns = {"with_noise": self.algorithm.target_noise > 0, "with_weights": bool(data.priorities)}
-        self._guard = guard = Guard(self, example_batch(agent.row_spaces, data.batch_size, self.device, **columns))
-        self._descend_critics = Descent(
-            self, lambda batch: self.critic_loss(batch), agent.critic_weights, optimisers[1], guard
+        require(
+            len(self.trainer.optimizers) == len(self.agent.weights),
+            "configure_optimizers must give the actor's, and then the critics', and then those of any objectives",
         )
-        self._descend_actor = Descent(self, self._actor_objective, agent.actor_weights, optimisers[0], guard)
+        columns = {"with_noise": self.algorithm.target_noise > 0, "with_weights": self._lesson.is_weighted}
+        example = example_batch(self.agent.row_spaces, self._lesson.batch_size, self.device, **columns)
+        self._guard = guard = Guard(self, example)
+        self._descents = descents_of(self, list(map(Owner, self.agent.weights, optimisers)), guard)
         guard.settle()
         schedulers = [config.scheduler for config in self.trainer.lr_scheduler_configs]
         self._rates = Rates(self.trainer.optimizers, schedulers, self._first_tuning)
@@ -359,7 +376,7 @@ class Learner(LightningModule):
 
     def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
         if self.max_grad_norm:  # only here has Lightning unscaled a 16-mixed gradient
-            weights = self.agent.actor_weights if optimizer is self.trainer.optimizers[0] else self.agent.critic_weights
+            weights = self.agent.weights[self.trainer.optimizers.index(optimizer)]
             nn.utils.clip_grad_norm_(weights.values, self.max_grad_norm)
 
     def on_train_batch_end(self, outputs: Any, batch: Round, batch_idx: int) -> None:
@@ -388,9 +405,9 @@ class Learner(LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         migrate(checkpoint, "the checkpoint")
-        saved = spaces_of(checkpoint["policy_description"])
+        saved, description = spaces_of(checkpoint["spaces"]), checkpoint["policy_description"]
         if not self.agent:
-            self._build_agent(saved, checkpoint["policy_description"]["task"])
+            self._build_agent(saved, description["task"], description["options"]["history"])
         elif not self.agent.spaces.has_order_of(saved):  # Lightning reads a checkpoint only after `setup`
             self.agent = cast(Agent, None)
             self._meet_task(saved)

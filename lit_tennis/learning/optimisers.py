@@ -73,9 +73,8 @@ def make_optimiser(
 def settle_groups(checkpoint: dict[str, Any], optimisers: Sequence[Optimizer], settings: dict[str, Any]) -> None:
     """Lightning restores each optimiser's saved rate. Where a setting has changed since, put the new value there."""
     saved = checkpoint["hyper_parameters"]
-    for state, optimiser, rate in zip(
-        checkpoint["optimizer_states"], optimisers, ("actor_lr", "critic_lr"), strict=True
-    ):
+    rates = ["actor_lr", "critic_lr", *["objectives"] * (len(optimisers) - 2)]
+    for state, optimiser, rate in zip(checkpoint["optimizer_states"], optimisers, rates, strict=True):
         if not state["param_groups"] or any(saved.get(key) != settings.get(key) for key in (rate, "weight_decay")):
             state["param_groups"] = optimiser.state_dict()["param_groups"]
 
@@ -106,7 +105,7 @@ class Rates:
         if tuning == self.tuning:
             return
         self._undo_decay()
-        for optimiser, rate in zip(self.optimisers, ("actor_lr", "critic_lr"), strict=True):
+        for optimiser, rate in zip(self.optimisers, ("actor_lr", "critic_lr"), strict=False):
             for key, setting in (("lr", rate), ("weight_decay", "weight_decay")):
                 if (value := getattr(tuning, setting)) != getattr(self.tuning, setting):
                     is_scheduled = key == "lr" and (self.on_update or self.on_plateau)

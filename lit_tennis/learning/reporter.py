@@ -13,10 +13,12 @@ from pytorch_lightning.callbacks import ModelCheckpoint, ProgressBar
 
 from lit_tennis.core.errors import require
 from lit_tennis.core.ranks import Ranks
-from lit_tennis.experience.evaluation import Trial
+from lit_tennis.core.spaces import Spaces
+from lit_tennis.experience.rounds import Examination
 from lit_tennis.learning.flags import is_default, require_flags_apply
 from lit_tennis.policy.saving import SavedPolicy
 
+EVAL_EPISODES, TEST_EPISODES = 8, 100
 EVAL_EVERY = 5_000  # at least, if the interval is left to us
 SETTLING_UPDATES = 1000  # before then, the metrics say more about the random start than about the settings
 BORROWED_FLAGS = ("val_check_interval", "check_val_every_n_epoch", "limit_val_batches", "num_sanity_val_steps")
@@ -28,6 +30,9 @@ class Reporter(Callback):
     ranks: Ranks
     log_every: int
     eval_every: int | Literal["auto"] | None
+    eval_episodes, test_episodes = EVAL_EPISODES, TEST_EPISODES
+    order: Spaces | None = None
+    """Of the agents and inputs, if the weights will come from another run."""
 
     def __init__(self) -> None:
         self._borrowed: dict[str, Any] = {}
@@ -60,13 +65,16 @@ class Reporter(Callback):
         if self.evaluates:
             trainer.val_check_interval, trainer.check_val_every_n_epoch = 1, None
 
+    def setup(self, trainer: Trainer, learner: Any, stage: str) -> None:
+        self._stage, self._is_trial = stage, bool(trainer.fast_dev_run)  # type: ignore[attr-defined]
+
     def on_fit_start(self, trainer: Trainer, learner: Any) -> None:
         self.trainer, self.learner, self.experience = trainer, learner, trainer.datamodule  # type: ignore[attr-defined]
         self.board = self.experience.scoreboard
         self.choose_intervals(trainer)
         self._spent_steps = 0
         if trainer.fast_dev_run:  # type: ignore[attr-defined]
-            self.log_every, self.experience.eval_episodes = 1, 1
+            self.log_every = 1
 
     def allow_one_round(self, trainer: Trainer) -> None:
         """Lightning would skip a resumed fit that has made its `max_steps`, though it may owe an evaluation."""
@@ -110,8 +118,10 @@ class Reporter(Callback):
         self.reported_at = self.board.frames
         self._save_on_steps_passed(trainer)
 
-    def score(self, trial: Trial, player: Callable[[], SavedPolicy]) -> tuple[float, dict[str, float]]:
+    def score(self, examination: Examination, player: Callable[[], SavedPolicy]) -> tuple[float, dict[str, float]]:
         """With the evaluation's other metrics. It is played by the first rank, for all."""
+        episodes = self.test_episodes if self._stage == "test" else self.eval_episodes
+        trial = examination(1 if self._is_trial else episodes)
 
         def play(still_working: Callable[[], None]) -> tuple[float, dict[str, float]]:
             scores = trial.scores(player(), lambda: (self.on_evaluation_step(), still_working()))  # type: ignore[func-returns-value]
@@ -158,7 +168,7 @@ class Reporter(Callback):
         """If it is left to us, it doubles until training plays at least twice the steps that evaluations do."""
         if self.eval_every != "auto":
             return self.eval_every or sys.maxsize
-        steps = self.experience.eval_episodes * self.board.episode_length
+        steps = self.eval_episodes * self.board.episode_length
         return EVAL_EVERY << max(math.ceil(math.log2(2 * steps / EVAL_EVERY)), 0)
 
     def _report_scores(self) -> None:

@@ -1,8 +1,10 @@
-"""Networks for joint rows: several actors, and critics that may see a whole team (Lowe et al. 2017).
+"""Joint rows and their networks: several actors, and critics that may see a whole team (Lowe et al. 2017).
 
-They take and give what a single agent's do, so the update is the same.
+A joint row holds a whole court, but still belongs to one seat, and has that seat's reward and discount. The networks
+take and give what a single agent's do, so the update is the same.
 """
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -10,8 +12,25 @@ import torch
 from torch import Tensor, nn
 
 from lit_tennis.core.spaces import Spaces
-from lit_tennis.experience.joint import JointRows
 from lit_tennis.policy import MLP, Network
+
+
+class JointRows:
+    """The columns of a joint row.
+
+    observation: for each seat what its actor sees and what only critics do; the state; who is in play; whose row it is
+    action: each seat's
+    """
+
+    def __init__(self, court: Spaces, hidden: list[int]) -> None:
+        """`court` is as the actors see it, and `hidden` gives the size of the rest for each seat."""
+        self.court, self.seats = court, len(court.seats)
+        seen = [seat.spaces.observation_size for seat in court.seats]
+        sizes = [*map(sum, zip(seen, hidden, strict=True)), court.state_size, self.seats, 1]
+        *self.known, self.state, self.in_play, last = _columns(sizes)
+        self.observed = [slice(each.start, each.start + size) for each, size in zip(self.known, seen, strict=True)]
+        self.acted = _columns([seat.spaces.action_size for seat in court.seats])
+        self.spaces = Spaces(last.stop, (-1.0,) * self.acted[-1].stop, (1.0,) * self.acted[-1].stop)
 
 
 class JointActor(nn.Module):
@@ -71,6 +90,10 @@ class SeatCritic(nn.Module):
         return self.critic(torch.cat([seen, self.identity[seat]], 1), acted)
 
 
+def _columns(sizes: list[int]) -> list[slice]:
+    return list(itertools.starmap(slice, itertools.pairwise(itertools.accumulate(sizes, initial=0))))
+
+
 def _in_view(seat: int, groups: list[list[int]], court: Spaces, centralised: bool) -> list[int]:
     """By policy. A seat comes first among its policy's, so that those seats all look alike to the critic."""
     if not centralised:
@@ -86,7 +109,7 @@ def _line(seat: int, in_view: list[int], rows: JointRows) -> dict[str, list[int]
         return [(column, rows.in_play.start + owner) for column in range(columns.start, columns.stop)]
 
     observed = [seat] if rows.court.state_size else in_view
-    seen = owned(rows.state, seat) + [pair for other in observed for pair in owned(rows.observed[other], other)]
+    seen = owned(rows.state, seat) + [pair for other in observed for pair in owned(rows.known[other], other)]
     seen += [(rows.in_play.start + other,) * 2 for other in in_view]
     acted = [pair for other in in_view for pair in owned(rows.acted[other], other)]
     names = ("seen", "seen_if", "acted", "acted_if")

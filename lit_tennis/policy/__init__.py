@@ -1,7 +1,17 @@
 """Networks, observation preprocessing, and saving and loading policies."""
 
+from lit_tennis.policy.exports.base import Exporter
 from lit_tennis.policy.networks import MLP, FrameConvolution, Network
 from lit_tennis.policy.normaliser import FixedStatistics, RunningStatistics, Statistics
 from lit_tennis.policy.policy import Policy
 
-__all__ = ["MLP", "FixedStatistics", "FrameConvolution", "Network", "Policy", "RunningStatistics", "Statistics"]
+__all__ = [
+    "MLP",
+    "Exporter",
+    "FixedStatistics",
+    "FrameConvolution",
+    "Network",
+    "Policy",
+    "RunningStatistics",
+    "Statistics",
+]

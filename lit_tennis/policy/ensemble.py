@@ -19,8 +19,9 @@ class Ensemble(nn.Module):
     def __init__(self, spaces: Spaces, groups: list[list[int]], members: list[Policy]) -> None:
         super().__init__()
         self.members, self.groups = nn.ModuleList(members), groups
-        self.rows, self.observation_size, self.action_size = spaces.rows, spaces.observation_size, spaces.action_size
-        self.frame_size = members[0].frame_size
+        self.frame_size, self.history = members[0].frame_size, members[0].history
+        self.rows, self.action_size = spaces.rows, spaces.action_size
+        self.observation_size = spaces.observation_size * self.history
         self.wait_for_frames, self.fill_frames = members[0].wait_for_frames, members[0].fill_frames
 
     def forward(self, observation: Tensor) -> Tensor:
@@ -38,9 +39,6 @@ class Ensemble(nn.Module):
                 action = member(observation.select(-2, seat)[..., : member.observation_size])
                 actions[seat] = nn.functional.pad(action, [0, self.action_size - action.shape[-1]])
         return torch.stack(actions, -2)
-
-    def has_empty_frame(self, observation: Tensor) -> Tensor:
-        return (observation[..., : self.frame_size] == 0).all(-1)
 
 
 AnyPolicy = Policy | Ensemble

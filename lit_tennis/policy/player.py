@@ -5,12 +5,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from lit_tennis.core.errors import require
 from lit_tennis.core.files import write_atomically
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.policy.exporting import export, format_of
 from lit_tennis.policy.layouts import as_action, flattened
+from lit_tennis.policy.remembering import remember, state_size
 from lit_tennis.policy.saving import SavedPolicy
 
 
@@ -20,21 +22,41 @@ class Player:
     def __init__(self, policy: SavedPolicy) -> None:
         self._policy, self._spaces = policy, policy.spaces
         self._rows = {seat.name: row for row, seat in enumerate(self._spaces.seats)}
+        self._state: Any = None
 
     def __call__(self, observation: Any) -> Any:
-        """From one observation or a batch, as the task gives them, to noise-free actions that its `step` takes."""
+        """From one observation or a batch, as the task gives them, to noise-free actions that its `step` takes.
+
+        A policy with a history remembers its observations until `reset`.
+        """
+        action, self._state = self.predict(observation, self._state)
+        return action
+
+    def reset(self) -> None:
+        """Begin a new episode."""
+        self._state = None
+
+    def predict(
+        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
+    ) -> tuple[Any, Any]:
+        """The action and the next state, as in Stable-Baselines3. It is always deterministic, and keeps nothing."""
         if isinstance(observation, Mapping):
             if agents := {agent: each for agent, each in observation.items() if str(agent) in self._rows}:
-                return self._for_agents(agents)
+                return self._for_agents(agents, state, episode_start)
             if not (self._policy.is_ensemble or "keys" in (self._spaces.observation_layout or {})):
-                return {agent: self(each) for agent, each in observation.items()}
+                each = {
+                    key: self.predict(own, (state or {}).get(key), episode_start) for key, own in observation.items()
+                }
+                actions, states = ({key: pair[place] for key, pair in each.items()} for place in (0, 1))
+                return actions, states if self._policy.history > 1 else None
         require(
             not (self._policy.is_ensemble and (isinstance(observation, Mapping) or self._spaces.is_padded)),
             f"this policy takes a dict of observations by agent: {', '.join(self._rows)}",
         )
-        return as_action(self._spaces, self._policy.act(np.array(_flat(self._spaces, observation), order="C")))
+        action, state = self._act(np.array(_flat(self._spaces, observation), order="C"), state, episode_start)
+        return as_action(self._spaces, action), state
 
-    def _for_agents(self, observations: Mapping[Any, Any]) -> dict[Any, np.ndarray]:
+    def _for_agents(self, observations: Mapping[Any, Any], state: Any, episode_start: Any) -> tuple[Any, Any]:
         rows = {agent: self._rows[str(agent)] for agent in observations}
         own = {agent: self._spaces.seats[row].spaces for agent, row in rows.items()}
         seen = {agent: _flat(own[agent], observations[agent]) for agent in rows}
@@ -42,14 +64,25 @@ class Player:
         court = np.zeros((*batch, self._spaces.rows, self._spaces.observation_size), np.float32)
         for agent, row in rows.items():
             court[..., row, : own[agent].observation_size] = seen[agent]
-        actions = self._policy.act(court)
-        return {agent: as_action(own[agent], actions[..., row, :]) for agent, row in rows.items()}
+        actions, state = self._act(court, state, episode_start)
+        if state is not None:  # an agent that is out of play begins anew when it comes
+            state[..., ~np.isin(np.arange(self._spaces.rows), [*rows.values()]), :] = 0
+        return {agent: as_action(own[agent], actions[..., row, :]) for agent, row in rows.items()}, state
 
-    def predict(
-        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
-    ) -> tuple[Any, None]:
-        """As in Stable-Baselines3, whose tools can therefore play this policy. It is always deterministic."""
-        return self(observation), None
+    def _act(self, observation: np.ndarray, state: Any, episode_start: Any) -> tuple[np.ndarray, np.ndarray | None]:
+        if self._policy.history == 1:
+            return self._policy.act(observation), None
+        shape = (*observation.shape[:-1], state_size(observation.shape[-1], self._policy.history))
+        state = np.zeros(shape, np.float32) if state is None else np.array(state, np.float32)
+        require(
+            state.shape == shape,
+            "this policy remembers a batch of another shape: call reset(), or give predict the state that it last gave",
+        )
+        begins = np.asarray(False if episode_start is None else episode_start, bool)
+        require(begins.size == 1 or begins.shape == shape[: begins.ndim], "episode_start needs one flag for each row")
+        state[begins.item() if begins.size == 1 else begins] = 0
+        stack, state = remember(torch.from_numpy(observation), torch.from_numpy(state))
+        return self._policy.act(stack.numpy()), state.numpy()
 
     def save(self, path: str | Path) -> None:
         """As ONNX if the name ends in `.onnx`, as torch.export if in `.pt2`, and otherwise as TorchScript."""

@@ -21,10 +21,18 @@ class Policy(nn.Module):
     action_radius: Tensor
 
     def __init__(
-        self, spaces: Spaces, network: Network, wait_for_frames: bool = False, fill_frames: bool = False
+        self,
+        spaces: Spaces,
+        network: Network,
+        wait_for_frames: bool = False,
+        fill_frames: bool = False,
+        history: int = 1,
     ) -> None:
+        """With a history it takes stacks: each observed value, followed by its earlier ones from the newest."""
         super().__init__()
+        spaces, self.history = spaces.stacked(history), history
         for key, is_set in (("wait_for_frames", wait_for_frames), ("fill_frames", fill_frames)):
+            require(history == 1 or not is_set, f"model.{key} needs data.history to be 1")
             require(spaces.frame_size or not is_set, f"model.{key} needs a task with stacked frames. {ADVICE}")
         require(not (wait_for_frames and fill_frames), "model.wait_for_frames needs model.fill_frames to be false")
         self.observation_size, self.frame_size = spaces.observation_size, spaces.frame_size or 0
@@ -43,7 +51,7 @@ class Policy(nn.Module):
         rows = observation.reshape(-1, self.observation_size)
         if self.fill_frames:
             rows = filled(rows, self.frame_size)
-        unit_action = self.actor(self.normaliser(rows)).tanh()
+        unit_action = self.actor(self.normaliser(as_changes(rows, self.history))).tanh()
         if self.wait_for_frames:
             unit_action = torch.where(self.has_empty_frame(rows).unsqueeze(-1), 0.0, unit_action)
         action = self.action_centre + self.action_radius * unit_action.clamp(-1.0, 1.0)  # ONNX's tanh may pass 1
@@ -52,6 +60,14 @@ class Policy(nn.Module):
     def has_empty_frame(self, observation: Tensor) -> Tensor:
         """A stack starts each episode empty, and its oldest frame is the last to fill."""
         return (observation[..., : self.frame_size] == 0).all(-1)
+
+
+def as_changes(stack: Tensor, history: int) -> Tensor:
+    """Each value, followed by its changes. A speed is a small difference, which must be normalised by itself."""
+    if history == 1:
+        return stack
+    frames = stack.unflatten(-1, [-1, history])
+    return torch.cat([frames[..., :1], frames[..., :-1] - frames[..., 1:]], -1).flatten(-2)
 
 
 def filled(stack: Tensor, frame_size: int) -> Tensor:

@@ -1,36 +1,28 @@
-"""Policies as files. Each format carries the same description of its inputs and actions."""
+"""A policy apart from its learner, with the description of its inputs and actions that every file carries."""
 
-import hashlib
-import io
-import json
 import logging
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
-from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from lit_tennis.core.describe import describe, restore
-from lit_tennis.core.errors import UserError, first_line, require
-from lit_tennis.core.files import checked_members, is_archive
+from lit_tennis.core.errors import require
 from lit_tennis.core.guest import logging_from
 from lit_tennis.core.layouts import columns_of
-from lit_tennis.core.migrations import FORMAT_VERSION, upgraded_description
+from lit_tennis.core.migrations import FORMAT_VERSION
 from lit_tennis.core.spaces import Seat, Spaces
 from lit_tennis.policy.ensemble import AnyPolicy, is_ensemble, make_policy, members_of, policy_groups
 from lit_tennis.policy.networks import Network
 from lit_tennis.policy.policy import frozen_copy
 
-Format = Literal["torchscript", "onnx", "pt2"]
 Act = Callable[[np.ndarray], np.ndarray]
 Description = dict[str, Any]
-
-DESCRIPTION, CHECKSUM = "description.json", "sha256"
 
 
 @dataclass
@@ -38,6 +30,7 @@ class SavedPolicy:
     """A policy read from a file, ready to play."""
 
     act: Act
+    """With a history, it takes stacks."""
     description: Description
     weights: dict[str, Tensor] | None = None
     """What `rebuild` needs, where the format keeps it."""
@@ -59,30 +52,41 @@ class SavedPolicy:
         """The seats that each of its policies plays."""
         return policy_groups(self.spaces, self.description["options"]["policy_per"])
 
+    @property
+    def history(self) -> int:
+        return self.description["options"]["history"]
+
     def playing(self, spaces: Spaces, name: str) -> Act:
         """For a task's own order of agents and of inputs. `name` is for the message, if it is another task."""
-        own = self.spaces
+        own, shown = self.spaces, spaces.without(self.description["critic_only"])
         require(
             not self.is_ensemble or sorted(own.names) == sorted(spaces.names),
             f"{name} plays the agents {', '.join(own.names)}, and this task has {', '.join(spaces.names) or 'one'}",
         )
-        require(own.fits(spaces), f"{name} is for another task: it has {own}, and this task has {spaces}")
-        return self.act if spaces.has_order_of(own) else _reordered(self.act, spaces.in_order_of(own), spaces)
+        require(own.fits(shown), f"{name} is for another task: it has {own}, and this task has {spaces}")
+        return picking(self.act, shown.in_order_of(own), spaces, self.history)
 
 
-def _reordered(act: Act, wanted: Spaces, given: Spaces) -> Act:
+def picking(act: Act, wanted: Spaces, given: Spaces, history: int) -> Act:
+    """For observations as they are given, of which `act` wants some parts, in its own order."""
+    if repr(wanted) == repr(given.in_order_of(given)):
+        return act
     rows = np.arange(given.rows)
     rows[: len(given.seats)] = [given.names.index(name) for name in wanted.names]
-    columns = np.tile(np.arange(given.observation_size), (given.rows, 1))
+    columns = np.tile(np.arange(wanted.observation_size), (given.rows, 1))
     for row, own in enumerate(wanted.by_seat):
         if own.observation_layout and (theirs := given.by_seat[rows[row]].observation_layout):
             columns[row, : own.observation_size] = columns_of(own.observation_layout, theirs)
+    columns = (columns[..., None] * history + np.arange(history)).reshape(given.rows, -1)
     return lambda observation: act(observation[..., rows[:, None], columns])[..., rows.argsort(), :]
 
 
-def describe_policy(spaces: Spaces, network: Network, task: object, **options: Any) -> Description:
+def describe_policy(
+    spaces: Spaces, network: Network, task: object, critic_only: Sequence[str] = (), **options: Any
+) -> Description:
     """`options` are the further arguments of `make_policy`."""
-    parts = {"network": network, "options": {"policy_per": "spaces"} | options, "task": task}
+    options = {"policy_per": "spaces", "history": 1} | options
+    parts = {"network": network, "options": options, "task": task, "critic_only": critic_only}
     return describe({"format_version": FORMAT_VERSION} | asdict(spaces) | parts)
 
 
@@ -146,68 +150,10 @@ def scripted(policy: AnyPolicy) -> torch.jit.ScriptModule:
             return torch.jit.script(traced)
 
 
-def load_exported(path: Path) -> SavedPolicy:
-    """Read a file that `export` wrote, in any format."""
-    require(path.is_file(), f"there is no policy file {path}")
-    members = checked_members(path) if is_archive(path) else None
-    try:
-        with quietly():
-            if members is None:
-                return _load_onnx(path)
-            return _load_pt2(path) if "archive_format" in members else _load_torchscript(path)
-    except Exception as error:  # each loader has its own errors
-        raise UserError(
-            f"{path} is cut off, damaged, or not a policy that lit-tennis exported: {first_line(error)}"
-        ) from error
-
-
-def _description(text: str) -> Description:
-    return upgraded_description(json.loads(text))
-
-
-def _load_torchscript(path: Path) -> SavedPolicy:
-    extra = {DESCRIPTION: ""}
-    module = torch.jit.load(io.BytesIO(path.read_bytes()), map_location="cpu", _extra_files=extra)
-    return SavedPolicy(as_function(module), _description(extra[DESCRIPTION]), module.state_dict(), module)
-
-
-def _load_pt2(path: Path) -> SavedPolicy:
-    extra = {DESCRIPTION: ""}
-    program = torch.export.load(io.BytesIO(path.read_bytes()), extra_files=extra)
-    description = _description(extra[DESCRIPTION])
-    return SavedPolicy(_over_rows(as_function(program.module()), description), description, program.state_dict)
-
-
-def _load_onnx(path: Path) -> SavedPolicy:
-    import onnxruntime
-
-    onnxruntime.disable_telemetry_events()
-    content, size = path.read_bytes(), len(onnx_checksum(b""))
-    is_checked = CHECKSUM.encode() in content[-size:]  # another tool may have rewritten the file without it
-    if is_checked and content[-size:] != onnx_checksum(content[:-size]):
-        raise ValueError("its checksum is wrong")
-    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    description = _description(session.get_modelmeta().custom_metadata_map[DESCRIPTION])
-    return SavedPolicy(_over_rows(lambda rows: session.run(None, {"observation": rows})[0], description), description)
-
-
-def onnx_checksum(content: bytes) -> bytes:
-    """ONNX has no checksum of its own. Appended to a model, these bytes add one to its metadata."""
-    from onnx import ModelProto
-
-    entry = {"key": CHECKSUM, "value": hashlib.sha256(content).hexdigest()}
-    return ModelProto(metadata_props=[entry]).SerializeToString()
-
-
 def input_shape(description: Description) -> tuple[int, ...]:
+    """Of one observation."""
     spaces = spaces_of(description)
     return (spaces.rows,) * is_ensemble(spaces, description["options"]["policy_per"]) + (spaces.observation_size,)
-
-
-def _over_rows(act: Act, description: Description) -> Act:
-    """Traced formats take exactly one batch axis."""
-    shape = input_shape(description)
-    return lambda observation: act(observation.reshape(-1, *shape)).reshape(*observation.shape[:-1], -1)
 
 
 @contextmanager

@@ -11,8 +11,8 @@ import torch
 from lit_tennis.envs import Duel, Tennis
 from lit_tennis.envs.tennis import GAME
 from lit_tennis.experience import Experience
-from lit_tennis.policy.exporting import export, members
-from lit_tennis.policy.saving import SavedPolicy, load_exported
+from lit_tennis.policy.exporting import export, load_exported, members
+from lit_tennis.policy.saving import SavedPolicy
 from lit_tennis.runs import plots
 from lit_tennis.runs.files import POLICY
 from lit_tennis.runs.recording import episode_gif, rally_gif
@@ -54,7 +54,7 @@ def log_model(tracker: Tracker, policy: SavedPolicy) -> None:
         mlflow.pytorch.save_model(
             torch.jit.load(io.BytesIO((tracker.folder / POLICY).read_bytes())),
             str(tracker.folder / "model"),
-            signature=infer_signature(example, policy.act(example)),
+            signature=infer_signature(example, policy.act(example.repeat(policy.history, -1))),
             pip_requirements=[f"torch=={torch.__version__.partition('+')[0]}"],  # inferring them takes many seconds
             serialization_format="pickle",  # for a scripted module, MLflow then writes TorchScript
         )

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lit_tennis.learning.agent import Agent
-from lit_tennis.policy.exporting import export
-from lit_tennis.policy.saving import load_exported
+from lit_tennis.policy.exporting import export, load_exported
 from lit_tennis.runs.files import CHECKPOINT, POLICY, frames_in, policy_notes
 from lit_tennis.runs.judge import Judge
 from lit_tennis.runs.store import Store

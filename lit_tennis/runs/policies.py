@@ -18,11 +18,11 @@ from lit_tennis.envs import Duel, Gymnasium, Task, Tennis, Unity, making
 from lit_tennis.envs.naming import as_task
 from lit_tennis.envs.tennis import GAME, SPACES
 from lit_tennis.policy import MLP
+from lit_tennis.policy.exporting import load_exported
 from lit_tennis.policy.saving import (
     SavedPolicy,
     describe_policy,
     from_module,
-    load_exported,
     probe,
     rebuild,
     require_same_actor,

@@ -17,6 +17,7 @@ from PIL import Image
 from lit_tennis.core.errors import UserError, first_line, require
 from lit_tennis.core.guest import environment_defaults
 from lit_tennis.envs import BatchedEnv, Duel, Gymnasium, Task, Tennis
+from lit_tennis.experience.history import Playing
 from lit_tennis.experience.seating import Seating
 from lit_tennis.policy.saving import SavedPolicy
 from lit_tennis.tennis.drawing import draw_court
@@ -68,14 +69,16 @@ def _play(
     env: BatchedEnv, policy: SavedPolicy, opponent: SavedPolicy | None, steps: int
 ) -> Iterator[tuple[np.ndarray, int, np.ndarray | None]]:
     """Before each step of one court: its observation, the policy's side, and the returns of an episode just ended."""
-    ours, theirs = policy.playing(env.spaces, "the policy"), opponent and opponent.playing(env.spaces, "the opponent")
+    ours, theirs = Playing(policy, env, "the policy"), opponent and Playing(opponent, env, "the opponent")
     seating, observation, ended = opponent and Seating(env.spaces, 1), env.begin(), None
     for _ in range(steps):
         yield observation[0], int(seating.side[0]) if seating else 0, ended
         action = ours(observation)
         played = env.play(seating.actions(action, theirs(observation)) if seating and theirs else action)
         observation, ended = env.carry_on(played), played.ending[0, 2:] if played.done[0] else None
-        if seating:
+        ours.follow(played)
+        if seating and theirs:
+            theirs.follow(played)
             seating.change_sides(played.done)
 
 

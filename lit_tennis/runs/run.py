@@ -14,10 +14,9 @@ from pytorch_lightning import Trainer
 from lit_tennis.core.describe import arguments_of
 from lit_tennis.core.errors import UserError, reading, require, require_range
 from lit_tennis.core.migrations import FORMAT_VERSION
-from lit_tennis.experience.datamodule import EVAL_EPISODES
 from lit_tennis.experience.selfplay import ANCHOR
 from lit_tennis.learning.flags import is_default
-from lit_tennis.learning.reporter import Reporter
+from lit_tennis.learning.reporter import EVAL_EPISODES, TEST_EPISODES, Reporter
 from lit_tennis.runs.files import CHECKPOINT
 from lit_tennis.runs.interruption import Interruption, Stopped
 from lit_tennis.runs.judge import Judge
@@ -37,6 +36,7 @@ OURS = (
     "solved/",
     "loss/critic",
     "loss/actor",
+    "objective/",
     "q/m",
     "speed/",
 )  # each is sent when it is new
@@ -126,15 +126,12 @@ class Run(Reporter):
     # Lightning's hooks
 
     def setup(self, trainer: Trainer, learner: Any, stage: str) -> None:
+        super().setup(trainer, learner, stage)
         trainer.strategy.checkpoint_io = SafeCheckpointIO()
         self._threads_before = torch.get_num_threads()
         torch.set_num_threads(self.threads)
-        if experience := trainer.datamodule:  # type: ignore[attr-defined]
-            experience.eval_episodes = self.eval_episodes
-            if self.final_episodes not in (0, "auto"):
-                experience.test_episodes = self.final_episodes
-            if self.origin:
-                experience.follow_order_of(self.origin.spaces)
+        self.test_episodes = TEST_EPISODES if self.final_episodes in (0, "auto") else int(self.final_episodes)
+        self.order = self.origin.order if self.origin else None
         if stage == "fit":
             self.run_id, self.judge, self.killed = self.resumes, Judge(), False
 
@@ -207,7 +204,7 @@ class Run(Reporter):
     def on_train_end(self, trainer: Trainer, learner: Any) -> None:
         has_a_rival = self.judge.best_weights and not self.evaluates and self.evaluated_at != self.board.frames
         if has_a_rival and not (self.killed or self.experience.task.exclusive):  # a best from before a resume
-            score, _ = self.score(self.experience.selection_trial(), learner.agent.player)
+            score, _ = self.score(self.experience.selection_trial, learner.agent.player)
             self.on_validation_batch_end(trainer, learner, score, None, 0)
         self._save()
         self._close_progress()

@@ -20,7 +20,8 @@ from lit_tennis.learning.checkpoints import (
     write_checkpoint,
 )
 from lit_tennis.policy.ensemble import Ensemble
-from lit_tennis.policy.saving import load_exported, spaces_of
+from lit_tennis.policy.exporting import load_exported
+from lit_tennis.policy.saving import spaces_of
 from lit_tennis.runs.files import is_checkpoint
 
 
@@ -44,6 +45,7 @@ class Origin:
             require(policy.weights, f"--init: {path} has no weights to train. Name a run, a checkpoint or a policy.pt.")
             self.description, self.weights = policy.description, policy.weights
         self.spaces = spaces_of(self.description)
+        self.order = spaces_of(self.checkpoint["spaces"]) if self.checkpoint else self.spaces
 
     def hand_over(self, learner: Learner) -> None:
         """Its actor and normaliser, and its critics if they predict the same thing in the same way."""
@@ -54,7 +56,7 @@ class Origin:
         own = {key: value.clone() for key, value in learner.state_dict().items()}
         if has_critics := self._has_critics_for(learner, own):
             assert self.checkpoint
-            learner.load_state_dict(self.checkpoint["state_dict"])
+            learner.load_state_dict(_without_objectives(self.checkpoint["state_dict"]), strict=False)
         else:
             warnings.warn("The other run's critics are missing or do not suit, so these start afresh.", stacklevel=1)
         # The bounds are this task's, and the scale of rewards is measured anew.
@@ -71,8 +73,8 @@ class Origin:
         """Weights of the same shapes may still be for other inputs, or for another function of them."""
         has_same_agents = not isinstance(agent.policy, Ensemble) or self.spaces.names == agent.spaces.names
         require(
-            has_same_agents and self.spaces.has_parts_of(agent.spaces) and self.spaces.has_order_of(agent.spaces),
-            f"--init: the agents or inputs differ. The other run has {self.spaces}, and this has {agent.spaces}",
+            has_same_agents and self.spaces.has_parts_of(agent.sight) and self.spaces.has_order_of(agent.sight),
+            f"--init: the agents or inputs differ. The other run has {self.spaces}, and this has {agent.sight}",
         )
         theirs, ours = ({"model": {"network": each["network"]}} for each in (self.description, agent.description))
         if change := first_change(theirs, ours, r"model\.network(?!\.(actor_)?hidden$)"):
@@ -90,5 +92,9 @@ class Origin:
             self.checkpoint
             and (names[0] == names[1] or is_same_game)
             and has_same_support(self.checkpoint, learner.algorithm)
-            and shapes(self.checkpoint["state_dict"]) == shapes(own)
+            and shapes(_without_objectives(self.checkpoint["state_dict"])) == shapes(_without_objectives(own))
         )
+
+
+def _without_objectives(state: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {key: value for key, value in state.items() if not key.startswith("agent.objectives.")}

@@ -115,5 +115,5 @@ def test_empty_seats_count_in_no_statistic():
     normaliser, board = learner.policy.normaliser, learner.trainer.datamodule.scoreboard
     assert (normaliser.mean.item(), normaliser.scale.item()) == pytest.approx((1013, 1), abs=0.2)
     assert board.mean == board.endings.metrics()["score/agent"] == 5
-    assert learner.trainer.datamodule._transitions.returns.level == 1
+    assert learner.trainer.datamodule.returns.level == 1
     assert play_episodes(np.zeros_like, Gymnasium("x").use(Sparse).make([0]), 2) == [5, 5]

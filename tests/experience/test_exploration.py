@@ -25,7 +25,7 @@ from lit_tennis.policy import MLP, FixedStatistics, Policy
 from lit_tennis.runs.policies import PRETRAINED, find_policy
 from lit_tennis.tennis.scripted import scripted_player
 from tests.envs.toys import EchoTask
-from tests.helpers import train
+from tests.helpers import stored_rows, train
 
 COURTS = 4000
 
@@ -69,14 +69,14 @@ def test_random_actions_are_uniform_and_are_held_within_an_episode():
 @pytest.mark.parametrize(("most", "share"), [(2, 3 / 4), (1, 0)])
 def test_a_task_with_many_actions_holds_none(most, share):
     data = {"task": Tennis(1), "random_hold": 4, "max_held_actions": most, "max_frames": 320, "random_frames": 400}
-    actions = train(data=data).trainer.datamodule.replay.state_dict()["rows"]["action"]
+    actions = stored_rows(train(data=data))["action"]
     assert 1 - len(actions.unique(dim=0)) / len(actions) == pytest.approx(share, abs=0.1)
 
 
 def test_returns_are_short_until_an_episode_terminates():
     def discounts(task):
         data = {"task": task, "gamma": 0.5, "n_step": 3, "n_step_if_endless": 1, "max_frames": 320}
-        return train(data=data).trainer.datamodule.replay.state_dict()["rows"]["discount"].tolist()
+        return stored_rows(train(data=data))["discount"].tolist()
 
     assert set(discounts("Pendulum-v1")) == {0.5}
     tennis = discounts(Tennis(1))  # the first ball lands in the second round
@@ -88,7 +88,7 @@ def test_the_noise_halves_over_its_half_life():
         data = {"task": Tennis(100), "steps_per_round": 1, "n_step": 1, "random_frames": 0, "max_frames": 400}
         data |= {"noise": Gaussian(0.1), "noise_half_life": half_life, "updates_per_frame": 1e-6}
         learner = train(data=data)
-        rows = learner.trainer.datamodule.replay.state_dict()["rows"]
+        rows = stored_rows(learner)
         return (rows["action"] - learner.policy(rows["observation"])).view(4, -1).std(1)
 
     assert_close(noise_by_round(100) / noise_by_round(None), 1 / torch.arange(1.0, 5), rtol=1e-3, atol=0)
@@ -113,7 +113,10 @@ def test_guidance_is_decided_for_a_whole_episode():
 def test_a_guide_plays_the_early_episodes(exported):
     guidance = PolicyGuidance(str(PRETRAINED), 1000) if exported else ScriptedGuidance(1000)
     experience = train(data={"guidance": guidance}).trainer.datamodule
-    rows, guide = experience.replay.state_dict()["rows"], find_policy("pretrained").act if exported else scripted_player
+    rows, guide = (
+        stored_rows(experience.trainer.lightning_module),
+        find_policy("pretrained").act if exported else scripted_player,
+    )
     np.testing.assert_allclose(rows["action"], guide(rows["observation"].numpy()), atol=1e-4)
     assert not experience.scoreboard.window
 
@@ -159,7 +162,7 @@ def test_a_miss_costs_its_distance_from_the_ball(seed):
 def test_only_tennis_pays_the_rackets_costs(task, pays, costs):
     def total(reward):
         learner = train(data={"task": task, "reward": reward, "random_frames": 10_000})
-        return float(learner.trainer.datamodule.replay.state_dict()["rows"]["reward"].sum())
+        return float(stored_rows(learner)["reward"].sum())
 
     assert (total(GroundedReward(2, 3, **costs)) != total(ScaledReward(2, 3))) == pays
 
@@ -168,7 +171,7 @@ def test_only_tennis_pays_the_rackets_costs(task, pays, costs):
 def test_shaping_telescopes_over_the_episodes_that_replay_holds(gamma):
     def stored(shaping):
         data = {"task": Tennis(1), "n_step": 1, "gamma": gamma, "shaping": shaping, "random_frames": 10_000}
-        return {k: v[::2].numpy() for k, v in train(data=data).trainer.datamodule.replay.state_dict()["rows"].items()}
+        return {k: v[::2].numpy() for k, v in stored_rows(train(data=data)).items()}
 
     shaping = BallTracking(reach=9)
     plain, shaped = stored(None), stored(shaping)
@@ -192,13 +195,13 @@ def test_scores_come_from_raw_rewards():
 
 def test_nothing_is_stored_or_done_while_the_stack_fills():
     learner = train({"wait_for_frames": True})
-    assert learner.trainer.datamodule.replay.state_dict()["rows"]["observation"][:, :8].any(1).all()
+    assert stored_rows(learner)["observation"][:, :8].any(1).all()
     assert not learner.policy(torch.from_numpy(TennisEnv([0]).begin())).any()
 
 
 def test_a_filling_policy_acts_as_if_all_had_stood_still_and_stores_nothing():
     learner = train({"fill_frames": True})
-    assert learner.trainer.datamodule.replay.state_dict()["rows"]["observation"][:, :8].any(1).all()
+    assert stored_rows(learner)["observation"][:, :8].any(1).all()
     empty, first, second = torch.zeros(8), torch.arange(8.0), -torch.arange(8.0)
     for stack, meant in (
         ([empty, empty, first], [first, first, first]),

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
+from lit_tennis.experience.nstep import NStep, Steps
 
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs.base import Status
-from lit_tennis.experience.nstep import NStep, Steps
 
 ON, END, LIMIT, HIDDEN, WAIT = Status
 

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 import torch
+from lit_tennis.experience.nstep import Rows
 from torch.testing import assert_close
 
 from lit_tennis.core.errors import UserError
 from lit_tennis.experience import Priorities
-from lit_tennis.experience.nstep import Rows
 from lit_tennis.experience.replay import Replay
 from lit_tennis.learning import TD3
 from lit_tennis.learning.batches import Batch

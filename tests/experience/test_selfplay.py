@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
+from lit_tennis.experience.transitions import Transitions
 from PIL import Image
 from scipy.optimize import minimize_scalar
 from scipy.stats import binom
@@ -15,14 +16,13 @@ from lit_tennis.envs import Duel, Gymnasium, Tennis
 from lit_tennis.experience import ScaledReward, SelfPlay
 from lit_tennis.experience.evaluation import Trial
 from lit_tennis.experience.selfplay import ANCHOR, Pool, fitted_rating
-from lit_tennis.experience.transitions import Transitions
 from lit_tennis.interop import TennisGymEnv, TennisParallelEnv
 from lit_tennis.policy import MLP
 from lit_tennis.policy.saving import SavedPolicy, describe_policy
 from lit_tennis.runs.policies import find_policy
 from lit_tennis.runs.store import Store
 from tests.envs.crowds import Match
-from tests.helpers import assert_identical, checkpoint, reuse_empty_store, steps_of, train, training_state
+from tests.helpers import assert_identical, checkpoint, reuse_empty_store, steps_of, stored_rows, train, training_state
 
 
 def test_a_rating_is_the_likeliest_one():
@@ -75,7 +75,7 @@ def test_only_the_learners_own_seats_are_stored_and_scored():
     data = {"task": Gymnasium("x", 4).use(Noted), "self_play": SelfPlay(latest_chance=0), "random_frames": 0}
     learner = train(data=data | {"updates_per_frame": 1e-6, "max_frames": 96})
     experience = learner.trainer.datamodule
-    rows = experience.replay.state_dict()["rows"]
+    rows = stored_rows(experience.trainer.lightning_module)
     assert len(rows["reward"]) == 96
     everyones = {(seen[agent].item(), actions[agent].item()) for seen, actions in played for agent in actions}
     stored = list(zip(rows["observation"].flatten().tolist(), rows["action"].flatten().tolist(), strict=True))

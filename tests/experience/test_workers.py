@@ -2,11 +2,11 @@ import multiprocessing
 
 import pytest
 import torch
+from lit_tennis.experience.transitions import Transitions
 from pytorch_lightning import Callback
 
 from lit_tennis.core.errors import UserError
 from lit_tennis.experience import Gaussian
-from lit_tennis.experience.transitions import Transitions
 from tests.envs.toys import EchoTask
 from tests.helpers import train
 

@@ -19,7 +19,7 @@ from lit_tennis.policy import MLP, Network
 from lit_tennis.policy.layers import Joined
 from tests.envs import own
 from tests.envs.toys import EchoTask
-from tests.helpers import SMALL_SETTINGS, artifact, assert_identical, reuse_empty_store, train
+from tests.helpers import SMALL_SETTINGS, artifact, assert_identical, reuse_empty_store, stored_rows, train
 
 
 def midway(change, updates=10):
@@ -106,7 +106,7 @@ def test_a_change_that_could_take_no_effect_is_refused(change, named):
 def test_a_hook_on_the_policy_reaches_the_copy_that_explores():
     still = midway(lambda learner: learner.policy.actor.register_forward_hook(lambda *seen: 0 * seen[-1]))
     learner = train(data={"task": EchoTask(), "noise": Gaussian(0), "n_step": 1}, callbacks=[still])
-    actions = learner.trainer.datamodule.replay.state_dict()["rows"]["action"]
+    actions = stored_rows(learner)["action"]
     assert actions[256:288].all() and not actions[288:].any()
 
 

@@ -20,7 +20,16 @@ from lit_tennis.policy import MLP, RunningStatistics
 from lit_tennis.runs import Run
 from lit_tennis.runs.store import Store
 from tests.envs.toys import EchoTask
-from tests.helpers import assert_identical, experience, plain_model, reuse_empty_store, steps_of, train, trainer
+from tests.helpers import (
+    assert_identical,
+    experience,
+    plain_model,
+    reuse_empty_store,
+    steps_of,
+    stored_rows,
+    train,
+    trainer,
+)
 
 ECHO = {"task": EchoTask()}
 
@@ -45,7 +54,7 @@ def test_a_second_fit_goes_on_from_the_weights(same_trainer):
     assert_identical(starts[1], after_first)
     assert learner.updates == 64
     assert not torch.equal(learner.policy.actor.output.weight, after_first["actor.output.weight"])
-    assert learner.trainer.datamodule.replay.state_dict()["rows"]["action"][:100].std() < 0.2  # no random warm-up
+    assert stored_rows(learner)["action"][:100].std() < 0.2  # no random warm-up
     assert len(Store().runs()) == 1 + same_trainer
 
 

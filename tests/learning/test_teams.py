@@ -16,7 +16,16 @@ from lit_tennis.policy import MLP, RunningStatistics
 from lit_tennis.policy.ensemble import policy_groups
 from lit_tennis.runs.store import Store
 from tests.envs.crowds import Patrol, Relay
-from tests.helpers import BRIEF, artifact, assert_identical, checkpoint, reuse_empty_store, train, training_state
+from tests.helpers import (
+    BRIEF,
+    artifact,
+    assert_identical,
+    checkpoint,
+    reuse_empty_store,
+    stored_rows,
+    train,
+    training_state,
+)
 
 PATROL = "tests.envs.crowds:Patrol"
 TEAMS = {"red": ["scout"], "blue": ["base"]}
@@ -25,7 +34,7 @@ TEAMS = {"red": ["scout"], "blue": ["base"]}
 def patrolled(model=None, **task):
     data = {"task": Gymnasium(PATROL, **task), "max_frames": 160, "n_step": 3, "gamma": 0.5}
     learner = train({"algorithm": TD3(critics=1), "centralised": True} | (model or {}), data)
-    return learner, learner.trainer.datamodule.replay.state_dict()["rows"]
+    return learner, stored_rows(learner)
 
 
 def test_agents_share_a_policy_by_their_spaces_or_kind_or_not_at_all():

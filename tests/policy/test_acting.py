@@ -10,13 +10,13 @@ from lit_tennis.policy import MLP
 from lit_tennis.policy.layers import Dense
 from lit_tennis.runs import Run
 from tests.envs.toys import EchoTask
-from tests.helpers import artifact, reuse_empty_store, train
+from tests.helpers import artifact, reuse_empty_store, stored_rows, train
 
 
 def test_an_edit_to_a_layer_reaches_exploring_and_judging(monkeypatch):
     monkeypatch.setattr(Dense, "forward", lambda self, x, forward=Dense.forward: 0 * forward(self, x) + 0.5)
     learner = train(data={"task": EchoTask(), "random_frames": 0, "noise": Gaussian(0)})
-    actions = learner.trainer.datamodule.replay.state_dict()["rows"]["action"]
+    actions = stored_rows(learner)["action"]
     assert_close(actions, torch.full_like(actions, 0.5).tanh())
     assert learner.agent.player().act(torch.zeros(1).numpy()) == pytest.approx(3 + 2 * actions[0].item())
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from lit_tennis.core.errors import reading, require
@@ -16,6 +15,7 @@ from lit_tennis.core.migrations.configs import (
     with_old_defaults,
 )
 from lit_tennis.core.migrations.policies import upgraded_description
+from lit_tennis.core.migrations.replay import as_finished_rows
 from lit_tennis.core.spaces import Spaces, narrow_radius_
 from lit_tennis.core.yaml_files import read_settings
 
@@ -114,6 +114,7 @@ def _from_format_2(checkpoint: dict[str, Any]) -> None:
             returns |= {"steps": float(scale["moments"][0]), "records": [reach] * 16, "count": 100, "reach": reach}
     checkpoint |= {"state_dict": state, "probe": None, "lacks_frozen_weights": True}
     checkpoint.setdefault("knows_settings", True)
+    checkpoint["spaces"] = checkpoint["policy_description"]
 
     if run := checkpoint.get("callbacks", {}).get("Run"):
         run["config"] = run["config"] and upgraded_record(run["config"], agents)
@@ -122,8 +123,10 @@ def _from_format_2(checkpoint: dict[str, Any]) -> None:
         keep_court_size(data["settings"].get("task"), agents)
         respell_wrappers(data["settings"].get("task"))
         data["settings"].setdefault("self_play", None)
-        for worker in (worker for share in data["ranks"] for worker in share["transitions"]):
-            worker["returns"] = torch.from_numpy(np.pad(worker["returns"].numpy()[:, None], [(0, 0), (0, 2)]))
+        data["settings"] |= {"history": 1, "views": None}
+        del data["layout"][3]  # n_step
+        for share in data["ranks"]:
+            as_finished_rows(share, checkpoint["spaces"])
 
 
 def _experiences(checkpoint: dict[str, Any]) -> list[dict[str, Any]]:

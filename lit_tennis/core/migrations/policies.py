@@ -1,12 +1,17 @@
 """The description that every checkpoint and exported policy holds."""
 
 import copy
+import json
 from typing import Any
 
 from lit_tennis.core.errors import require
 from lit_tennis.core.migrations.configs import FORMAT_VERSION, keep_court_size, respell_wrappers, with_old_arguments
 
-LATER_SPACES = {"observation_layout": None, "action_layout": None, "seats": (), "state_size": 0}
+LATER_SPACES = {"observation_layout": None, "action_layout": None, "seats": (), "state_size": 0, "critic_only": []}
+
+
+def read_description(text: str) -> dict[str, Any]:
+    return upgraded_description(json.loads(text))
 
 
 def upgraded_description(description: dict[str, Any]) -> dict[str, Any]:
@@ -15,7 +20,7 @@ def upgraded_description(description: dict[str, Any]) -> dict[str, Any]:
     if version == FORMAT_VERSION:
         return description
     description = LATER_SPACES | copy.deepcopy(description) | {"format_version": FORMAT_VERSION}
-    description["options"] = {"fill_frames": False, "policy_per": "spaces"} | description["options"]
+    description["options"] = {"fill_frames": False, "policy_per": "spaces", "history": 1} | description["options"]
     description["network"] = with_old_arguments(description["network"], "")
     keep_court_size(description["task"], len(description["seats"]) or None)
     respell_wrappers(description["task"])

@@ -19,7 +19,7 @@ from lit_tennis.experience import SelfPlay
 from lit_tennis.experience.evaluation import play_episodes
 from lit_tennis.policy.ensemble import policy_groups
 from lit_tennis.runs.policies import find_policy
-from tests.helpers import listening_addresses, train
+from tests.helpers import listening_addresses, stored_rows, train
 
 
 def heard():
@@ -63,7 +63,7 @@ def test_a_time_limit_bootstraps_only_from_a_true_last_observation(build, protoc
 def test_agents_that_decide_and_end_at_different_times_give_only_true_transitions(build, respawn):
     task = Unity(build("modern", "--staggered", 3, *respawn))
     learner = train(data={"task": task, "n_step": 1, "gamma": 0.5})
-    rows = learner.trainer.datamodule.replay.state_dict()["rows"]
+    rows = stored_rows(learner)
     agent, acted = rows["observation"].T
     assert set(agent.tolist()) == {0, 1, 2}
     assert set(acted.tolist()) == {0, 1, 2}
@@ -88,7 +88,7 @@ def test_behaviours_and_teams_become_kinds_and_sides(build):
     assert policy_groups(experience.spaces, "kind") == {"Goalie": [0, 1], "Striker": [2, 3]}
     assert {"score/team_0", "score/team_1"} < set(experience.scoreboard.endings.metrics())
 
-    rows = experience.replay.state_dict()["rows"]
+    rows = stored_rows(experience.trainer.lightning_module)
     assert learner.updates > 0 and len(rows["reward"]) == 2 * 160
     assert (rows["observation"][:, :8] == torch.tensor([3, 4, 1, 1, 1, 2, 2, 2])).all()
     paid = rows["action"] @ torch.block_diag(*(torch.ones(size, 1) for size in (1, 1, 2, 2)))

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lit_tennis.core.errors import require_positive, require_range
+from lit_tennis.core.errors import require, require_positive, require_range
 from lit_tennis.core.spaces import Spaces
+from lit_tennis.envs.base import Status
 
 
 class Reward(ABC):
@@ -67,3 +68,32 @@ class Potential(Shaping):
         self, *, observation: np.ndarray, action: np.ndarray, next_observation: np.ndarray, discount: np.ndarray
     ) -> np.ndarray:
         return discount * self.potential(next_observation) - self.potential(observation)
+
+
+class ShapedReward:
+    """T + F, for one task and discount."""
+
+    def __init__(self, spaces: Spaces, reward: Reward, shaping: Shaping | None, gamma: float) -> None:
+        self.reward, self.shaping, self.gamma = reward.for_task(spaces), shaping and shaping.for_task(spaces), gamma
+
+    def __call__(
+        self,
+        *,
+        observation: np.ndarray,
+        action: np.ndarray,
+        reward: np.ndarray,
+        next_observation: np.ndarray,
+        status: np.ndarray,
+    ) -> np.ndarray:
+        reward = self.reward(reward=reward.copy(), next_observation=next_observation)
+        if self.shaping:
+            discount = np.where(status == Status.TERMINATED.value, 0.0, self.gamma)
+            reward = reward + self.shaping(
+                observation=observation, action=action, next_observation=next_observation, discount=discount
+            )
+        reward = np.asarray(reward, np.float32)
+        require(
+            reward.shape == status.shape and np.isfinite(reward).all(),
+            "data.reward and data.shaping must give one finite number for each step, and did not",
+        )
+        return reward

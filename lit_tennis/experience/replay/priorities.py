@@ -1,12 +1,11 @@
 """Prioritised sampling in plain torch. TorchRL's own sampler loads only under the torch that it was built for."""
 
-from pathlib import Path
-from typing import Any
+from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import Tensor
-from torchrl.data import Storage
-from torchrl.data.replay_buffers.samplers import Sampler
+from torchrl.data import RandomSampler, Storage
 
 from lit_tennis.core.errors import require_positive, require_range
 
@@ -37,34 +36,33 @@ class Priorities:
         return (mass / mass.amin(-1, keepdim=True)) ** -beta
 
 
-class PrioritySampler(Sampler):
+class PrioritySampler(RandomSampler):
     """A sum tree, wide and shallow, so that a whole sample descends it in a few tensor operations.
 
-    A row's mass is priority^alpha. Samples carry it under the key "mass".
+    A row's mass is priority^alpha, or 0 if it cannot be drawn. Samples carry it under the key "mass".
     """
 
-    def __init__(self, capacity: int, settings: Priorities, device: torch.device) -> None:
-        self.settings = settings
-        self.largest = torch.ones((), device=device)  # new rows get it, so that they are soon seen
+    def __init__(self, rows: int, settings: Priorities, generator: torch.Generator) -> None:
+        super().__init__()
+        self.settings, self.generator = settings, generator
+        self.largest = torch.ones(())  # new rows get it, so that they are soon seen
         self.levels: list[Tensor] = []  # from the leaves up, each [parents, FAN_OUT]
-        while not self.levels or capacity > 1:
-            capacity = -(-capacity // FAN_OUT)
-            self.levels.append(torch.zeros(capacity, FAN_OUT, device=device))
+        while not self.levels or rows > 1:
+            rows = -(-rows // FAN_OUT)
+            self.levels.append(torch.from_numpy(np.zeros((rows, FAN_OUT), np.float32)))
+        self.mass = self.levels[0].view(-1)
 
     def sample(self, storage: Storage, batch_size: int) -> tuple[Tensor, dict[str, Tensor]]:
-        device = self.largest.device
-        node = torch.zeros(batch_size, dtype=torch.long, device=device)
+        node = torch.zeros(batch_size, dtype=torch.long)
         # A fresh draw in (0, 1] on each level: rounding cannot add up, and never lands on an empty child.
-        draws = 1 - torch.rand(len(self.levels), batch_size, 1, generator=self._rng, device=device)
+        draws = 1 - torch.rand(len(self.levels), batch_size, 1, generator=self.generator)
         for level, draw in zip(reversed(self.levels), draws, strict=True):
             cumulative = level.index_select(0, node).cumsum(1)
             node = node * FAN_OUT + torch.searchsorted(cumulative, draw * cumulative[:, -1:]).squeeze(1)
-        node = node.clamp(max=len(storage) - 1)  # a GPU's parallel sums need not be monotonic
-        return node, {"mass": self.levels[0].view(-1)[node]}
+        return node, {"mass": self.mass[node]}
 
-    def extend(self, index: Tensor) -> None:
-        index = index.to(self.largest.device)
-        self.set_mass(index, self.largest.expand(len(index)))
+    def renew(self, rows: np.ndarray, can_draw: np.ndarray | bool) -> None:
+        self.set_mass(torch.from_numpy(rows), (self.largest * torch.as_tensor(can_draw)).expand(len(rows)))
 
     def update_priority(self, index: Tensor, priority: Tensor, *, storage: Storage | None = None) -> None:
         mass = (priority.nan_to_num(0.0, 0.0) + self.settings.floor) ** self.settings.alpha
@@ -73,29 +71,7 @@ class PrioritySampler(Sampler):
 
     def set_mass(self, index: Tensor, mass: Tensor) -> None:
         # A row drawn twice keeps the larger of its two values, whatever the order of the writes.
-        self.levels[0].view(-1).scatter_reduce_(0, index, mass, "amax", include_self=False)
-        for children, parents in zip(self.levels, self.levels[1:], strict=False):
-            index = index // FAN_OUT
+        self.mass.scatter_reduce_(0, index, mass, "amax", include_self=False)
+        for children, parents in pairwise(self.levels):
+            index = (index // FAN_OUT).unique_consecutive()
             parents.view(-1)[index] = children.index_select(0, index).sum(1)
-
-    def state_dict(self) -> dict[str, Any]:
-        mass = self.levels[0].view(-1)
-        return {"mass": mass[: int(mass.count_nonzero())].to("cpu", copy=True), "largest": self.largest.cpu()}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._empty()
-        device = self.largest.device
-        self.largest = state_dict["largest"].to(device)
-        for index in torch.arange(len(state_dict["mass"])).split(2**16):
-            self.set_mass(index.to(device), state_dict["mass"][index].to(device))
-
-    def _empty(self) -> None:
-        for level in self.levels:
-            level.zero_()
-
-    def dumps(self, path: str | Path) -> None:
-        Path(path).mkdir(parents=True, exist_ok=True)
-        torch.save(self.state_dict(), Path(path) / "priorities.pt")
-
-    def loads(self, path: str | Path) -> None:
-        self.load_state_dict(torch.load(Path(path) / "priorities.pt", weights_only=True))

@@ -1,0 +1,47 @@
+"""The named parts of a court's observations. Agents with the same spaces form a group, and one agent is one too."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lit_tennis.core.layouts import Layout, Path, sizes_of_parts
+from lit_tennis.core.spaces import Spaces
+
+STATE = "state"
+
+
+class Part(NamedTuple):
+    path: Path
+    """The keys that lead to it within an agent's observation."""
+    rows: list[int]
+    """The rows of a court that have it."""
+    columns: slice
+    dtype: np.dtype
+    """Its own, unless that is wider than the float32 which networks read."""
+
+    @property
+    def size(self) -> int:
+        return self.columns.stop - self.columns.start
+
+
+def parts_of(spaces: Spaces) -> dict[str, Part]:
+    """By names such as `observation`, `goal` or `arm/angles`. With several groups, each begins with its first agent."""
+    groups = list(spaces.grouped(lambda seat: repr(seat.spaces)).values()) or [[0]]
+    parts = {}
+    for rows in groups:
+        own, start = spaces.by_seat[rows[0]], 0
+        layout = own.observation_layout or {"type": "Box", "shape": [own.observation_size], "dtype": "float32"}
+        for path, size in sizes_of_parts(layout).items():
+            names = [*(spaces.names[rows[0] :][:1] if spaces.is_padded else ()), *(path or ["observation"])]
+            name = "/".join(str(each).replace("/", "//") for each in names)
+            parts[name] = Part(path, rows, slice(start, start := start + size), _dtype(layout, path))
+    if spaces.state_size:
+        parts[STATE] = Part((), [spaces.rows - 1], slice(0, spaces.state_size), np.dtype(np.float32))
+    return parts
+
+
+def _dtype(layout: Layout, path: Path) -> np.dtype:
+    for key in path:
+        layout = layout["parts"][layout["keys"].index(key) if "keys" in layout else key]
+    own = np.dtype(layout.get("dtype", "bool"))  # a discrete part is one-hot
+    return own if own.name in ("bool", "uint8", "int8", "int16", "float16") else np.dtype(np.float32)

@@ -1,0 +1,146 @@
+"""The replay buffer: TorchRL's, over steps that are each stored once."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from tensordict import TensorDict
+from torch import Tensor
+from torchrl.data import RoundRobinWriter, TensorDictReplayBuffer
+
+from lit_tennis.core.errors import require
+from lit_tennis.core.spaces import Spaces
+from lit_tennis.envs.base import Status
+from lit_tennis.experience.replay.chains import Chains
+from lit_tennis.experience.replay.finished import FinishedRows
+from lit_tennis.experience.replay.priorities import Priorities, PrioritySampler
+from lit_tennis.experience.replay.shaping import ShapedReward
+from lit_tennis.experience.replay.steps import Steps
+from lit_tennis.experience.replay.storage import StepStorage, UniformSampler, as_tensordict
+from lit_tennis.experience.replay.views import Rows, View
+from lit_tennis.experience.rollouts import Rollout
+
+CHUNK = 2**14  # slots at a time, so that loading needs little memory of its own
+
+
+class Replay:
+    def __init__(
+        self,
+        spaces: Spaces,
+        views: Sequence[View],
+        shaped_reward: ShapedReward,
+        *,
+        rows: int,
+        rows_per_slot: int,
+        courts: int,
+        priorities: Priorities | None = None,
+        device: torch.device | str = "cpu",
+        frames_to_come: float = math.inf,
+        saved: Sequence[dict[str, Any]] = (),
+    ) -> None:
+        """It keeps up to `rows`, and begins with those of the `saved` states.
+
+        It takes room for no more than the frames to come can fill, which changes none of its draws.
+        """
+        self.most_rows, self.priorities, self.shaped_reward = rows, priorities, shaped_reward
+        self.capacity, stored = max(rows // rows_per_slot, 2), sum(len(each["steps"]["back"]) for each in saved)
+        finished = FinishedRows([each["finished"] for each in saved])
+        least = max(stored * rows_per_slot * (stored > self.capacity), finished.least_room)
+        require(least <= rows, f"data.buffer_size must be at least {least:,}, to hold the saved replay")
+        self.steps = Steps(spaces, int(min(self.capacity, stored + 2 * frames_to_come + 2)), torch.device(device))
+        self.chains, self.generator = Chains(self.steps, courts, self.capacity), torch.Generator()
+        self.storage = StepStorage(self.steps, finished, self.capacity * spaces.rows, views, self.generator)
+        self.tree = priorities and PrioritySampler(self.storage.border + finished.count, priorities, self.generator)
+        self.buffer = TensorDictReplayBuffer(
+            storage=self.storage, sampler=self.tree or UniformSampler(), writer=RoundRobinWriter(), collate_fn=_whole
+        )
+        self._load(saved)
+
+    def __len__(self) -> int:
+        """The rows that can be drawn."""
+        return len(self.storage)
+
+    def can_give(self, rows: int) -> bool:
+        """The beginnings of episodes take room too, so a small buffer may be full with fewer."""
+        return len(self) >= (1 if len(self.steps) == self.capacity else rows)
+
+    def add(self, played: Rollout, shaped_reward: np.ndarray) -> np.ndarray:
+        """Returns the slots that it wrote."""
+        if not (new := self.chains.extend(played, shaped_reward)):
+            return np.zeros(0, int)
+        slots = self._write(as_tensordict(new, len(new["back"])))
+        gone = self.storage.finished.keep((self.most_rows - self.steps.rows) * (len(self.steps) < self.capacity))
+        if self.tree and gone:
+            self.tree.renew(np.arange(gone.start, gone.stop) + self.storage.border, False)
+        return slots
+
+    def sample(self, batches: int, batch_size: int, *, seed: int, updates: int) -> Rows:
+        """The rows of all the batches, one after another, with their "index", and their "weight" if prioritised."""
+        require(len(self), "the replay holds no whole step any more: raise data.buffer_size")
+        self.generator.manual_seed(seed + updates)  # so that a checkpoint need not hold the generator
+        rows = self.buffer.sample(batches * batch_size).to_dict()
+        if self.priorities:
+            weight = self.priorities.importance_weights(rows.pop("mass").view(batches, -1), updates)
+            rows["weight"] = weight.flatten().to(self.steps.device)
+        return rows
+
+    def rows_in(self, slots: np.ndarray) -> Rows:
+        rows = self.steps.rows_of(slots)
+        return self.storage.viewed(torch.from_numpy(rows[self.steps.can_draw(rows)]))
+
+    def update_priorities(self, index: Tensor, priority: Tensor) -> None:
+        self.buffer.update_priority(index, priority.cpu())
+
+    def state_dict(self) -> dict[str, Any]:
+        """Oldest first, and without the empty room."""
+        return {
+            "steps": self.steps.read(self.steps.oldest_first(np.arange(len(self.steps)))),
+            "oldest": (self.steps.written - len(self.steps)) % self.steps.size,
+            "finished": self.storage.finished.state_dict(),
+            "priorities": self._saved_priorities(self.tree) if self.tree else None,
+        }
+
+    def _saved_priorities(self, tree: PrioritySampler) -> dict[str, Tensor]:
+        mass, border = tree.mass[self.storage.drawable()], len(self.storage.finished)
+        return {"finished": mass[:border], "steps": mass[border:], "largest": tree.largest}
+
+    def _write(self, new: TensorDict) -> np.ndarray:
+        """Returns the slots of its last part, which is all of it unless it is larger than the ring."""
+        for part in new.split(self.steps.size) if len(new) > self.steps.size else [new]:
+            slots = self.buffer.extend(part).numpy()
+            if self.tree:
+                changed = self.steps.rows_of(np.concatenate([slots, self.steps.orphans]))
+                self.tree.renew(changed, self.steps.can_draw(changed))
+        return slots
+
+    def _load(self, saved: Sequence[dict[str, Any]]) -> None:
+        shares = [as_tensordict(each["steps"], len(each["steps"]["back"])) for each in saved]
+        if [len(share) for share in shares] == [self.capacity]:  # priorities draw by place, so each takes its own
+            shares.insert(0, shares[0][: saved[0]["oldest"]])
+        for share in filter(len, shares):
+            for part in share.split(CHUNK):
+                self._shape_anew(self._write(part.set("shaped_reward", part["reward"])))
+        if self.tree:
+            self.tree.renew(self.storage.drawable().numpy(), True)
+        if self.tree and saved and all(states := [each["priorities"] for each in saved]):
+            masses = [state[source] for source in ("finished", "steps") for state in states]
+            self.tree.set_mass(self.storage.drawable(), torch.cat(masses))
+            self.tree.largest = max(state["largest"] for state in states)
+
+    def _shape_anew(self, slots: np.ndarray) -> None:
+        """The shaped rewards are kept only to save time, so gamma and shaping may differ from those that were saved."""
+        slots = slots[(self.steps.back[slots] > 0) & (self.steps.status[slots] != Status.WAITING.value).any(-1)]
+        if len(slots):
+            before, after = self.steps.read(self.steps.previous(slots)), self.steps.read(slots)
+            self.steps.shaped_reward[slots] = self.shaped_reward(
+                observation=self.steps.joined(before["observation"]),
+                next_observation=self.steps.joined(after["observation"]),
+                **{name: after[name].numpy() for name in ("action", "reward", "status")},
+            )
+
+
+def _whole(rows: TensorDict) -> TensorDict:
+    """The storage gives a batch, and no list of rows to stack."""
+    return rows

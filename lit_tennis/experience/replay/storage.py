@@ -1,0 +1,73 @@
+"""The steps as a TorchRL storage, which is written in slots and read in rows, and uniform draws from it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from tensordict import TensorDict
+from torch import Tensor
+from torchrl.data import RandomSampler, Storage
+
+from lit_tennis.experience.replay.finished import FinishedRows
+from lit_tennis.experience.replay.steps import Steps
+from lit_tennis.experience.replay.views import Rows, View
+
+
+class StepStorage(Storage):
+    """`Replay` saves and loads it."""
+
+    def __init__(
+        self, steps: Steps, finished: FinishedRows, border: int, views: Sequence[View], generator: torch.Generator
+    ) -> None:
+        """The finished rows are numbered from `border`."""
+        super().__init__(steps.size)
+        self.steps, self.finished, self.border, self.views, self.generator = steps, finished, border, views, generator
+
+    def __len__(self) -> int:
+        return int(self.steps.rows) + len(self.finished)
+
+    def set(self, cursor: Any, data: Any, *, set_cursor: bool = True) -> None:
+        self.steps.write(cursor.numpy(), data)
+
+    def get(self, index: Any) -> TensorDict:
+        if not self.finished:
+            return as_tensordict(self.viewed(index), len(index))
+        is_finished = index >= self.border
+        new, old = self.viewed(index[~is_finished]), self.finished.rows(index[is_finished] - self.border, self.steps)
+        order = is_finished.int().argsort(stable=True).argsort()
+        both = as_tensordict(new, int((~is_finished).sum())), as_tensordict(old, int(is_finished.sum()))
+        return torch.cat(both)[order]  # type: ignore[arg-type]
+
+    def viewed(self, index: Tensor) -> Rows:
+        slots, seats = map(torch.from_numpy, np.divmod(index.numpy(), self.steps.seats))
+        rows = {"slot": slots, "seat": seats.to(self.steps.device)}
+        for view in self.views:
+            rows |= view(rows, self.steps, self.generator)
+        return rows
+
+    def drawable(self) -> Tensor:
+        """Every row, oldest first."""
+        rows = self.steps.rows_of(self.steps.oldest_first(np.arange(len(self.steps))))
+        finished = np.arange(self.finished.dropped, self.finished.count) + self.border
+        return torch.from_numpy(np.concatenate([finished, rows[self.steps.can_draw(rows)]]))
+
+
+class UniformSampler(RandomSampler):
+    """It draws a row by its age, so that the size of the ring changes no draw, and again if it holds no step."""
+
+    def sample(self, storage: Any, batch_size: int) -> tuple[Tensor, dict[str, Tensor]]:
+        steps, finished, drawn = storage.steps, storage.finished, np.zeros(0, int)
+        stored = len(steps) * steps.seats
+        while len(drawn) < batch_size:
+            tries = int((1.02 * (batch_size - len(drawn)) + 32) * (stored + len(finished)) / len(storage))
+            places = torch.randint(stored + len(finished), (tries,), generator=storage.generator).numpy()
+            rows = (places + (steps.written - len(steps)) * steps.seats) % (steps.size * steps.seats)
+            is_finished, is_step = places >= stored, steps.can_draw(rows)
+            rows = np.where(is_finished, places - stored + finished.dropped + storage.border, rows)
+            drawn = np.concatenate([drawn, rows[is_finished | is_step]])
+        return torch.from_numpy(drawn[:batch_size]), {}
+
+
+def as_tensordict(columns: Rows, size: int) -> TensorDict:
+    return TensorDict(columns, batch_size=[size])

@@ -1,0 +1,134 @@
+"""Views make a sample's columns from the stored steps. Each adds to what those before it have made."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_tennis.core.jit import jit
+from lit_tennis.envs.base import Status
+from lit_tennis.experience.replay.steps import Steps
+
+Rows = dict[str, Any]
+"""A sample, as tensors by name. B is its rows, S the seats that each shows, and H the history, newest first.
+
+    slot, last_slot [B]: where the row's first and last steps are stored. These two stay on the CPU.
+    seat [B]: whose row it is
+    reward, discount [B]: the target is reward + discount * Q(next_observation)
+    observation, next_observation: each named part, [B, S, H, size], as it was stored
+    action [B, S, K]: within [-1, 1]
+    in_play, next_in_play [B, S]
+"""
+
+
+class View(ABC):
+    @abstractmethod
+    def __call__(self, rows: Rows, steps: Steps, generator: torch.Generator) -> Rows:
+        """Columns to add or replace. Random numbers come from `generator`, on the CPU, so that a run repeats."""
+
+
+@dataclass
+class NStep(View):
+    """n-step returns. One stops short at the end of its episode, or at the newest step of one that is still open."""
+
+    n_step: Callable[[], int]
+    gamma: float
+
+    def __call__(self, rows: Rows, steps: Steps, generator: torch.Generator) -> Rows:
+        last, (reward, discount) = rows["slot"].clone(), torch.empty(2, len(rows["slot"]), dtype=torch.float32)
+        walked, gamma = (steps.ahead, steps.status, steps.shaped_reward), float(np.float32(self.gamma))
+        _walk_ahead(*walked, self.n_step(), gamma, _seats(rows), last.numpy(), reward.numpy(), discount.numpy())
+        return {"reward": reward.to(steps.device), "discount": discount.to(steps.device), "last_slot": last}
+
+
+@dataclass
+class Observations(View):
+    """What was seen before the row's first step and after its last, and what was done in the first."""
+
+    history: int
+    whole_court: bool
+    """Whether a row shows every seat, and not only its own."""
+
+    def __call__(self, rows: Rows, steps: Steps, generator: torch.Generator) -> Rows:
+        first, last = rows["slot"].numpy()[:, None], rows["last_slot"].numpy()[:, None]
+        seats = np.tile(np.arange(steps.seats), (len(first), 1)) if self.whole_court else _seats(rows)[:, None]
+        after = np.broadcast_to(last, seats.shape)[..., None]
+        if self.history > 1:
+            after = np.concatenate([after, self._frames(steps, last, seats)[..., :-1]], -1)
+        ended = np.isin(steps.status[last, seats], (Status.CUT_OFF.value, Status.TERMINATED.value))
+        return {
+            "observation": self._parts(steps, self._frames(steps, first, seats), seats),
+            "next_observation": self._parts(steps, after, seats),
+            "action": self._within_unit(steps, steps.take(steps.action, first, seats)),
+            "in_play": torch.from_numpy(steps.status[first, seats] != Status.CUT_OFF.value).to(steps.device),
+            "next_in_play": torch.from_numpy(~ended).to(steps.device),
+        }
+
+    def _frames(self, steps: Steps, slots: np.ndarray, seats: np.ndarray) -> np.ndarray:
+        """The slots of the observations on which these steps were chosen."""
+        frames = np.empty((*seats.shape, self.history), int)
+        frames[..., 0] = steps.previous(slots)
+        if self.history > 1:
+            _walk_back(steps.back, steps.status, seats.ravel(), frames.reshape(-1, self.history))
+        return frames
+
+    def _parts(self, steps: Steps, frames: np.ndarray, seats: np.ndarray) -> dict[str, Tensor]:
+        parts = {}
+        for name, part in steps.parts.items():
+            shown, places = (part.rows, np.arange(len(part.rows))) if self.whole_court else (slice(None), seats)
+            parts[name] = steps.take(steps.observation[name], frames[:, shown], places[..., None])
+        return parts
+
+    @staticmethod
+    def _within_unit(steps: Steps, action: Tensor) -> Tensor:
+        low, high = torch.from_numpy(steps.spaces.bounds()).float().to(action.device)
+        return (2 * action - (high + low)) / torch.where(high > low, high - low, 1)  # a locked action is always 0
+
+
+def _seats(rows: Rows) -> np.ndarray:
+    return rows["seat"].cpu().numpy()
+
+
+@jit
+def _walk_ahead(
+    ahead: np.ndarray,
+    status: np.ndarray,
+    reward: np.ndarray,
+    n_step: int,
+    gamma: float,
+    seats: np.ndarray,
+    slots: np.ndarray,
+    returns: np.ndarray,
+    discounts: np.ndarray,
+) -> None:
+    """Fills in the last two, and moves each of the slots on to that of its row's last step."""
+    for row in range(len(slots)):
+        slot, seat, total, discount, taken = slots[row], seats[row], 0.0, 1.0, 0
+        while status[slot, seat] != Status.CUT_OFF.value:  # a step with no known end is left out
+            if status[slot, seat] != Status.WAITING.value:
+                total += discount * reward[slot, seat]
+                discount *= 0.0 if status[slot, seat] == Status.TERMINATED.value else gamma
+                slots[row], taken = slot, taken + 1
+                if taken == n_step or status[slot, seat] != Status.GOES_ON.value:
+                    break
+            if not ahead[slot]:
+                break
+            slot += ahead[slot]
+            slot -= len(ahead) * (slot >= len(ahead))
+        returns[row], discounts[row] = total, discount
+
+
+@jit
+def _walk_back(back: np.ndarray, status: np.ndarray, seats: np.ndarray, frames: np.ndarray) -> None:
+    """Fills in each row of frames from its first. An episode's first observation stands in for any before it."""
+    for row in range(len(frames)):
+        for age in range(1, frames.shape[1]):
+            slot = frames[row, age] = frames[row, age - 1]
+            while status[slot, seats[row]] == Status.WAITING.value and back[slot]:
+                slot = (slot - back[slot]) % len(back)
+            if status[slot, seats[row]] == Status.GOES_ON.value and back[slot]:
+                frames[row, age] = (slot - back[slot]) % len(back)

@@ -1,0 +1,27 @@
+"""TorchScript, which loads with torch alone."""
+
+import io
+
+import torch
+
+from lit_tennis.core.migrations import read_description
+from lit_tennis.policy.exports.base import DESCRIPTION, Exporter
+from lit_tennis.policy.remembering import Remembering
+from lit_tennis.policy.saving import SavedPolicy, as_function
+
+
+class TorchScript(Exporter):
+    name, suffix = "torchscript", ".pt"
+
+    def write(self, policy: SavedPolicy, description: str) -> bytes:
+        script = torch.jit.script(Remembering(policy.script, policy.history)) if policy.history > 1 else policy.script
+        torch.jit.save(script, buffer := io.BytesIO(), _extra_files={DESCRIPTION: description})
+        return buffer.getvalue()
+
+
+def read(content: bytes) -> SavedPolicy:
+    extra = {DESCRIPTION: ""}
+    script = torch.jit.load(io.BytesIO(content), map_location="cpu", _extra_files=extra)
+    description = read_description(extra[DESCRIPTION])
+    script = script.policy if description["options"]["history"] > 1 else script
+    return SavedPolicy(as_function(script), description, script.state_dict(), script)
