@@ -17,8 +17,10 @@ from pathlib import Path
 import psutil
 import torch
 from pytorch_lightning import Trainer
+from tensordict import TensorDict
 
 from lit_tennis.envs import Tennis
+from lit_tennis.envs.base import Status
 from lit_tennis.experience import Experience, Gaussian
 from lit_tennis.learning import D4PG, Learner
 from lit_tennis.learning.batches import as_batch
@@ -155,6 +157,12 @@ def artifact(name, run="latest"):
 
 def checkpoint(run="latest"):
     return read_checkpoint(artifact("last.ckpt", run))
+
+
+def saved_steps(saved=None):
+    """The slots of the first rank's replay that hold a step, and not just an episode's beginning."""
+    steps = (saved or checkpoint())["Experience"]["ranks"][0]["replay"]["steps"]
+    return TensorDict(steps, [len(steps["back"])])[(steps["status"] != Status.WAITING).any(1)]
 
 
 def steps_of(key, run="latest"):

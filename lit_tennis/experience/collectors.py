@@ -33,8 +33,7 @@ class LocalCollector(Collector):
 
     def __init__(self, env: BatchedEnv, explorer: Explorer, worker: Worker, **options: Any) -> None:
         explorer.start(env.courts, env.agents, worker)
-        # Without buffers each batch is new, so there is no need to clone it.
-        plain = {"trust_policy": True, "use_buffers": False, "return_same_td": True, "no_cuda_sync": True}
+        plain = {"trust_policy": True, "use_buffers": True, "return_same_td": True, "no_cuda_sync": True}
         super().__init__(env, **options | plain | {"policy": explorer, "auto_register_policy_transforms": False})
         self.number = np.full(env.courts, worker.number)
         self.observation, self.starting = self._carrier["observation"].numpy(), np.ones(env.courts, bool)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torchrl.data import Composite
 
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.experience.guidance import Guidance
@@ -46,7 +47,7 @@ class Explorer(nn.Module):
     ) -> None:
         """`sight` is what the policy sees of the task's spaces, if not all."""
         super().__init__()
-        self.out_keys = ["action"]  # without which TorchRL would make a trial call
+        self.spec = Composite()  # without which TorchRL would make a trial call
         # In evaluation mode, so that batch norm acts on its running statistics.
         self.policy = frozen_copy(policy).eval()
         self.spaces, self.noise, self.guidance, self.random_hold = spaces, noise, guidance, random_hold

@@ -78,7 +78,7 @@ class Agent(nn.Module):
         # The targets stay in training mode: like the online networks, their batch norm uses the batch's statistics.
         self.target_actor, self.target_critics = frozen_copy(nn.ModuleList([self.actor, self.critics]))
         self.objectives: Any = nn.ModuleList(objectives)
-        for objective in self.objectives:
+        for objective in objectives or ():
             objective.build(self.row_spaces)
         self.return_scale = ReturnScale(*algorithm.value_range) if scale_rewards else None
         self.updates = 0

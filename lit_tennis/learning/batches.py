@@ -1,6 +1,6 @@
 """From a round's sample to each update's batch."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -24,8 +24,8 @@ class Batch(NamedTuple):
     next_observation: Tensor
     white_noise: Tensor | None = None
     weight: Tensor | None = None
-    extra: dict[str, Tensor] | None = None
-    """The columns that a user's views have added."""
+    extra: Any = None
+    """The columns that a user's views have added, by name."""
 
     def tensors(self) -> dict[str, Tensor]:
         return {name: column for name, column in self._asdict().items() if isinstance(column, Tensor)}

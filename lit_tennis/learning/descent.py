@@ -51,8 +51,8 @@ class Descent:
     def __call__(self, batch: Batch) -> None:
         if self.guard.is_within_rounds:
             self.guard.check(batch)
-        for owner in self.owners:
-            owner.weights.link_gradients()
+        for weights in self.eager.weights:
+            weights.link_gradients()
         self.latest = (self.replay if self.guard.allows_replay else self.eager)(batch)
         for term, owner in self.terms.items():
             if owner and owner.weights.trainable and (term is self.objective or term.is_due(self.learner)):

@@ -11,7 +11,7 @@ from pytorch_lightning.core.optimizer import LightningOptimizer
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from lit_tennis.core.changes import FixedSettings
+from lit_tennis.core.changes import FixedSettings, require_unchanged
 from lit_tennis.core.describe import arguments_of
 from lit_tennis.core.errors import ADVICE, naming, require, require_kind, require_positive, require_range
 from lit_tennis.core.migrations import add_frozen_weights, migrate
@@ -413,6 +413,8 @@ class Learner(LightningModule):
             self._meet_task(saved)
         if self._trainer and self.trainer.state.fn == "fit":
             checkpoints.require_resumable(checkpoint, self.algorithm, self.settings, self.trainer.datamodule)  # type: ignore[attr-defined]
+        history = description["options"]["history"]
+        require_unchanged({"data.history": history}, {"data.history": self.policy.history}, "data")
         checkpoints.require_same_shapes(checkpoint["state_dict"], self)
         self.agent.require_order_of(saved)
         self.agent.updates = checkpoint["updates"]

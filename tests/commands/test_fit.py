@@ -13,6 +13,7 @@ from lit_tennis.cli.parser import resolve_config
 from lit_tennis.cli.presets import PRESETS
 from lit_tennis.core.yaml_files import read_settings
 from lit_tennis.experience.evaluation import Trial
+from lit_tennis.learning import Learner
 from lit_tennis.runs import Run
 from lit_tennis.runs.store import Store
 from tests.envs.toys import EchoTask
@@ -24,6 +25,7 @@ from tests.helpers import (
     python,
     reuse_empty_store,
     steps_of,
+    stored_rows,
     train,
     training_state,
 )
@@ -130,10 +132,12 @@ def test_a_crowded_support_gets_one_warning_that_names_the_setting(cli, recwarn)
     assert "v_max" not in printed.err
 
 
-def test_users_rewards_and_shaping_are_named_by_class_path(cli):
+def test_users_rewards_and_shaping_are_named_by_class_path(cli, monkeypatch):
     own = ["--data.reward=tests.envs.toys.One", "--data.shaping=tests.envs.toys.Effort", "--data.n_step=1"]
+    learners = []
+    monkeypatch.setattr(Learner, "on_train_end", lambda self: learners.append(self))
     cli.fit(*own)
-    rows = checkpoint()["Experience"]["ranks"][0]["replay"]["rows"]
+    rows = stored_rows(learners[0])
     torch.testing.assert_close(rows["reward"], 1 - rows["action"].abs().sum(1))
 
 

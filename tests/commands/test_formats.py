@@ -14,7 +14,11 @@ from lit_tennis.cli.parser import resolve_config
 from lit_tennis.core.yaml_files import read_settings
 from lit_tennis.envs import Gymnasium
 from lit_tennis.experience import Experience
+from lit_tennis.experience.replay.buffer import Replay
+from lit_tennis.experience.replay.finished import FinishedRows
+from lit_tennis.experience.replay.steps import Steps
 from lit_tennis.learning import D4PG, Learner
+from lit_tennis.learning.batches import as_batch
 from lit_tennis.policy.saving import input_shape
 from lit_tennis.runs.policies import find_policy
 from lit_tennis.runs.store import Store
@@ -44,6 +48,20 @@ def as_far_as_in(old, new):
     return {key: as_far_as_in(old[key], new[key]) for key in old} if isinstance(old, dict) else new
 
 
+def assert_same_rows(ours, theirs, learner):
+    """As the networks are given them: those that were stored, oldest first, and then those that were open."""
+    finished, stored, cursor = FinishedRows([ours["replay"]["finished"]]), theirs["replay"], theirs["replay"]["cursor"]
+    encoder = learner.agent.encoder
+    encoder.inputs = [each._replace(normaliser=torch.nn.Identity()) for each in encoder.inputs]
+    rows = as_batch(finished.rows(torch.arange(len(finished)), Steps(learner.agent.spaces, 1, "cpu")), encoder)
+    for place, (name, column) in enumerate(rows.tensors().items()):
+        still_open = [worker["rows"][place] for worker in theirs["transitions"]]
+        assert column.equal(torch.cat([stored["rows"][name].roll(-cursor, 0), *still_open])), name
+    if priorities := stored["priorities"]:
+        mass = priorities["mass"].roll(-cursor)
+        assert ours["replay"]["priorities"]["finished"][: len(mass)].equal(mass)
+
+
 def networks(saved):
     return {
         key.removeprefix("agent."): value for key, value in saved["state_dict"].items() if "return_scale" not in key
@@ -59,7 +77,8 @@ def test_format_1_resumes_whole(folder, cli):
     for key in ("updates", "global_step"):
         assert_identical(after[key], before[key])
     [ours], [theirs] = (saved["Experience"]["ranks"] for saved in (after, before))
-    assert_identical(as_far_as_in(theirs, ours), theirs)
+    assert_identical(as_far_as_in(theirs["episodes"], ours["episodes"]), theirs["episodes"])
+    assert_same_rows(ours, theirs, Learner.load_from_checkpoint(artifact("last.ckpt")))
     assert_identical(*([each["state"] for each in saved["optimizer_states"]] for saved in (after, before)))
     assert_identical(*(saved["callbacks"]["Run"]["best_weights"] for saved in (after, before)))
     cli("fit", "--resume=latest", "--run.max_frames=400")
@@ -106,19 +125,30 @@ def test_format_2_resumes_whole_and_with_its_own_settings(name, release_0_3, cli
     assert_identical(after["optimizer_states"], before["optimizer_states"])
     for key in ("pool", "frames", "owed"):
         assert_identical(after["Experience"][key], before["Experience"][key])
-    [ours], [theirs] = ([share["replay"] for share in saved["Experience"]["ranks"]] for saved in (after, before))
-    is_full = len(theirs["rows"]["reward"]) == config["data"]["buffer_size"]
-    replaced = range(theirs["cursor"], ours["cursor"] if is_full else 0)  # by the rows that were open
-    kept = [row for row in range(len(theirs["rows"]["reward"])) if row not in replaced]
-    assert len(replaced) <= 8
-    assert_identical(*({key: column[kept] for key, column in each["rows"].items()} for each in (ours, theirs)))
-    assert not theirs["priorities"] or ours["priorities"]["mass"][kept].equal(theirs["priorities"]["mass"][kept])
+    [ours], [theirs] = (saved["Experience"]["ranks"] for saved in (after, before))
+    assert_same_rows(ours, theirs, Learner.load_from_checkpoint(artifact("last.ckpt", name)))
     assert as_far_as_in(config, read_settings(artifact("config.yaml", name))) == config
     assert steps_of("eval/score", name) == scores
 
     cli("fit", f"--resume={name}", "--run.max_frames=640")
     assert checkpoint(name)["updates"] > before["updates"]
     assert len(Store().runs()) == 5
+
+
+def test_the_rows_of_format_2_are_drawn_until_new_steps_replace_them(release_0_3, cli, monkeypatch):
+    def sample(self, *arguments, original=Replay.sample, **options):
+        rows = original(self, *arguments, **options)
+        shares.append((float((rows["slot"] < 0).float().mean()), len(self.storage.finished) / len(self)))
+        return rows
+
+    shares = []
+    monkeypatch.setattr(Replay, "sample", sample)
+    assert "data.gamma was" in cli.error("fit", "--resume=team", "--data.gamma=0.5")
+    cli("fit", "--resume=team", "--run.max_frames=1200", "--data.buffer_size=1500")
+    drawn, held = torch.tensor(shares).T
+    assert held[0] > 0.8 and held[-1] == 0
+    assert (drawn - held).mean().abs() < 0.03
+    cli("fit", "--resume=team", "--data.gamma=0.5")
 
 
 def test_the_runs_configs_and_exports_of_format_2_open(release_0_3, cli):

@@ -70,10 +70,10 @@ def test_another_environment_keeps_all_but_its_open_episodes(cli):
     before, updates = checkpoint()["Experience"], checkpoint()["updates"]
     cli("fit", "--resume=latest", "--run.max_frames=1040")
     after = checkpoint()["Experience"]
-    old, new = (saved["ranks"][0]["replay"]["rows"]["observation"] for saved in (before, after))
+    old, new = (saved["ranks"][0]["replay"]["steps"]["observation"]["observation"] for saved in (before, after))
     assert_identical(new[: len(old)], old)
-    assert len(new) == len(old) + 40  # each open row of before is stored, and as many are open again
-    assert not torch.equal(new[len(old) + 8], old[0])  # nor does it play its first episodes again
+    assert len(new) == len(old) + 40 + 4  # each court begins anew
+    assert not torch.equal(new[len(old)], old[0])  # nor does it play its first episodes again
     assert after["scoreboard"]["window"] == before["scoreboard"]["window"]
     assert checkpoint()["updates"] > updates
 
@@ -202,7 +202,7 @@ def test_a_change_on_resuming_takes_full_effect_or_is_refused(cli):
     cli.fit("--model.normalise=RunningStatistics", "--data.priorities=Priorities", "--run.name=before")
     config = artifact("config.yaml").read_text()
     for change in (
-        *("data.gamma=0.5", "data.n_step=1", "data.reward.scale=2", "data.shaping=BallTracking"),
+        *("data.reward.scale=2", "data.random_frames=9"),
         *("data.priorities.alpha=0.1", "data.task.solved_score=1", "model.normalise.clip=3", "model.normalise=null"),
         *("model.algorithm.v_max=9", "model.network.change_gains=[1,1,1,1,1,1,1,1]", "model.fill_frames=false"),
         *("model.optimizer=SGD", "seed_everything=5", "run.experiment=other"),
@@ -213,6 +213,7 @@ def test_a_change_on_resuming_takes_full_effect_or_is_refused(cli):
     assert artifact("config.yaml").read_text() == config
 
     changes = ["--model.actor_lr=0.5e-3", "--model.lr_half_life=null", "--model.weight_decay=0.1", "--run.name=after"]
+    changes += ["--data.gamma=0.5", "--data.n_step=1", "--data.shaping=BallTracking"]
     cli("fit", "--resume=latest", "--run.max_frames=1280", *changes, '--run.tags={"a": "b"}')
     actor, critics = (state["param_groups"][0] for state in checkpoint("after")["optimizer_states"])
     assert (actor["lr"], critics["lr"], critics["weight_decay"]) == (0.5e-3, 6e-3, 0.1)

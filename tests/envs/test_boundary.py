@@ -13,7 +13,7 @@ from lit_tennis.envs import Gymnasium
 from lit_tennis.policy import MLP, Policy
 from lit_tennis.policy.saving import scripted
 from tests.envs.toys import Quirky
-from tests.helpers import checkpoint, steps_of, train
+from tests.helpers import checkpoint, saved_steps, steps_of, train
 
 
 def quirky(courts=2, **options):
@@ -37,7 +37,7 @@ def test_a_bad_value_is_named_and_never_stored(quirk, message, cli):
     assert message in cli.fit(config=quirky(quirk=quirk, after=50), status=1).err
     saved = checkpoint()["Experience"]
     assert saved["frames"] == 96
-    assert all(column.isfinite().all() for column in saved["ranks"][0]["replay"]["rows"].values())
+    assert all(column.isfinite().all() for column in saved_steps().values(True, True))
     if quirk == "nan reward":
         Path("mended").touch()
         cli("fit", "--resume=latest")
@@ -56,7 +56,7 @@ def test_a_task_with_room_for_one_copy_is_trained_and_evaluated(cli, monkeypatch
     assert "the device is busy" in printed.err
     assert "scores -10.00" in printed.out
     assert steps_of("eval/score") == [512, 1024]
-    assert len(checkpoint()["Experience"]["ranks"][0]["replay"]["rows"]["reward"]) == 1024
+    assert len(saved_steps()) == 1024
     assert Quirky.open_copies == 0
 
 

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box
-from tensordict import TensorDict
 from torch.testing import assert_close
 
 from lit_tennis.core.errors import UserError
@@ -39,8 +38,8 @@ def silent_explorer(noise, guidance=None):
 
 
 def act(explorer, starting):
-    starting = torch.as_tensor(starting).expand(COURTS)[:, None]
-    return explorer(TensorDict({"observation": torch.ones(COURTS, 2, 24), "is_init": starting}, COURTS))
+    action = explorer.exploring()(np.ones((COURTS, 2, 24), np.float32), np.broadcast_to(starting, COURTS))
+    return {"action": torch.from_numpy(action), "guided": torch.from_numpy(explorer.guided)}
 
 
 def test_gaussian_noise_has_its_scale_for_each_action():
@@ -74,13 +73,12 @@ def test_a_task_with_many_actions_holds_none(most, share):
 
 
 def test_returns_are_short_until_an_episode_terminates():
-    def discounts(task):
-        data = {"task": task, "gamma": 0.5, "n_step": 3, "n_step_if_endless": 1, "max_frames": 320}
-        return stored_rows(train(data=data))["discount"].tolist()
+    def discounts(task, frames):
+        data = {"task": task, "gamma": 0.5, "n_step": 3, "n_step_if_endless": 1, "max_frames": frames}
+        return set(stored_rows(train(data=data))["discount"].tolist())
 
-    assert set(discounts("Pendulum-v1")) == {0.5}
-    tennis = discounts(Tennis(1))  # the first ball lands in the second round
-    assert (set(tennis[:16]), max(set(tennis[16:]))) == ({0.5}, 0.125)
+    assert discounts("Pendulum-v1", 320) == discounts(Tennis(1), 8) == {0.5}  # the first ball lands in the second round
+    assert discounts(Tennis(1), 16) >= {0.125, 0}
 
 
 def test_the_noise_halves_over_its_half_life():

@@ -6,15 +6,15 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
-from lit_tennis.experience.transitions import Transitions
 from PIL import Image
 from scipy.optimize import minimize_scalar
 from scipy.stats import binom
 
 import lit_tennis
 from lit_tennis.envs import Duel, Gymnasium, Tennis
-from lit_tennis.experience import ScaledReward, SelfPlay
+from lit_tennis.experience import SelfPlay
 from lit_tennis.experience.evaluation import Trial
+from lit_tennis.experience.rollouts import Rollout
 from lit_tennis.experience.selfplay import ANCHOR, Pool, fitted_rating
 from lit_tennis.interop import TennisGymEnv, TennisParallelEnv
 from lit_tennis.policy import MLP
@@ -22,6 +22,7 @@ from lit_tennis.policy.saving import SavedPolicy, describe_policy
 from lit_tennis.runs.policies import find_policy
 from lit_tennis.runs.store import Store
 from tests.envs.crowds import Match
+from tests.experience.played import all_rows
 from tests.helpers import assert_identical, checkpoint, reuse_empty_store, steps_of, stored_rows, train, training_state
 
 
@@ -75,7 +76,7 @@ def test_only_the_learners_own_seats_are_stored_and_scored():
     data = {"task": Gymnasium("x", 4).use(Noted), "self_play": SelfPlay(latest_chance=0), "random_frames": 0}
     learner = train(data=data | {"updates_per_frame": 1e-6, "max_frames": 96})
     experience = learner.trainer.datamodule
-    rows = stored_rows(experience.trainer.lightning_module)
+    rows = stored_rows(learner)
     assert len(rows["reward"]) == 96
     everyones = {(seen[agent].item(), actions[agent].item()) for seen, actions in played for agent in actions}
     stored = list(zip(rows["observation"].flatten().tolist(), rows["action"].flatten().tolist(), strict=True))
@@ -89,13 +90,13 @@ def test_only_the_learners_own_seats_are_stored_and_scored():
 
 def test_a_row_ends_when_its_seat_passes_to_the_opponent():
     """In Unity, an agent may be in mid-episode by then."""
-    env = Duel().make([0])
-    transitions = Transitions(env, workers=1, n_step=3, gamma=0.5, reward=ScaledReward(), shaping=None)
-    ours, seen = torch.tensor([True, False, True, True, True]), torch.zeros(1, 5, 2, 24)
-    after = {"observation": seen, "reward": torch.ones(1, 5, 2, 1), "status": torch.zeros(1, 5, 2, dtype=torch.int8)}
-    batch = {"observation": seen, "action": seen[..., :2], "next": after, "worker": torch.zeros(1, dtype=int)}
-    batch["ours"] = torch.stack([ours, torch.zeros_like(ours)], 1)[None]
-    assert transitions.rows(batch, transitions.steps(batch)).reward.tolist() == [1, 1.75]
+    data = train(data={"task": Duel(), "n_step": 3, "gamma": 0.5, "max_frames": 1}).trainer.datamodule
+    data.replay, seen = data._new_replay(), np.zeros((1, 5, 2, 24), np.float32)
+    steps = {"observation": seen, "action": seen[..., :2], "next_observation": seen, "worker": np.zeros((1, 5), int)}
+    steps |= {"reward": seen[..., 0] + 1, "status": np.zeros((1, 5, 2), np.int8)}
+    steps["ours"] = np.array([[[True, False, True, True, True], [False] * 5]]).swapaxes(1, 2)
+    data.replay.add(*data._to_learn_from(Rollout(**dict.fromkeys(Rollout._fields) | steps)))
+    assert all_rows(data.replay)["reward"].tolist() == [1, 1.75, 1.5, 1]
 
 
 def test_self_play_on_a_pettingzoo_task_climbs_the_ratings_and_keeps_the_best():

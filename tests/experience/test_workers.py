@@ -2,11 +2,11 @@ import multiprocessing
 
 import pytest
 import torch
-from lit_tennis.experience.transitions import Transitions
 from pytorch_lightning import Callback
 
 from lit_tennis.core.errors import UserError
 from lit_tennis.experience import Gaussian
+from lit_tennis.experience.replay.buffer import Replay
 from tests.envs.toys import EchoTask
 from tests.helpers import train
 
@@ -22,12 +22,12 @@ def test_each_worker_has_its_own_seed_and_noise_and_gets_new_weights(asynchronou
             learner.policy.actor.output.bias.data.fill_(torch.tensor(0.5 * (heard > 10)).atanh())
             trainer.should_stop = heard > 25
 
-    def listening(self, batch, skip, store=Transitions.steps):
-        batches[batch["worker"][0, 0].item()].append(batch.clone())
-        return store(self, batch, skip)
+    def listening(self, played, reward, store=Replay.add):
+        batches[played.worker[0, 0]].append({key: torch.tensor(each) for key, each in played._asdict().items()})
+        return store(self, played, reward)
 
     batches = {0: [], 1: []}
-    monkeypatch.setattr(Transitions, "steps", listening)
+    monkeypatch.setattr(Replay, "add", listening)
     data = {"task": EchoTask(), "actors": 2, "asynchronous": asynchronous, "max_frames": 10**6, "random_frames": 0}
     data |= {"noise": Gaussian(0.05), "last_actor_noise": 0.2, "updates_per_frame": 1 / 32}
     learner = train({"actor_lr": 1e-20}, data, callbacks=[Constant()])

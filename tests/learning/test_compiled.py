@@ -25,7 +25,7 @@ def compared(monkeypatch):
     """Holds each compiled gradient, and each change to a layer's statistics, to eager's on the same batch."""
 
     def both(self, batch, call=Traced.__call__):
-        weights, state = self.eager.weights, self.compiled.state
+        [weights], state = self.eager.weights, self.compiled.state
         before = [tensor.clone() for tensor in state]
         expected = (*self.eager(batch), weights.gradient.clone(), *(tensor.clone() for tensor in state))
         for tensor, value in zip(state, before, strict=True):

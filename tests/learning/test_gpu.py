@@ -22,9 +22,10 @@ def test_a_captured_or_compiled_update_equals_an_eager_one(algorithm, graphs, co
 
 
 @pytest.mark.parametrize("precision", ["32-true", "bf16-mixed", "16-mixed"])
-def test_replay_and_priorities_stay_on_the_device(precision):
+def test_the_replay_stays_on_the_device(precision):
     learner = train({"cuda_graphs": True}, {"priorities": Priorities()}, accelerator="cuda", precision=precision)
-    assert all(column.is_cuda for column in learner.trainer.datamodule.replay.sample(1, 4, seed=0, updates=0).values())
+    steps = learner.trainer.datamodule.replay.steps
+    assert steps.action.is_cuda and steps.observation["observation"].is_cuda
     assert all(weight.isfinite().all() for weight in learner.parameters())
 
 

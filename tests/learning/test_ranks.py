@@ -35,7 +35,7 @@ def test_two_ranks_are_one_learner_on_the_joined_batch(case):
         # Only here, since batch norm sees each rank's own rows.
         alone = train({"algorithm": TD3(), "scale_rewards": True})
         joined = [
-            Batch(*(torch.cat(pair) for pair in zip(*(rank["batches"][n][:-1] for rank in ranks), strict=True)))
+            Batch(*(torch.cat(pair) for pair in zip(*(rank["batches"][n][:-2] for rank in ranks), strict=True)))
             for n in range(2)
         ]
         for step, network, loss in (
@@ -62,8 +62,8 @@ def test_two_devices_make_one_run_on_loopback_that_stops_and_resumes(cli):
     assert [run.info.status for run in Store().runs()] == ["KILLED"]
 
     saved = checkpoint()["Experience"]
-    frames, rows = saved["scoreboard"]["frames"], sum(len(rank["replay"]["rows"]["reward"]) for rank in saved["ranks"])
+    frames, rows = saved["scoreboard"]["frames"], sum(len(rank["replay"]["steps"]["reward"]) for rank in saved["ranks"])
     assert checkpoint()["updates"] > 0
     assert frames == 2 * saved["frames"]
     cli("fit", "--resume=latest", "--trainer.devices=1", "--trainer.strategy=auto", f"--run.max_frames={frames + 1}")
-    assert len(checkpoint()["Experience"]["ranks"][0]["replay"]["rows"]["reward"]) > rows
+    assert len(checkpoint()["Experience"]["ranks"][0]["replay"]["steps"]["reward"]) > rows

@@ -97,12 +97,11 @@ def test_what_a_critic_and_an_actor_see(model, task, observations, actions):
 
 def test_the_actors_that_learn_are_the_policies_that_play():
     learner, rows = patrolled({"normalise": RunningStatistics()})
-    seen = rows["observation"][:5]
-    court = torch.zeros(5, 3, 3)
-    court[:, 0, :2], court[:, 1], court[:, 2, :2] = seen[:, :2], seen[:, 2:5], seen[:, 5:7]
+    steps = learner.trainer.datamodule.replay.steps
+    court = torch.from_numpy(steps.joined(steps.read(np.array([0, 0, 0, 1, 1]))["observation"]))
     played = learner.policy(court)
     in_units = torch.cat([2 * played[:, 0, :1] - 1, played[:, 1] - 11, 2 * played[:, 2, :1] - 1], 1)
-    assert_close(learner.actor(learner.agent.normalised(seen)).tanh(), in_units)
+    assert_close(learner.actor(rows["observation"][:5]).tanh(), in_units)
     assert_close(learner.agent.player().act(court.numpy()), played.detach().numpy())
     assert learner.policy.members[0].normaliser.mean[1] == pytest.approx(4 / 3)  # of both scouts, while in play
 

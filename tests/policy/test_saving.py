@@ -9,7 +9,7 @@ from lit_tennis.envs import Gymnasium
 from lit_tennis.policy import MLP, FrameConvolution, RunningStatistics
 from lit_tennis.policy.exporting import export, load_exported
 from lit_tennis.policy.saving import rebuild
-from tests.helpers import python, stored_rows, train
+from tests.helpers import python, train
 
 CASES = {
     "batch norm": ({"network": FrameConvolution(4, (8,)), "wait_for_frames": True}, {}),
@@ -22,7 +22,7 @@ CASES = {
 def test_every_format_matches_the_trained_actor_at_any_batch_size(case):
     model, data = CASES[case]
     learner = train(model | {"normalise": RunningStatistics()}, data)
-    rows = stored_rows(learner)["observation"][:64].clone()
+    rows = learner.trainer.datamodule.replay.steps.observation["observation"][:64, 0].clone()
     rows[1, :8] = 0
     expected = learner.policy.eval()(rows).detach().numpy()
     for format in ("torchscript", "onnx", "pt2"):

@@ -7,7 +7,13 @@ from typing import Any
 from lit_tennis.core.errors import require
 from lit_tennis.core.migrations.configs import FORMAT_VERSION, keep_court_size, respell_wrappers, with_old_arguments
 
-LATER_SPACES = {"observation_layout": None, "action_layout": None, "seats": (), "state_size": 0, "critic_only": []}
+LATER_SPACES: dict[str, Any] = {
+    "observation_layout": None,
+    "action_layout": None,
+    "seats": (),
+    "state_size": 0,
+    "critic_only": [],
+}
 
 
 def read_description(text: str) -> dict[str, Any]:

@@ -71,7 +71,7 @@ class Steps:
         """To the next slots of the ring. `new` holds tensors, named as in `read`, and the shaped rewards."""
         followed = slots[self.ahead[slots] > 0]
         self.orphans = (followed + self.ahead[followed]) % self.size
-        self.rows -= np.count_nonzero(self.can_draw(self.rows_of(self.orphans)))
+        self.rows -= int(self.can_draw(self.rows_of(self.orphans)).sum())
         self.back[self.orphans] = 0
 
         self.written += len(slots)
@@ -81,7 +81,7 @@ class Steps:
         self.ahead[(slots - back)[back > 0] % self.size] = back[back > 0]
         for name in ("reward", "shaped_reward", "status"):
             getattr(self, name)[slots] = new[name].numpy()
-        self.rows += np.count_nonzero(self.can_draw(self.rows_of(slots)))
+        self.rows += int(self.can_draw(self.rows_of(slots)).sum())
 
         index = torch.from_numpy(slots).to(self.device)
         self.action.index_copy_(0, index, new["action"].to(self.device))

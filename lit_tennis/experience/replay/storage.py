@@ -25,7 +25,7 @@ class StepStorage(Storage):
         self.steps, self.finished, self.border, self.views, self.generator = steps, finished, border, views, generator
 
     def __len__(self) -> int:
-        return int(self.steps.rows) + len(self.finished)
+        return self.steps.rows + len(self.finished)
 
     def set(self, cursor: Any, data: Any, *, set_cursor: bool = True) -> None:
         self.steps.write(cursor.numpy(), data)
@@ -37,7 +37,7 @@ class StepStorage(Storage):
         new, old = self.viewed(index[~is_finished]), self.finished.rows(index[is_finished] - self.border, self.steps)
         order = is_finished.int().argsort(stable=True).argsort()
         both = as_tensordict(new, int((~is_finished).sum())), as_tensordict(old, int(is_finished.sum()))
-        return torch.cat(both)[order]  # type: ignore[arg-type]
+        return TensorDict.cat(both)[order]
 
     def viewed(self, index: Tensor) -> Rows:
         slots, seats = map(torch.from_numpy, np.divmod(index.numpy(), self.steps.seats))
