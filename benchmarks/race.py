@@ -45,8 +45,10 @@ def lit_tennis(width: int) -> None:
 
     gymnasium.register("TimedPendulum-v0", timed_pendulum, disable_env_checker=True, order_enforce=False)
     model = ["algorithm=TD3", f"network.hidden=[{width},{width}]", "compile=true"]
+    model += ["network.layer_norm=false", "network.activation=relu", "normalise=null", "scale_rewards=false"]
+    model += ["weight_decay=0", "lr_half_life=null", "tau=0.02", "critic_lr=1e-3"]  # plain TD3, as the others have it
     data = ["task=Gymnasium", "task.id=TimedPendulum-v0", "n_step=1", f"random_frames={WARM_UP}", "updates_per_frame=1"]
-    data += [f"steps_per_round={ROUND}", f"batch_size={BATCH}"]
+    data += [f"steps_per_round={ROUND}", f"batch_size={BATCH}", "random_hold=1"]
     others = [
         f"--run.max_frames={STEPS}",
         "--run.eval_every=null",
