@@ -230,6 +230,8 @@ class Task(ABC):
 
     courts: int = 1
     """How many courts each worker trains on."""
+    evaluation_courts: int = 1
+    """The least number of courts that an evaluation should use."""
     exclusive: bool = False
     """Whether only one environment can exist, and it cannot be made again. There are then no evaluations."""
     one_at_a_time: bool = False
@@ -237,7 +239,7 @@ class Task(ABC):
 
     @abstractmethod
     def make(self, seeds: Sequence[int]) -> BatchedEnv:
-        """An environment with one court for each seed."""
+        """An environment with one court for each seed, unless its size is fixed."""
 
     def in_order_of(self, spaces: Spaces) -> "Task":
         """The same task, with its agents and the parts of its observations in this order, if it can change them."""

@@ -1,89 +1,38 @@
-"""Tasks that are named by an id, a class or a function. Gymnasium's are courts of one agent."""
+"""Tasks that are named by an id, a class or a function."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from itertools import repeat
 from typing import Any, Literal, Self
 
-import gymnasium
-import numpy as np
+from gymnasium.vector import VectorEnv
 from pettingzoo import ParallelEnv
 
 from lit_tennis.core.errors import require, require_range
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs import making
-from lit_tennis.envs.base import BatchedEnv, Outcome, Task
+from lit_tennis.envs.base import BatchedEnv, Task
+from lit_tennis.envs.copies import GymnasiumEnv, Rules
 from lit_tennis.envs.parallel import PettingZooEnv
-from lit_tennis.envs.spaces import as_spaces, one_number, one_observation, success_in
-from lit_tennis.policy.layouts import as_action
-
-NUMBERS = ("a reward", "`terminated`", "`truncated`")
-
-
-class GymnasiumEnv(BatchedEnv):
-    def __init__(
-        self, envs: Sequence[gymnasium.Env], seeds: Sequence[int], solved_score: float | None, order: Spaces | None
-    ) -> None:
-        spaces = as_spaces(envs[0].observation_space, envs[0].action_space, envs[0].metadata.get("game"))
-        spaces = spaces.in_order_of(order or spaces)
-        super().__init__(len(envs), agents=1, spaces=spaces, solved_score=solved_score)
-        self.envs = envs
-        self.observation = np.zeros((len(envs), 1, self.spaces.observation_size), np.float32)
-        self.reseed(seeds)
-
-    def reseed(self, seeds: Sequence[int]) -> None:
-        self.unused_seeds = dict(enumerate(seeds))
-
-    def restart(self, mask: np.ndarray) -> np.ndarray:
-        for court in np.flatnonzero(mask).tolist():
-            result = self.envs[court].reset(seed=self.unused_seeds.pop(court, None))
-            require(
-                isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping | None),
-                "the task's `reset` must return (observation, info), as Gymnasium has it",
-            )
-            self._see(court, result[0])
-        return self.observation.copy()
-
-    def advance(self, action: np.ndarray) -> Outcome:
-        action = as_action(self.spaces, action[:, 0])
-        reward, ends = np.empty((self.courts, 1), np.float32), np.empty((2, self.courts), bool)
-        for court, env in enumerate(self.envs):
-            observation, *numbers, info = env.step(action[court, ...])
-            require(
-                len(numbers) == 3, "the task's `step` must return (observation, reward, terminated, truncated, info)"
-            )
-            self._see(court, observation)
-            reward[court], ends[0, court], ends[1, court] = map(
-                one_number, numbers, NUMBERS, repeat(self.frames_played)
-            )
-            if (ends[0, court] or ends[1, court]) and (success := success_in(info)) is not None:
-                self._successes[court] = one_number(success, "a success", self.frames_played)
-        return Outcome(self.observation.copy(), reward, *ends)
-
-    def _see(self, court: int, observation: Any) -> None:
-        self.observation[court, 0] = one_observation(self.spaces, observation, court, self.frames_played)
-
-    def close(self, *, raise_if_closed: bool = True) -> None:
-        for env in self.envs:
-            env.close()
-        super().close(raise_if_closed=raise_if_closed)
+from lit_tennis.envs.vector import VectorCourts
 
 
 @dataclass
 class Gymnasium(Task):
-    """Any Gymnasium or PettingZoo parallel task with bounded, continuous actions, and observations that are not images.
+    """Any Gymnasium Env or VectorEnv, or PettingZoo parallel task, with bounded, continuous actions and no images.
 
     Args:
         id: An id such as `Pendulum-v1`, or `my_module:name` for a class, a function, or an id that it registers.
-        courts: How many copies each worker trains on.
+        courts: How many copies each worker trains on. A VectorEnv has its own number.
         solved_score: The mean return over 100 episodes that solves the task. By default its own, if it has one.
         options: Keyword arguments for `gymnasium.make`, or for the class or function.
         one_at_a_time: Whether a second copy would wait for the first to close, as when each holds a lock.
         wrappers: From the innermost, each as `Name` or `Name: {argument: value}`. Your own is `my_module.Name`.
         teams: For PettingZoo, each team's agents, by name or by kind. By default, all play together.
         state: For PettingZoo, whether centralised critics see `state()` in place of their team's observations.
+        action_repeat: For how many of the task's steps each action is held. A frame is then one decision.
+        side_by_side: Whether the copies step at once, on threads. By default, if they are slow and share nothing.
     """
 
     id: str
@@ -94,18 +43,29 @@ class Gymnasium(Task):
     wrappers: list[str | dict[str, Any]] | None = None
     teams: dict[str, list[str]] | None = None
     state: bool = False
+    action_repeat: int = 1
+    side_by_side: bool | Literal["auto"] = "auto"
 
     def __post_init__(self) -> None:
         require_range("data.task.courts", self.courts, 1, 10_000)
+        require_range("data.task.action_repeat", self.action_repeat, 1, 10_000)
+        require(
+            self.side_by_side == "auto" or isinstance(self.side_by_side, bool),
+            f"data.task.side_by_side must be auto, true or false, not {self.side_by_side!r}",
+        )
         for wrapper in self.wrappers or ():
             making.parts_of(wrapper)
+        self.evaluation_courts = self.courts  # however fast they prove, so that no score depends on a timing
         self._maker: making.Maker | None = None
         self._order: Spaces | None = None
 
     def use(self, source: making.Maker | making.Env) -> Self:
         """Play this class, function or environment, whether or not `id` could import it."""
         if isinstance(source, making.Env):
-            require(self.courts == 1, "data.task.courts must be 1 for one environment. For more, pass what makes it.")
+            require(
+                self.courts == 1 or isinstance(source, VectorEnv),
+                "data.task.courts must be 1 for one environment. For more, pass what makes it.",
+            )
             self._maker, self.one_at_a_time = lambda: making.borrowed(source), True
         else:
             self._maker = source
@@ -116,27 +76,38 @@ class Gymnasium(Task):
         task._order = spaces
         return task
 
-    def make(self, seeds: Sequence[int]) -> GymnasiumEnv | PettingZooEnv:
+    def make(self, seeds: Sequence[int]) -> BatchedEnv:
         with ExitStack() as opened:  # so that a failure releases whatever the earlier copies hold
-            env = self.as_courts([opened.enter_context(closing(self.make_one())) for _ in seeds], seeds)
+            envs = [opened.enter_context(closing(self.make_one()))]
+            if not isinstance(envs[0], VectorEnv):
+                envs += [opened.enter_context(closing(self.make_one())) for _ in seeds[1:]]
+            env = self.as_courts(envs, seeds)
             opened.pop_all()
         return env
 
-    def as_courts(self, envs: Sequence[Any], seeds: Sequence[int]) -> GymnasiumEnv | PettingZooEnv:
-        own = getattr(getattr(envs[0], "spec", None), "reward_threshold", None)
-        solved_score = own if self.solved_score == "own" else self.solved_score
-        if isinstance(envs[0], ParallelEnv):
-            return PettingZooEnv(envs, seeds, solved_score, self.teams, self.state, self._order)
+    def as_courts(self, envs: Sequence[Any], seeds: Sequence[int]) -> BatchedEnv:
+        first = envs[0]
+        solved_score = making.reward_threshold(first) if self.solved_score == "own" else self.solved_score
+        rules = Rules(solved_score, self._order, self.action_repeat, self.side_by_side)
+        if isinstance(first, ParallelEnv):
+            return PettingZooEnv(envs, seeds, rules, self.teams, self.state)
         require(not (self.teams or self.state), "data.task.teams and data.task.state are for PettingZoo tasks")
-        making.refuse_own_statistics(envs[0])
-        return GymnasiumEnv(envs, seeds, solved_score, self._order)
+        making.refuse_own_statistics(first)
+        if not isinstance(first, VectorEnv):
+            return GymnasiumEnv(envs, seeds, rules)
+        require(
+            self.courts in (1, first.num_envs),
+            f"data.task.courts is {self.courts}, but this VectorEnv has {first.num_envs} environments, "
+            f"which are its courts. Set it to {first.num_envs}, or make the VectorEnv with another num_envs.",
+        )
+        return VectorCourts(first, seeds, rules)
 
     def make_one(self, *, to_render: bool = False) -> making.Env:
         maker = self._maker or making.find_maker(self.id)
         env = making.make_env(self.id, maker, self.options or {}, to_render=to_render)
         for wrapper in self.wrappers or ():
             env = making.wrapped(env, wrapper)
-        return env
+        return making.for_filming(env, self.action_repeat) if to_render else env
 
 
 def name_of(source: making.Maker | making.Env) -> str:

@@ -11,7 +11,8 @@ from typing import Any, TypeAlias
 import gymnasium
 import numpy as np
 import pettingzoo
-from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TimeLimit
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
+from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TimeLimit, vector
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.env_registry.exceptions import FailedToImport
 from pettingzoo.utils import BaseParallelWrapper
@@ -19,12 +20,13 @@ from pettingzoo.utils import BaseParallelWrapper
 from lit_tennis.core.errors import UserError, first_line, require
 from lit_tennis.core.importing import import_module, member
 
-Env: TypeAlias = gymnasium.Env | ParallelEnv | AECEnv
+Env: TypeAlias = gymnasium.Env | VectorEnv | ParallelEnv | AECEnv
 Maker = Callable[..., Any]
 Wrapper = str | dict[str, Any]
 
 EXTRAS = {"mujoco": "MuJoCo", "box2d": "Box2D"}
 OWN_WRAPPERS = "gymnasium.wrappers"
+NORMALISERS = (NormalizeObservation, NormalizeReward, vector.NormalizeObservation, vector.NormalizeReward)
 NAMING_HINT = (
     " If a package registers this id, name both as package:id. A class or function of your own is named as module:name."
 )
@@ -41,6 +43,16 @@ class _BorrowedGymnasium(_Borrowed, gymnasium.Wrapper):
 
 class _BorrowedParallel(_Borrowed, BaseParallelWrapper):
     pass
+
+
+class _BorrowedVector(_Borrowed, VectorWrapper):  # type: ignore[misc]
+    pass
+
+
+class _FirstCourt(VectorWrapper):
+    def render(self) -> Any:
+        pictures: Any = self.env.render()
+        return pictures if getattr(pictures, "ndim", None) == 3 else pictures[0]
 
 
 def find_maker(name: str) -> Maker | None:
@@ -69,10 +81,17 @@ def make_env(name: str, maker: Maker | None, options: dict[str, Any], *, to_rend
         env = _make(name, maker, options, to_render)
     except (gymnasium.error.DependencyNotInstalled, FailedToImport) as error:
         raise _missing_package(name, error) from error
-    may_change = to_render and not isinstance(env, _Borrowed)
+    may_change = to_render and not isinstance(env, _Borrowed | VectorEnv)
     if may_change and "rgb_array" in getattr(env, "metadata", {}).get("render_modes", ()):
         env.unwrapped.render_mode = "rgb_array"  # its function may have no way to ask. A borrowed one stays as it is.
     return env
+
+
+def for_filming(env: Any, action_repeat: int) -> Env:
+    """It draws one court, and its rate is that of decisions."""
+    if action_repeat > 1:
+        env.metadata = env.metadata | {"render_fps": (env.metadata.get("render_fps") or 30) / action_repeat}
+    return _FirstCourt(env) if isinstance(env, VectorEnv) else env
 
 
 def _make(name: str, maker: Maker | None, options: dict[str, Any], to_render: bool) -> Env:
@@ -95,11 +114,14 @@ def _own_copy(value: Any) -> Any:
 
 def borrowed(env: Any) -> Env:
     _require_playable(env, "the task")
+    if isinstance(env, VectorEnv):
+        return _BorrowedVector(env)
     return _BorrowedParallel(env) if isinstance(env, ParallelEnv) else _BorrowedGymnasium(env)
 
 
 def wrapped(env: Env, wrapper: Wrapper) -> Env:
     module, name, arguments = parts_of(wrapper)
+    module = vector.__name__ if module == OWN_WRAPPERS and isinstance(env, VectorEnv) else module
     found = member(import_module(module), name)
     require(callable(found), f"data.task.wrappers: {module} has no wrapper {name}")
     _require_arguments(found, (env,), arguments, f"data.task.wrappers: {name}")
@@ -123,15 +145,26 @@ def parts_of(wrapper: Wrapper) -> tuple[str, str, dict[str, Any]]:
     return module or OWN_WRAPPERS, name, arguments or {}
 
 
-def refuse_own_statistics(env: gymnasium.Env) -> None:
+def reward_threshold(env: Any) -> float | None:
+    if isinstance(env, VectorEnv) and not env.spec and isinstance(env.unwrapped, SyncVectorEnv):
+        env = env.unwrapped.envs[0]
+    return getattr(getattr(env, "spec", None), "reward_threshold", None)
+
+
+def refuse_own_statistics(env: Any) -> None:
     """Each copy of the task would have its own, and an exported policy has none."""
-    while isinstance(env, gymnasium.Wrapper):
-        require(
-            not (isinstance(env, NormalizeObservation | NormalizeReward) and env.update_running_mean),
-            f"Remove the wrapper {type(env).__name__}: evaluations and exported policies would lack its statistics. "
-            "model.normalise and model.scale_rewards do the same work, and are on by default.",
-        )
+    reason = (
+        "evaluations and exported policies would lack its statistics. "
+        "model.normalise and model.scale_rewards do the same work, and are on by default."
+    )
+    while isinstance(env, gymnasium.Wrapper | VectorWrapper):
+        is_learning = isinstance(env, NORMALISERS) and env.update_running_mean
+        require(not is_learning, f"Remove the wrapper {type(env).__name__}: {reason}")
         env = env.env
+    # Their environments may be in other processes, where only an attribute shows such a wrapper.
+    if isinstance(env, SyncVectorEnv | AsyncVectorEnv) and all(env.call("has_wrapper_attr", "update_running_mean")):
+        is_learning = any(env.get_attr("update_running_mean"))
+        require(not is_learning, f"Remove the wrapper NormalizeObservation or NormalizeReward: {reason}")
 
 
 def _from_registry(name: str, options: dict[str, Any]) -> gymnasium.Env:
@@ -158,7 +191,7 @@ def _call(name: str, maker: Maker, options: dict[str, Any]) -> Env:
     _require_playable(env, f"data.task.id: {name}")
     if not limit:
         return env
-    require(isinstance(env, gymnasium.Env), "data.task.options: max_episode_steps is for Gymnasium tasks")
+    require(isinstance(env, gymnasium.Env), "data.task.options: max_episode_steps is for a single gymnasium.Env")
     return TimeLimit(env, limit)
 
 
@@ -168,9 +201,12 @@ def _require_playable(env: Any, subject: str) -> None:
         f"{subject} is turn-based (an AECEnv), but all agents must act at once: name its parallel_env, if it has one",
     )
     kind = f"{type(env).__module__}.{type(env).__name__}"
-    require(isinstance(env, Env), f"{subject} gives a {kind}, and not one gymnasium.Env or PettingZoo ParallelEnv")
-    for space in ("observation_space", "action_space"):
-        require(hasattr(env, space), f"{subject} must set its {space} when it is made")
+    require(
+        isinstance(env, Env), f"{subject} gives a {kind}, and not a gymnasium.Env, VectorEnv or PettingZoo ParallelEnv"
+    )
+    of_a_vector = ("num_envs", "single_observation_space", "single_action_space")
+    for name in of_a_vector if isinstance(env, VectorEnv) else ("observation_space", "action_space"):
+        require(hasattr(env, name), f"{subject} must set its {name} when it is made")
 
 
 def _require_arguments(function: Maker, values: tuple[Any, ...], keywords: dict[str, Any], subject: str) -> None:

@@ -8,14 +8,15 @@ import numpy as np
 
 from lit_tennis.core.errors import UserError, require
 from lit_tennis.core.spaces import Seat, Spaces
-from lit_tennis.envs.base import BatchedEnv, Outcome, Played, Status, mean_return
+from lit_tennis.envs.base import Played, Status, mean_return
+from lit_tennis.envs.copies import Copies, Rules
 from lit_tennis.envs.spaces import as_spaces, has_image, one_number, one_observation, success_in
 from lit_tennis.policy.layouts import as_action
 
 Teams = dict[str, list[str]]
 
 
-class PettingZooEnv(BatchedEnv):
+class PettingZooEnv(Copies):
     """An agent that has left, or has yet to come, keeps its last observation, and its status is CUT_OFF.
 
     The score is the mean return of the first team's agents, or of all if no teams are named. Only those
@@ -23,44 +24,32 @@ class PettingZooEnv(BatchedEnv):
     """
 
     def __init__(
-        self,
-        envs: Sequence[Any],
-        seeds: Sequence[int],
-        solved_score: float | None,
-        teams: Teams | None,
-        state: bool,
-        order: Spaces | None,
+        self, envs: Sequence[Any], seeds: Sequence[int], rules: Rules, teams: Teams | None, state: bool
     ) -> None:
-        spaces = Spaces.of_court(_seats(envs[0], teams), _state_size(envs[0]) if state else 0)
-        spaces = spaces.in_order_of(order or spaces)
-        super().__init__(len(envs), spaces.rows, spaces, "mean", solved_score)
-        self.envs, self.names = envs, {agent: spaces.names.index(str(agent)) for agent in envs[0].possible_agents}
+        own = Spaces.of_court(_seats(envs[0], teams), _state_size(envs[0]) if state else 0)
+        super().__init__(envs, seeds, own, rules)
+        spaces = self.spaces
+        self.names = {agent: spaces.names.index(str(agent)) for agent in envs[0].possible_agents}
         self._is_scored = np.isin(
             range(spaces.rows), spaces.teams()[next(iter(teams))] if teams else range(len(self.names))
         )
         self._has_played = np.zeros((len(envs), spaces.rows), bool)
-        self.observation = np.zeros((len(envs), spaces.rows, spaces.observation_size), np.float32)
-        self.reseed(seeds)
+        self._status = np.zeros((len(envs), spaces.rows), np.int8)
 
     @property
     def scored_teams(self) -> dict[str, list[int]]:
         return self.spaces.teams()
 
-    def reseed(self, seeds: Sequence[int]) -> None:
-        self.unused_seeds = dict(enumerate(seeds))
+    def reset_court(self, court: int, seed: int | None) -> None:
+        result = self.envs[court].reset(seed=seed)
+        require(isinstance(result, tuple), "the task's `reset` must return (observations, infos)")
+        self._has_played[court], self.observation[court] = False, 0
+        self._see(court, result[0])
 
-    def restart(self, mask: np.ndarray) -> np.ndarray:
-        for court in np.flatnonzero(mask).tolist():
-            result = self.envs[court].reset(seed=self.unused_seeds.pop(court, None))
-            require(isinstance(result, tuple), "the task's `reset` must return (observations, infos)")
-            self._has_played[court], self.observation[court] = False, 0
-            self._see(court, result[0])
-        return self.observation.copy()
-
-    def advance(self, action: np.ndarray) -> Outcome:
-        reward, ends = np.zeros((self.courts, self.agents), np.float32), np.zeros((2, self.courts), bool)
-        self.status = status = np.full((self.courts, self.agents), Status.CUT_OFF.value, np.int8)
-        for court, env in enumerate(self.envs):
+    def step_court(self, action: np.ndarray, reward: np.ndarray, ends: np.ndarray, court: int) -> None:
+        env, status = self.envs[court], self._status[court]
+        status[:], reward[court] = Status.CUT_OFF.value, 0
+        for _ in range(self.action_repeat):
             rows = {agent: self._row(agent) for agent in env.agents}
             actions = {
                 agent: as_action(self.spaces.seats[row].spaces, action[court, row]) for agent, row in rows.items()
@@ -69,32 +58,29 @@ class PettingZooEnv(BatchedEnv):
             self._has_played[court, [*rows.values()]] = True
             self._see(court, observations)
             for agent, value in rewards.items():
-                reward[court, self._row(agent)] = one_number(value, f"{agent} a reward", self.frames_played)
+                reward[court, self._row(agent)] += one_number(value, f"{agent} a reward", self.frames_played)
             for agent, row in rows.items():
                 if terminations.get(agent) or not (truncations.get(agent) or agent in env.agents):
-                    status[court, row] = Status.TERMINATED.value
+                    status[row] = Status.TERMINATED.value
                 elif truncations.get(agent):
-                    status[court, row] = Status.TRUNCATED.value if agent in observations else Status.CUT_OFF.value
+                    status[row] = Status.TRUNCATED.value if agent in observations else Status.CUT_OFF.value
                 else:
-                    status[court, row] = Status.GOES_ON.value
-            if not any(agent not in rows or status[court, rows[agent]] == Status.GOES_ON for agent in env.agents):
+                    status[row] = Status.GOES_ON.value
+            if any(agent not in rows for agent in env.agents):
+                return  # a newcomer has no action to repeat
+            if not any(status[rows[agent]] == Status.GOES_ON for agent in env.agents):
                 ends[int(any(map(truncations.get, rows))), court] = True
                 if said := [each for agent in rows if (each := success_in(infos.get(agent))) is not None]:
                     self._successes[court] = all(said)
-        return Outcome(self.observation.copy(), reward, *ends)
+                return
 
     def play(self, action: np.ndarray) -> Played:
-        played = super().play(action)._replace(status=self.status)
+        played = super().play(action)._replace(status=self._status.copy())
         played.ending[:, 2:][~self._has_played] = np.nan
         return played
 
     def _score(self) -> np.ndarray:
         return mean_return(self.returns, self._is_scored & self._has_played)
-
-    def close(self, *, raise_if_closed: bool = True) -> None:
-        for env in self.envs:
-            env.close()
-        super().close(raise_if_closed=raise_if_closed)
 
     def _row(self, agent: Any) -> int:
         if agent not in self.names:

@@ -1,28 +1,47 @@
 """Gymnasium's spaces, as ours, and the numbers that come with its steps."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, Dict, Tuple, flatdim
+from gymnasium.spaces import Box, Dict, Tuple, flatdim, flatten_space
 
 from lit_tennis.core.errors import UserError, require
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.policy.layouts import flattened, layout_of
 
+STEP_RETURNS = "the task's `step` must return (observation, reward, terminated, truncated, info)"
+# Stable-Baselines3 reads the first, and Gymnasium-Robotics' mazes and Meta-World give the second.
+SUCCESS_KEYS = ("is_success", "success")
+
 
 def as_spaces(seen: gymnasium.Space, acted: gymnasium.Space, game: str | None, who: str = "the task") -> Spaces:
-    if not (isinstance(acted, Box) and np.issubdtype(acted.dtype, np.floating)):
-        raise UserError(f"data.task: {who} acts in {acted}, but TD3 and D4PG need continuous actions (a Box)")
+    acted = _ordered_by_name(acted, who)
     layout = layout_of(seen)
     require(
         not has_image(seen),
         f"data.task: {who} observes images, which are not supported yet. Give it a vector of the state. "
         "If they are small, or are no images, add the wrapper FlattenObservation.",
     )
-    low, high = (tuple(bound.ravel().tolist()) for bound in (acted.low, acted.high))
+    flat: Any = flatten_space(acted)
+    low, high = tuple(flat.low.tolist()), tuple(flat.high.tolist())
     return Spaces(int(flatdim(seen)), low, high, None, game, layout, layout_of(acted))
+
+
+def _ordered_by_name(acted: gymnasium.Space, who: str) -> gymnasium.Space:
+    """So that each of a policy's outputs has one meaning, in whatever order a task lists its keys."""
+    if isinstance(acted, Dict) and len(acted):
+        return Dict([(key, _ordered_by_name(acted[key], who)) for key in sorted(acted.keys(), key=str)])
+    if isinstance(acted, Tuple) and len(acted):
+        return Tuple(_ordered_by_name(part, who) for part in acted)
+    require(
+        isinstance(acted, Box) and np.issubdtype(acted.dtype, np.floating),
+        f"data.task: {who} acts in {acted}, but TD3 and D4PG need continuous actions "
+        "(a Box of floats, or a Dict or Tuple of those)",
+    )
+    return acted
 
 
 def has_image(space: gymnasium.Space) -> bool:
@@ -36,6 +55,14 @@ def has_image(space: gymnasium.Space) -> bool:
     return bool(is_bytes or (is_grid and (len(space.shape) > 2 or (is_shades and math.prod(space.shape) >= 1024))))
 
 
+def first_observation(result: Any) -> Any:
+    require(
+        isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping | None),
+        "the task's `reset` must return (observation, info), as Gymnasium has it",
+    )
+    return result[0]
+
+
 def one_observation(spaces: Spaces, observation: Any, court: int, frame: int, whose: str = "the task") -> np.ndarray:
     layout = spaces.observation_layout or {}
     if isinstance(observation, np.ndarray) and layout.get("shape") == list(observation.shape):
@@ -47,10 +74,8 @@ def one_observation(spaces: Spaces, observation: Any, court: int, frame: int, wh
 
 
 def success_in(info: Any) -> Any:
-    """Stable-Baselines3 reads the first of these keys, and Gymnasium-Robotics' mazes and Meta-World give the second."""
-    return next(
-        (info[key] for key in ("is_success", "success") if key in (info or ()) and np.size(info[key]) == 1), None
-    )
+    said = (info[key] for key in SUCCESS_KEYS if key in (info or ()))
+    return next((each for each in said if math.prod(np.shape(each)) == 1), None)
 
 
 def one_number(value: Any, name: str, frame: int) -> float:

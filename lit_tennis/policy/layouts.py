@@ -1,14 +1,16 @@
 """A Gymnasium space as plain data, so that a saved policy can take observations in the form that its task gives."""
 
+import math
 from collections.abc import Mapping
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
+import torch
 from gymnasium import Space, spaces
-from torch import Tensor
 
 from lit_tennis.core.errors import UserError, require
-from lit_tennis.core.layouts import Layout
+from lit_tennis.core.layouts import Layout, sizes_of_parts
 from lit_tennis.core.spaces import Spaces
 
 
@@ -35,7 +37,7 @@ def flattened(layout: Layout, observation: Any, name: str = "the observation") -
     if "parts" in layout:
         return _joined(layout, observation, name)
     try:
-        values = np.asarray(observation.detach().cpu() if isinstance(observation, Tensor) else observation, np.float32)
+        values = np.asarray(as_numpy(observation), np.float32)
     except (TypeError, ValueError) as error:
         raise UserError(f"{name} must be numbers, and is {observation!r:.80}") from error
     shape = tuple(layout["shape"]) if layout["type"] == "Box" else np.shape(layout["n"])
@@ -44,17 +46,31 @@ def flattened(layout: Layout, observation: Any, name: str = "the observation") -
     batch = values.shape[: max(values.ndim - len(shape), 0)]
     if values.shape != batch + shape:
         raise UserError(f"{name} has the shape {values.shape}, where its space has {shape}")
-    values = values.reshape(*batch, int(np.prod(shape)))
+    values = values.reshape(*batch, math.prod(shape))
     return values if layout["type"] == "Box" else _one_hot(layout, values, name)
 
 
-def as_action(spaces: Spaces, action: np.ndarray) -> np.ndarray:
+def as_numpy(values: Any) -> Any:
+    """A tensor, from any device. All else is left as it is."""
+    return values.detach().to("cpu", torch.float32).numpy() if isinstance(values, torch.Tensor) else values
+
+
+def as_action(spaces: Spaces, action: np.ndarray) -> Any:
     """From [..., size], with any padding, to what the task's `step` takes."""
-    layout = spaces.action_layout or {"shape": [spaces.action_size], "dtype": "float32"}
+    return _part(spaces, spaces.action_layout or {"shape": [spaces.action_size], "dtype": "float32"}, action, 0)
+
+
+def _part(spaces: Spaces, layout: Layout, action: np.ndarray, start: int) -> Any:
+    """The part of an action whose columns begin at `start`."""
+    if "parts" in layout:
+        starts = accumulate((sum(sizes_of_parts(part).values()) for part in layout["parts"]), initial=start)
+        parts = [_part(spaces, part, action, first) for part, first in zip(layout["parts"], starts, strict=False)]
+        return dict(zip(layout["keys"], parts, strict=True)) if "keys" in layout else tuple(parts)
+    columns = slice(start, start + math.prod(layout["shape"]))
     # A narrower type rounds to the nearest, which its own bounds contain.
-    action = action[..., : spaces.action_size].astype(layout["dtype"])
+    action = action[..., columns].astype(layout["dtype"])
     if action.dtype == np.float64:  # in which an action may be locked at a value that float32 lacks
-        action = action.clip(spaces.action_low, spaces.action_high)
+        action = action.clip(spaces.action_low[columns], spaces.action_high[columns])
     return action.reshape([*action.shape[:-1], *layout["shape"]])
 
 

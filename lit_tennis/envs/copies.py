@@ -1,0 +1,88 @@
+"""Courts that are each a copy of one environment. Gymnasium's have one agent."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lit_tennis.core.errors import require
+from lit_tennis.core.spaces import Spaces
+from lit_tennis.envs.base import BatchedEnv, Outcome
+from lit_tennis.envs.side_by_side import Choice, SideBySide
+from lit_tennis.envs.spaces import STEP_RETURNS, as_spaces, first_observation, one_number, one_observation, success_in
+from lit_tennis.policy.layouts import as_action
+
+
+class Rules(NamedTuple):
+    """How a task wants its environments played."""
+
+    solved_score: float | None
+    order: Spaces | None
+    action_repeat: int
+    side_by_side: Choice
+
+
+class Copies(BatchedEnv):
+    """A subclass resets and steps one court, perhaps on a thread, so it writes only to that court's rows."""
+
+    def __init__(self, envs: Sequence[Any], seeds: Sequence[int], spaces: Spaces, rules: Rules) -> None:
+        spaces = spaces.in_order_of(rules.order or spaces)
+        super().__init__(len(envs), spaces.rows, spaces, "mean", rules.solved_score)
+        self.envs, self.action_repeat = envs, rules.action_repeat
+        self.observation = np.zeros((len(envs), spaces.rows, spaces.observation_size), np.float32)
+        self._side_by_side = SideBySide(envs, rules.side_by_side)
+        self.reseed(seeds)
+
+    @abstractmethod
+    def reset_court(self, court: int, seed: int | None) -> None:
+        """Write its first observation."""
+
+    @abstractmethod
+    def step_court(self, action: np.ndarray, reward: np.ndarray, ends: np.ndarray, court: int) -> None:
+        """Write its observation, its row of `reward` [N, A], and its column of `ends` [2, N]: terminated, truncated."""
+
+    def reseed(self, seeds: Sequence[int]) -> None:
+        self.unused_seeds = dict(enumerate(seeds))
+
+    def restart(self, mask: np.ndarray) -> np.ndarray:
+        seeds = {court: self.unused_seeds.pop(court, None) for court in np.flatnonzero(mask).tolist()}
+        self._side_by_side.each(lambda court: self.reset_court(court, seeds[court]), list(seeds), is_step=False)
+        return self.observation.copy()
+
+    def advance(self, action: np.ndarray) -> Outcome:
+        reward, ends = np.zeros((self.courts, self.agents), np.float32), np.zeros((2, self.courts), bool)
+        self._side_by_side.each(partial(self.step_court, action, reward, ends), range(self.courts), is_step=True)
+        return Outcome(self.observation.copy(), reward, ends[0], ends[1])
+
+    def close(self, *, raise_if_closed: bool = True) -> None:
+        self._side_by_side.close()
+        for env in self.envs:
+            env.close()
+        super().close(raise_if_closed=raise_if_closed)
+
+
+class GymnasiumEnv(Copies):
+    def __init__(self, envs: Sequence[Any], seeds: Sequence[int], rules: Rules) -> None:
+        spaces = as_spaces(envs[0].observation_space, envs[0].action_space, envs[0].metadata.get("game"))
+        super().__init__(envs, seeds, spaces, rules)
+
+    def reset_court(self, court: int, seed: int | None) -> None:
+        observation = first_observation(self.envs[court].reset(seed=seed))
+        self.observation[court, 0] = one_observation(self.spaces, observation, court, self.frames_played)
+
+    def step_court(self, action: np.ndarray, reward: np.ndarray, ends: np.ndarray, court: int) -> None:
+        frame, earned = self.frames_played, 0.0
+        for _ in range(self.action_repeat):
+            result = self.envs[court].step(as_action(self.spaces, action[court, 0]))  # anew, since a task may change it
+            require(len(result) == 5, STEP_RETURNS)
+            observation, paid, terminated, truncated, info = result
+            earned += one_number(paid, "a reward", frame)
+            ended = one_number(terminated, "`terminated`", frame), one_number(truncated, "`truncated`", frame)
+            if any(ended):
+                ends[:, court] = ended
+                if (success := success_in(info)) is not None:
+                    self._successes[court] = one_number(success, "a success", frame)
+                break
+        self.observation[court, 0], reward[court, 0] = one_observation(self.spaces, observation, court, frame), earned
