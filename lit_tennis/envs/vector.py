@@ -71,7 +71,7 @@ class VectorCourts(BatchedEnv):
         ends, in_play = np.zeros((2, self.courts), bool), ~self._is_resetting
         for steps_left in reversed(range(self.action_repeat)):
             reward, step_ends, info = self._step_once(action)
-            done = step_ends.any(0)
+            done = step_ends[0] | step_ends[1]
             earned += reward * in_play
             reached[in_play], ends[:, in_play] = self.observation[in_play], step_ends[:, in_play]
             if (ended := done & in_play).any():
@@ -119,7 +119,7 @@ class VectorCourts(BatchedEnv):
         )
         if "final_obs" in info:
             reached[ended] = self._last_observations(info["final_obs"], ended)
-        for court in np.flatnonzero(ended):
+        for court in np.flatnonzero(ended).tolist():
             if (success := success_in(_info_of(info.get("final_info", info), court))) is not None:
                 self._successes[court] = one_number(success, "a success", self.frames_played)
 
@@ -136,8 +136,8 @@ class VectorCourts(BatchedEnv):
         """Gymnasium gives an object for each court, and simulators that work in batches give a batch."""
         if not (isinstance(final, list) or getattr(final, "dtype", None) == np.dtype(object)):
             return self._rows(final)[done]
-        rows = [one_observation(self.spaces, final[court], court, self.frames_played) for court in np.flatnonzero(done)]
-        return np.stack(rows)[:, None]
+        courts = np.flatnonzero(done).tolist()
+        return np.stack([[one_observation(self.spaces, final[court], court, self.frames_played)] for court in courts])
 
 
 def _autoreset_mode(env: VectorEnv) -> AutoresetMode:
