@@ -20,7 +20,7 @@ from gymnasium.spaces import Box
 ROOT = Path(__file__).parents[1]
 WARM_UP = 4_096
 RUN = ["--task=benchmarks.slow_courts:Sleepy", "--data.task.courts=8", f"--data.random_frames={WARM_UP}"]
-RUN += ["--run.max_frames=12_288", "--run.log_every=1024", "--data.updates_per_frame=0.015625"]
+RUN += ["--run.max_frames=12_288", "--run.log_every=1024", "--data.updates_per_frame=0.015625"]  # one for 64 frames
 RUN += ["--trainer.accelerator=cpu", "--trainer.enable_progress_bar=false"]
 
 

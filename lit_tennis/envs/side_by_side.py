@@ -28,36 +28,37 @@ class SideBySide:
     def each(self, job: Job, courts: Sequence[int], *, is_step: bool) -> None:
         """Only steps show whether the courts are slow."""
         if self._choice == "auto":
-            self._as_suits(job, courts, is_step)
-        elif self._choice:
-            _raise_first(self._threads.errors_of(job, courts))
-        else:
+            self._on_trial(job, courts, is_step)
+        elif not self._choice:
             for court in courts:
                 job(court)
+        elif errors := self._threads.errors_of(job, courts):
+            error = errors[min(errors)]
+            error.add_note("This court ran on a thread. If the task cannot, set data.task.side_by_side to false.")
+            raise error
 
     def close(self) -> None:
         self._threads.close()
 
-    def _as_suits(self, job: Job, courts: Sequence[int], is_step: bool) -> None:
-        is_trial, was_slow, generators = len(self._trial) < TRIAL_CALLS, self._is_slow, global_generators()
-        if is_trial:
-            self._trial.append((job, courts))
+    def _on_trial(self, job: Job, courts: Sequence[int], is_step: bool) -> None:
+        """The checks take half a millisecond, so they end with the trial."""
+        was_slow, generators = self._is_slow, global_generators()
+        self._trial.append((job, courts))
         if not was_slow:
             has_waited = _waits_in_turn(job, courts)
             if is_step:
                 self._slow_steps = self._slow_steps + 1 if has_waited else 0
-        elif (errors := self._threads.errors_of(job, courts)) and is_trial:
+        elif errors := self._threads.errors_of(job, courts):
             self._play_again(errors)
-        else:
-            _raise_first(errors)
+            return
 
         self._draws |= global_generators() != generators
-        if not self._is_slow:
-            self._choice = "auto" if is_trial else False
-        elif self._draws:
+        if self._is_slow and self._draws:
             self._take_turns("it draws from a global random generator, and not from its own np_random")
-        elif not was_slow and self._shared and self._shared.may_have_changed():
+        elif self._is_slow and not was_slow and self._shared and self._shared.may_have_changed():
             self._take_turns("its copies share state, such as a global variable or a connection")
+        elif len(self._trial) == TRIAL_CALLS:
+            self._choice = was_slow
 
     @property
     def _is_slow(self) -> bool:
@@ -86,10 +87,3 @@ def _waits_in_turn(job: Job, courts: Sequence[int]) -> bool:
         job(court)
     busy = time.thread_time() - busy_before
     return time.perf_counter() - start - busy > max(busy, LEAST_WAIT * len(courts))
-
-
-def _raise_first(errors: dict[int, BaseException]) -> None:
-    if errors:
-        error = errors[min(errors)]
-        error.add_note("This court ran on a thread. If the task cannot, set data.task.side_by_side to false.")
-        raise error
