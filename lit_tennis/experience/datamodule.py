@@ -44,7 +44,7 @@ WORKER_BYTES = 300e6  # what each holds for itself, beside the libraries that al
 # What the networks and scores depend on. A task's other arguments only say how it is run.
 FIXED_ON_RESUME = (
     r"data\.(history|random_frames|reward|self_play$|priorities\.(alpha|floor)"
-    r"|task(?!\.(courts|one_at_a_time|path|port|timeout|time_scale|realtime|roll_call_steps)$))"
+    r"|task(?!\.(courts|one_at_a_time|side_by_side|path|port|timeout|time_scale|realtime|roll_call_steps)$))"
 )
 FIXED_BY_FINISHED_ROWS = r"data\.(gamma|shaping|views)"
 # What is read anew in each round, so that a callback may change it. Workers have copies of the noise and the guide.
@@ -284,10 +284,11 @@ class Experience(LightningDataModule):
         return Loader(lambda: self.fresh_trial, 1)
 
     def selection_trial(self, episodes: int) -> Trial:
-        return self._trial(selection_seeds(self.seed, self.scoreboard.frames, episodes), episodes)
+        seeds = selection_seeds(self.seed, self.scoreboard.frames, episodes, self.task.evaluation_courts)
+        return self._trial(seeds, episodes)
 
     def fresh_trial(self, episodes: int) -> Trial:
-        return self._trial(final_seeds(self.seed, episodes), episodes)
+        return self._trial(final_seeds(self.seed, episodes, self.task.evaluation_courts), episodes)
 
     def _trial(self, seeds: list[int], episodes: int) -> Trial:
         assert self.collecting

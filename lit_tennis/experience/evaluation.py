@@ -20,13 +20,13 @@ from lit_tennis.policy.saving import Act, SavedPolicy
 MAX_EPISODE_STEPS = 100_000
 
 
-def selection_seeds(seed: int, frames: int, episodes: int) -> list[int]:
-    """For an evaluation during a run. Each court plays eight episodes.
+def selection_seeds(seed: int, frames: int, episodes: int, least_courts: int = 1) -> list[int]:
+    """For an evaluation during a run. Each court plays up to eight episodes.
 
     Noise-free rallies settle into one rhythm, so every court's second episode opens at much the same point of it.
     Only a long sequence shows the openings that a policy misses.
     """
-    return derive_seeds(seed, Stream.SELECTION, frames, count=math.ceil(episodes / 8))
+    return derive_seeds(seed, Stream.SELECTION, frames, count=min(max(math.ceil(episodes / 8), least_courts), episodes))
 
 
 def fresh_seeds(seed: int, episodes: int, courts: int | None = None) -> list[int]:
@@ -34,9 +34,9 @@ def fresh_seeds(seed: int, episodes: int, courts: int | None = None) -> list[int
     return derive_seeds(seed, Stream.EVALUATION, count=min(courts or math.ceil(episodes / 10), episodes))
 
 
-def final_seeds(seed: int, episodes: int) -> list[int]:
+def final_seeds(seed: int, episodes: int, least_courts: int = 1) -> list[int]:
     """For a run's own fresh score. Two courts are enough to show a task that ignores its seed."""
-    return derive_seeds(seed, Stream.FINAL, count=min(max(math.ceil(episodes / 10), 2), episodes))
+    return derive_seeds(seed, Stream.FINAL, count=min(max(math.ceil(episodes / 10), 2, least_courts), episodes))
 
 
 @dataclass

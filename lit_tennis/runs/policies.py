@@ -103,7 +103,10 @@ def named_task(policy: SavedPolicy, name: str) -> Task:
 
 def _as_trained(policy: SavedPolicy, name: str) -> Task:
     task, trained = as_task(name), policy.description["task"]["init_args"]
-    if not isinstance(task, Gymnasium) or str(trained.get("id")).rpartition(":")[2] != name.rpartition(":")[2]:
+    if not isinstance(task, Gymnasium):
+        return task
+    task = replace(task, action_repeat=trained.get("action_repeat", 1))  # under any name, since it is how it acts
+    if str(trained.get("id")).rpartition(":")[2] != name.rpartition(":")[2]:
         return task
     if policy.description.get("lacks_options"):
         warnings.warn(LACKS_OPTIONS, stacklevel=1)
@@ -112,7 +115,7 @@ def _as_trained(policy: SavedPolicy, name: str) -> Task:
             policy.is_trusted or (module == making.OWN_WRAPPERS and wrapper in gymnasium.wrappers.__all__),
             f"this policy was trained with the wrapper {module}.{wrapper}: name its config with --task CONFIG",
         )
-    kept = ("options", "one_at_a_time", "wrappers", "teams", "state")
+    kept = ("options", "one_at_a_time", "wrappers", "teams", "state", "side_by_side")
     return replace(task, **{key: trained[key] for key in kept if key in trained})
 
 

@@ -160,7 +160,7 @@ def test_a_tennis_preset_on_another_task_points_to_auto(preset, cli):
         (["--task=Pendulum-v1", "--data.task.options.gravity=3"], "gravity"),
         (["--task=my_nev:Reach"], "no module my_nev"),
         (["--task=my_env:Raech"], "my_env has no class or function Raech"),
-        (["--task=my_env:Unusual"], "not one gymnasium.Env"),
+        (["--task=my_env:Unusual"], "not a gymnasium.Env"),
         (["--task=my_env:Reach", "--data.task.options.lenght=3"], "lenght"),
         (["--task=my_env:Reach", "--data.task.wrappers=[Nothing]"], "no wrapper Nothing"),
         (["--task=my_env:Reach", "--data.task.wrappers=[TimeLimit]"], "max_episode_steps"),
