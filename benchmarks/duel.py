@@ -9,7 +9,7 @@ import torch
 
 from benchmarks.common import SECONDS, SEEDS, fit_once
 from lit_tennis.envs import Duel
-from lit_tennis.experience.evaluation import Trial, fresh_seeds
+from lit_tennis.experience.playing.evaluation import Trial, fresh_seeds
 from lit_tennis.learning.checkpoints import read_checkpoint
 from lit_tennis.policy.saving import SavedPolicy, from_module, rebuild
 from lit_tennis.runs.policies import find_policy

@@ -9,11 +9,11 @@ import torch
 
 from lit_tennis.envs.tennis import PARTNERS, TennisEnv
 from lit_tennis.experience import Priorities, ScaledReward
+from lit_tennis.experience.playing.rollouts import Rollout
 from lit_tennis.experience.replay.buffer import Replay
 from lit_tennis.experience.replay.shaping import ShapedReward
 from lit_tennis.experience.replay.steps import Steps
 from lit_tennis.experience.replay.views import NStep, Observations
-from lit_tennis.experience.rollouts import Rollout
 
 COURTS, STEPS = 250, 16
 SAMPLES = {"256 rows": (1, 256), "a round's 32 batches of 128": (32, 128)}

@@ -15,7 +15,7 @@ from torch import nn
 from lit_tennis.cli.parser import FitCLI
 from lit_tennis.core.seeds import Stream, derive_seeds
 from lit_tennis.envs import TennisEnv
-from lit_tennis.experience.scoreboard import Scoreboard
+from lit_tennis.experience.playing.scoreboard import Scoreboard
 from lit_tennis.policy.policy import filled
 
 

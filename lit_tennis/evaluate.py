@@ -36,7 +36,7 @@ def main(arguments: Sequence[str]) -> None:
 
         from lit_tennis.cli.tasks import task_to_play
         from lit_tennis.envs import Duel
-        from lit_tennis.experience.evaluation import Trial, fresh_seeds
+        from lit_tennis.experience.playing.evaluation import Trial, fresh_seeds
         from lit_tennis.runs import policies
     torch.set_num_threads(1)
 

@@ -42,7 +42,9 @@ def test_links_lead_somewhere():
             assert target.exists(), (page, path)
             if anchor:
                 headings = re.findall(r"^#+ (.*)", PAGES[target], re.MULTILINE)
-                assert anchor in [heading.lower().replace(" ", "-").replace("'", "") for heading in headings], (
+                assert anchor in [
+                    heading.lower().replace(" ", "-").replace("'", "").replace(",", "") for heading in headings
+                ], (
                     page,
                     anchor,
                 )

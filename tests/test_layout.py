@@ -31,3 +31,11 @@ def test_no_floor_imports_one_above_it():
                 name for name in imports_of(path) if name.startswith("lit_tennis") and not name.startswith(allowed)
             ]
             assert not upward, path
+
+
+def test_a_learner_knows_its_data_only_by_what_passes_between_them():
+    passing = ("rounds", "memory", "returns", "replay.views")
+    for path in (PACKAGE / "learning").glob("*.py"):
+        for name in imports_of(path):
+            if name.startswith("lit_tennis.experience"):
+                assert name.removeprefix("lit_tennis.experience.").startswith(passing), path

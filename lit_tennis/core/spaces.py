@@ -144,7 +144,13 @@ class Spaces:
 
     def fits(self, other: "Spaces") -> bool:
         """Whether a policy made for one can play the other. Names decide, and not their order."""
-        return self._sizes == other.in_order_of(self)._sizes and self.has_parts_of(other)
+        ordered = other.in_order_of(self)
+        acts_alike = all(
+            sizes_of_parts(ours.action_layout or {}) == sizes_of_parts(theirs.action_layout or {})
+            for ours, theirs in zip(self.by_seat, ordered.by_seat, strict=False)
+            if "parts" in (ours.action_layout or ()) and "parts" in (theirs.action_layout or ())
+        )
+        return self._sizes == ordered._sizes and self.has_parts_of(other) and acts_alike
 
     def has_parts_of(self, other: "Spaces") -> bool:
         """Wherever both name the parts of their observations."""

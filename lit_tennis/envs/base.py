@@ -189,7 +189,8 @@ class BatchedEnv(EnvBase):
     def _reset(self, tensordict: TensorDictBase | None, **kwargs: Any) -> TensorDictBase:
         chosen = None if tensordict is None else tensordict.get("_reset", None)
         mask = np.ones(self.courts, bool) if chosen is None else chosen.numpy().reshape(self.courts)
-        return self._current(self.begin(mask), is_init=mask)
+        self.observation_at_reset = self.begin(mask)  # a collector makes a reset of its own, and then plays in numpy
+        return self._current(self.observation_at_reset, is_init=mask)
 
     def _set_seed(self, seed: int | None) -> None:
         self.reseed([((seed or 0) + court) % 2**32 for court in range(self.courts)])

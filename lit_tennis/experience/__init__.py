@@ -1,12 +1,12 @@
 """Everything between the environment and the learner's batches."""
 
 from lit_tennis.experience.datamodule import Experience
-from lit_tennis.experience.guidance import Guidance, PolicyGuidance
-from lit_tennis.experience.noise import Gaussian, Noise, OrnsteinUhlenbeck
+from lit_tennis.experience.playing.guidance import Guidance, PolicyGuidance
+from lit_tennis.experience.playing.noise import Gaussian, Noise, OrnsteinUhlenbeck
+from lit_tennis.experience.playing.selfplay import SelfPlay
 from lit_tennis.experience.replay.priorities import Priorities
 from lit_tennis.experience.replay.shaping import Potential, Reward, ScaledReward, Shaping
 from lit_tennis.experience.replay.views import View
-from lit_tennis.experience.selfplay import SelfPlay
 from lit_tennis.experience.tennis import BallTracking, GroundedReward, ScriptedGuidance
 
 __all__ = [

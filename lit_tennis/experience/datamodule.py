@@ -20,23 +20,23 @@ from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs.base import Status
 from lit_tennis.envs.naming import TaskLike, as_task
 from lit_tennis.envs.tennis import Tennis
-from lit_tennis.experience.collecting import Collecting
-from lit_tennis.experience.evaluation import Trial, final_seeds, selection_seeds
-from lit_tennis.experience.explorer import Explorer
-from lit_tennis.experience.guidance import Guidance
 from lit_tennis.experience.memory import Need, require_room
-from lit_tennis.experience.noise import Gaussian, Noise
 from lit_tennis.experience.pacing import Pacing
+from lit_tennis.experience.playing.collecting import Collecting
+from lit_tennis.experience.playing.evaluation import Trial, final_seeds, selection_seeds
+from lit_tennis.experience.playing.explorer import Explorer
+from lit_tennis.experience.playing.guidance import Guidance
+from lit_tennis.experience.playing.noise import Gaussian, Noise
+from lit_tennis.experience.playing.rollouts import Rollout
+from lit_tennis.experience.playing.scoreboard import Scoreboard
+from lit_tennis.experience.playing.selfplay import Pool, RatedTrial, SelfPlay
 from lit_tennis.experience.replay.buffer import Replay
 from lit_tennis.experience.replay.priorities import Priorities
 from lit_tennis.experience.replay.shaping import Reward, ScaledReward, ShapedReward, Shaping
 from lit_tennis.experience.replay.steps import Steps
 from lit_tennis.experience.replay.views import NStep, Observations, View
 from lit_tennis.experience.returns import Returns
-from lit_tennis.experience.rollouts import Rollout
 from lit_tennis.experience.rounds import Lesson, Loader, Round, Student
-from lit_tennis.experience.scoreboard import Scoreboard
-from lit_tennis.experience.selfplay import Pool, RatedTrial, SelfPlay
 from lit_tennis.experience.shares import own_shares, reopen_episodes, save_shares
 
 MAX_FRAMES = 100_000

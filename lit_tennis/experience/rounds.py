@@ -7,8 +7,8 @@ from torch import Tensor
 
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs.base import Task
-from lit_tennis.experience.evaluation import Trial
 from lit_tennis.experience.memory import Need
+from lit_tennis.experience.playing.evaluation import Trial
 from lit_tennis.experience.replay.views import Rows
 from lit_tennis.experience.returns import Extent
 from lit_tennis.policy.ensemble import AnyPolicy

@@ -6,7 +6,7 @@ import torch
 
 from lit_tennis.core.describe import class_path
 from lit_tennis.core.ranks import Ranks
-from lit_tennis.experience.collecting import Collecting
+from lit_tennis.experience.playing.collecting import Collecting
 from lit_tennis.experience.replay.buffer import Replay
 from lit_tennis.experience.returns import Returns
 

@@ -8,7 +8,7 @@ import numpy as np
 from lit_tennis.core.errors import ADVICE, require, require_positive, require_range
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs.tennis import GAME
-from lit_tennis.experience.guidance import Guidance
+from lit_tennis.experience.playing.guidance import Guidance
 from lit_tennis.experience.replay.shaping import Potential, Reward, ScaledReward, Shaping
 from lit_tennis.policy.saving import Act
 from lit_tennis.tennis.observation import BALL_X, NEWEST, RACKET_X, RACKET_Y

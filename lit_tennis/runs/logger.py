@@ -5,7 +5,7 @@ from typing import Any
 
 from pytorch_lightning.loggers import Logger
 
-from lit_tennis.experience.scoreboard import Scoreboard
+from lit_tennis.experience.playing.scoreboard import Scoreboard
 from lit_tennis.runs.tracker import Tracker, valid_key
 
 

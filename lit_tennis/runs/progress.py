@@ -6,7 +6,7 @@ import sys
 
 from tqdm import tqdm
 
-from lit_tennis.experience.scoreboard import Scoreboard
+from lit_tennis.experience.playing.scoreboard import Scoreboard
 from lit_tennis.runs.files import POLICY
 from lit_tennis.runs.tracker import Tracker
 

@@ -17,8 +17,8 @@ from PIL import Image
 from lit_tennis.core.errors import UserError, first_line, require
 from lit_tennis.core.guest import environment_defaults
 from lit_tennis.envs import BatchedEnv, Duel, Gymnasium, Task, Tennis
-from lit_tennis.experience.history import Playing
-from lit_tennis.experience.seating import Seating
+from lit_tennis.experience.playing.history import Playing
+from lit_tennis.experience.playing.seating import Seating
 from lit_tennis.policy.saving import SavedPolicy
 from lit_tennis.tennis.drawing import draw_court
 

@@ -14,7 +14,7 @@ from pytorch_lightning import Trainer
 from lit_tennis.core.describe import arguments_of
 from lit_tennis.core.errors import UserError, reading, require, require_range
 from lit_tennis.core.migrations import FORMAT_VERSION
-from lit_tennis.experience.selfplay import ANCHOR
+from lit_tennis.experience.playing.selfplay import ANCHOR
 from lit_tennis.learning.flags import is_default
 from lit_tennis.learning.reporter import EVAL_EPISODES, TEST_EPISODES, Reporter
 from lit_tennis.runs.files import CHECKPOINT

@@ -12,7 +12,7 @@ from pytorch_lightning import Callback
 from lit_tennis.cli.parser import resolve_config
 from lit_tennis.cli.presets import PRESETS
 from lit_tennis.core.yaml_files import read_settings
-from lit_tennis.experience.evaluation import Trial
+from lit_tennis.experience.playing.evaluation import Trial
 from lit_tennis.learning import Learner
 from lit_tennis.runs import Run
 from lit_tennis.runs.store import Store

@@ -166,7 +166,7 @@ def test_a_wrong_setting_is_named_before_a_run_starts(argument, named, cli):
         (b"data:\n  gamma:\n", "data.gamma has no value"),
         (b"model: {network: {init_args: {hidden: }}}", "model.network.hidden has no value"),
         (b"model: {algorithm: {class_path: TD3, init_args: {critcs: 2}}}", "model.algorithm.critcs"),
-        (b"data: {task: {init_args: {courts: 100000}}, n_step: 1000, updates_per_frame: 1e-3}", "lower data.n_step"),
+        (b"data: {history: 1000, updates_per_frame: 1000}", "data.updates_per_frame"),
         (b"data: {task: {init_args: {courts: 100000}}, steps_per_round: 1e4}", "lower data.steps_per_round"),
         (b"model: {network: {init_args: {hidden: [16384, 16384, 16384, 16384, 16384, 16384]}}}", "lower model.network"),
         (b"resume: latest", "no runs"),
@@ -224,7 +224,8 @@ def test_memory_is_reckoned_for_the_rows_that_the_budget_can_fill(cli, monkeypat
         data.trainer = trainer()
         with outcome:
             data.setup("fit")
-            assert frames <= data.replay.buffer.storage.max_size < 1.1 * frames
+            data.teach(Mock())
+            assert frames <= data.replay.steps.size < 2.2 * frames  # an episode may be one step long
 
     process = Mock(rlimit=lambda _: (1e9, 1e9), memory_info=lambda: Mock(vms=0.9e9))
     monkeypatch.setattr(memory.psutil, "Process", lambda: process)

@@ -9,7 +9,7 @@ from PIL import Image
 
 from lit_tennis.core.seeds import Stream, derive_seeds
 from lit_tennis.envs import TennisEnv
-from lit_tennis.experience.evaluation import fresh_seeds, play_episodes, selection_seeds
+from lit_tennis.experience.playing.evaluation import fresh_seeds, play_episodes, selection_seeds
 from lit_tennis.runs.policies import PRETRAINED
 from lit_tennis.tennis.scripted import scripted_player
 from tests.helpers import artifact

@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Dict
 import lit_tennis
 from lit_tennis.core.errors import UserError
 from lit_tennis.envs import Gymnasium
-from lit_tennis.experience.evaluation import play_episodes
+from lit_tennis.experience.playing.evaluation import play_episodes
 from lit_tennis.policy import RunningStatistics
 from tests.envs.crowds import Toy
 from tests.envs.own import Reach

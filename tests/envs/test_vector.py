@@ -14,7 +14,7 @@ from lit_tennis.core.errors import UserError
 from lit_tennis.core.seeds import BAND
 from lit_tennis.envs import Gymnasium
 from lit_tennis.envs.naming import as_task
-from lit_tennis.experience.evaluation import play_episodes
+from lit_tennis.experience.playing.evaluation import play_episodes
 from tests.envs.walks import SameWalk, Walk, act, assert_plays_as_singly, played_singly, played_together
 from tests.helpers import SMALL_SETTINGS, reuse_empty_store
 

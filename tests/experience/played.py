@@ -5,10 +5,10 @@ import numpy as np
 from lit_tennis.core.spaces import Seat, Spaces
 from lit_tennis.envs.base import Status
 from lit_tennis.experience import ScaledReward
+from lit_tennis.experience.playing.rollouts import Rollout
 from lit_tennis.experience.replay.buffer import Replay
 from lit_tennis.experience.replay.shaping import ShapedReward
 from lit_tennis.experience.replay.views import NStep, Observations
-from lit_tennis.experience.rollouts import Rollout
 
 ON, END, LIMIT, HIDDEN, WAIT = Status
 ONE = Spaces(1, (-1000.0,), (1000.0,))

@@ -18,8 +18,8 @@ from lit_tennis.experience import (
     ScaledReward,
     ScriptedGuidance,
 )
-from lit_tennis.experience.explorer import Explorer, Worker
-from lit_tennis.experience.scoreboard import Scoreboard
+from lit_tennis.experience.playing.explorer import Explorer, Worker
+from lit_tennis.experience.playing.scoreboard import Scoreboard
 from lit_tennis.policy import MLP, FixedStatistics, Policy
 from lit_tennis.runs.policies import PRETRAINED, find_policy
 from lit_tennis.tennis.scripted import scripted_player

@@ -13,9 +13,9 @@ from scipy.stats import binom
 import lit_tennis
 from lit_tennis.envs import Duel, Gymnasium, Tennis
 from lit_tennis.experience import SelfPlay
-from lit_tennis.experience.evaluation import Trial
-from lit_tennis.experience.rollouts import Rollout
-from lit_tennis.experience.selfplay import ANCHOR, Pool, fitted_rating
+from lit_tennis.experience.playing.evaluation import Trial
+from lit_tennis.experience.playing.rollouts import Rollout
+from lit_tennis.experience.playing.selfplay import ANCHOR, Pool, fitted_rating
 from lit_tennis.interop import TennisGymEnv, TennisParallelEnv
 from lit_tennis.policy import MLP
 from lit_tennis.policy.saving import SavedPolicy, describe_policy

@@ -9,7 +9,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 
 from lit_tennis.envs.spaces import as_spaces
 from lit_tennis.experience import Potential, View
-from lit_tennis.experience.history import History
+from lit_tennis.experience.playing.history import History
 from lit_tennis.learning import Objective
 from tests.experience.played import END, HIDDEN, LIMIT, ON, ONE, WAIT, add, all_rows, replay
 from tests.helpers import assert_identical, train

@@ -19,7 +19,7 @@ import lit_tennis
 from lit_tennis.cli.trust import require_trusted
 from lit_tennis.core.errors import UserError
 from lit_tennis.envs import Duel
-from lit_tennis.experience.evaluation import Trial, final_seeds, fresh_seeds, selection_seeds
+from lit_tennis.experience.playing.evaluation import Trial, final_seeds, fresh_seeds, selection_seeds
 from lit_tennis.runs import Run, run
 from lit_tennis.runs.history import history, latest
 from lit_tennis.runs.store import Store, StoreError

@@ -124,6 +124,8 @@ def _from_format_2(checkpoint: dict[str, Any]) -> None:
         respell_wrappers(data["settings"].get("task"))
         data["settings"].setdefault("self_play", None)
         data["settings"] |= {"history": 1, "views": None}
+        if (task := data["settings"].get("task")) and task["class_path"] == "lit_tennis.envs.Gymnasium":
+            task["init_args"]["action_repeat"] = 1
         del data["layout"][3]  # n_step
         for share in data["ranks"]:
             as_finished_rows(share, checkpoint["spaces"])

@@ -13,6 +13,7 @@ from torchrl.data import RoundRobinWriter, TensorDictReplayBuffer
 from lit_tennis.core.errors import require
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs.base import Status
+from lit_tennis.experience.playing.rollouts import Rollout
 from lit_tennis.experience.replay.chains import Chains
 from lit_tennis.experience.replay.finished import FinishedRows
 from lit_tennis.experience.replay.priorities import Priorities, PrioritySampler
@@ -20,7 +21,6 @@ from lit_tennis.experience.replay.shaping import ShapedReward
 from lit_tennis.experience.replay.steps import Steps
 from lit_tennis.experience.replay.storage import StepStorage, UniformSampler, as_tensordict
 from lit_tennis.experience.replay.views import Rows, View
-from lit_tennis.experience.rollouts import Rollout
 
 CHUNK = 2**14  # slots at a time, so that loading needs little memory of its own
 

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from lit_tennis.envs.base import Status
+from lit_tennis.experience.playing.rollouts import Rollout
 from lit_tennis.experience.replay.steps import Steps
-from lit_tennis.experience.rollouts import Rollout
 
 
 class Chains:

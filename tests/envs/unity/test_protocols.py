@@ -16,7 +16,7 @@ from lit_tennis.envs.base import Status
 from lit_tennis.envs.unity.legacy import LegacyScene
 from lit_tennis.envs.unity.legacy_messages import CONTINUOUS, EXTERNAL, RESET, STEP, Envelope
 from lit_tennis.experience import SelfPlay
-from lit_tennis.experience.evaluation import play_episodes
+from lit_tennis.experience.playing.evaluation import play_episodes
 from lit_tennis.policy.ensemble import policy_groups
 from lit_tennis.runs.policies import find_policy
 from tests.helpers import listening_addresses, stored_rows, train

@@ -8,9 +8,9 @@ import numpy as np
 from lit_tennis.core.seeds import Stream, derive_seeds, one_seed
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs.base import Task
-from lit_tennis.experience.collectors import LocalCollector, Workers
-from lit_tennis.experience.explorer import Explorer, Worker
-from lit_tennis.experience.rollouts import Rollout
+from lit_tennis.experience.playing.collectors import LocalCollector, Workers
+from lit_tennis.experience.playing.explorer import Explorer, Worker
+from lit_tennis.experience.playing.rollouts import Rollout
 
 
 class Collecting:

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from torchrl.data import Composite
 
 from lit_tennis.core.spaces import Spaces
-from lit_tennis.experience.guidance import Guidance
-from lit_tennis.experience.history import History
-from lit_tennis.experience.noise import Noise
-from lit_tennis.experience.seating import Seating
+from lit_tennis.experience.playing.guidance import Guidance
+from lit_tennis.experience.playing.history import History
+from lit_tennis.experience.playing.noise import Noise
+from lit_tennis.experience.playing.seating import Seating
 from lit_tennis.policy.acting import acting
 from lit_tennis.policy.ensemble import AnyPolicy
 from lit_tennis.policy.policy import frozen_copy, tensors_of

@@ -12,9 +12,9 @@ from lit_tennis.core.errors import UserError, first_line
 from lit_tennis.core.seeds import Stream, derive_seeds
 from lit_tennis.envs import BatchedEnv, Task
 from lit_tennis.envs.base import Played
-from lit_tennis.experience.history import Playing
-from lit_tennis.experience.scoreboard import Endings
-from lit_tennis.experience.seating import Seating
+from lit_tennis.experience.playing.history import Playing
+from lit_tennis.experience.playing.scoreboard import Endings
+from lit_tennis.experience.playing.seating import Seating
 from lit_tennis.policy.saving import Act, SavedPolicy
 
 MAX_EPISODE_STEPS = 100_000

@@ -14,7 +14,7 @@ import torch
 
 from lit_tennis.core.ranks import Ranks
 from lit_tennis.envs.base import Status, mean_return
-from lit_tennis.experience.rollouts import Rollout
+from lit_tennis.experience.playing.rollouts import Rollout
 
 WINDOW, RECENT = 100, 8
 

@@ -23,9 +23,9 @@ from torchrl.weight_update import SharedMemWeightSyncScheme
 from lit_tennis.core.errors import UserError
 from lit_tennis.core.processes import stop_signals
 from lit_tennis.envs import BatchedEnv, Task
-from lit_tennis.experience.explorer import Explorer, Worker
-from lit_tennis.experience.rollouts import Rollout
-from lit_tennis.experience.spawning import Names, by_value, spawning
+from lit_tennis.experience.playing.explorer import Explorer, Worker
+from lit_tennis.experience.playing.rollouts import Rollout
+from lit_tennis.experience.playing.spawning import Names, by_value, spawning
 
 
 class LocalCollector(Collector):
@@ -36,7 +36,7 @@ class LocalCollector(Collector):
         plain = {"trust_policy": True, "use_buffers": True, "return_same_td": True, "no_cuda_sync": True}
         super().__init__(env, **options | plain | {"policy": explorer, "auto_register_policy_transforms": False})
         self.number = np.full(env.courts, worker.number)
-        self.observation, self.starting = self._carrier["observation"].numpy(), np.ones(env.courts, bool)
+        self.observation, self.starting = env.observation_at_reset, np.ones(env.courts, bool)
 
     def collect(self) -> list[Rollout]:
         return [_as_rollout(self.next())]

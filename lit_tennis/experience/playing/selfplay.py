@@ -11,8 +11,8 @@ from torch import Tensor
 
 from lit_tennis.core.errors import require_range
 from lit_tennis.core.seeds import Stream, derive_seeds
-from lit_tennis.experience.evaluation import Trial
-from lit_tennis.experience.scoreboard import Endings
+from lit_tennis.experience.playing.evaluation import Trial
+from lit_tennis.experience.playing.scoreboard import Endings
 from lit_tennis.policy.saving import SavedPolicy
 
 Weights = dict[str, Tensor]

@@ -1,0 +1,1 @@
+"""Collecting, exploring, evaluating and self-play."""
