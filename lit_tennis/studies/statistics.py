@@ -8,7 +8,6 @@ from scipy import stats
 
 from lit_tennis.runs.plots import Curve
 
-RESAMPLES = 2000
 GRID_POINTS = 120
 
 
@@ -28,7 +27,8 @@ def band(curves: Sequence[Curve]) -> Band:
     first, last = max(curve.frames[0] for curve in curves), max(curve.frames[-1] for curve in curves)
     frames = np.unique(np.linspace(first, last, GRID_POINTS))
     values = np.array([np.interp(frames, *curve) for curve in curves])
-    draws = np.random.default_rng(0).integers(len(curves), size=(RESAMPLES, len(curves)))
-    # One point of the grid at a time, since all of them at once would take megabytes for each run.
-    low, high = np.transpose([np.quantile(interquartile_mean(at[draws], axis=1), [0.025, 0.975]) for at in values.T])
-    return Band(frames, interquartile_mean(values), low, high)
+    centre = interquartile_mean(values)
+    if len(curves) == 1:  # which scipy refuses
+        return Band(frames, centre, centre, centre)
+    found = stats.bootstrap([values], interquartile_mean, n_resamples=2000, batch=100, method="percentile", rng=0)
+    return Band(frames, centre, *found.confidence_interval)
