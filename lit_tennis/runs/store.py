@@ -64,8 +64,8 @@ class Store:
             self.uri = SQLITE + quote(self.database.as_posix(), safe="/:") + mark + query
         with self.reporting_errors(), self._lock(), warnings.catch_warnings():
             warnings.simplefilter("ignore", sqlalchemy.exc.SADeprecationWarning)  # which are MLflow's to mend
-            if self.database and create and _is_half_made(self.database):
-                self.database.unlink()
+            if self.database and not self.database.exists():
+                _make_tables(self.database)
             self.client = MlflowClient(self.uri)
             if self.database:
                 self._follow_move(self.database)
@@ -119,9 +119,8 @@ class Store:
         if (run := self.by_id(name)) and tag in run.data.tags:
             return run
         strangers = []
-        for run in self._runs(
-            experiment, page_size=100
-        ):  # names are matched here, so that no user's text enters a query
+        # Names are matched here, so that no user's text enters a query.
+        for run in self._runs(experiment, page_size=100):
             if tag in run.data.tags and name in ("latest", run.info.run_name):
                 if name != "latest" or run.data.tags.get(MLFLOW_USER) == _user():
                     return run
@@ -255,14 +254,12 @@ class Store:
                     )
 
 
-def _is_half_made(database: Path) -> bool:
-    """MLflow makes its tables in many steps, and cannot go on from one that was cut off. Such a file holds no data."""
-    if not database.is_file():
-        return False
-    with closing(sqlite3.connect(database, timeout=30)) as connection:
-        tables = {name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
-        quoted = (name.replace('"', '""') for name in tables - {"alembic_version", "workspaces"})
-        return not any(connection.execute(f'SELECT 1 FROM "{name}" LIMIT 1').fetchone() for name in quoted)
+def _make_tables(database: Path) -> None:
+    """MLflow makes them in many steps, and cannot go on from one that was cut off. So the file arrives whole."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        draft = Path(folder) / database.name
+        MlflowClient(SQLITE + quote(draft.as_posix(), safe="/:"))
+        write_atomically(database, draft.read_bytes())
 
 
 def _http_status(error: Exception) -> int | None:
