@@ -37,7 +37,7 @@ def train(
         seed: By default, the config's.
         settings: Any part of a config, in data or objects, such as `data={"gamma": 0.995}` or `resume="latest"`.
     """
-    from lit_tennis.cli.training import train  # importing the package itself loads no torch
+    from lit_tennis.runs.training import train  # importing the package itself loads no torch
 
     return train(task, os.fspath(config), max_frames, seed, settings)
 

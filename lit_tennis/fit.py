@@ -3,9 +3,10 @@
 import sys
 from collections.abc import Sequence
 
+from lit_tennis.cli.arguments import layers
 from lit_tennis.cli.command import command, quick_imports
-from lit_tennis.cli.help import first_screen
-from lit_tennis.cli.presets import check_files
+from lit_tennis.cli.help import first_screen, print_every_setting
+from lit_tennis.core.yaml_files import dump_yaml
 
 
 @command
@@ -13,12 +14,21 @@ def main(arguments: Sequence[str]) -> int:
     if {"-h", "--help"} & set(arguments):
         print(first_screen())
         return 0
-    check_files(arguments)
+    for place, word in enumerate(arguments):
+        if word == "--help-all" or (word.startswith("--") and word.partition("=")[0].endswith(".help")):
+            print_every_setting(["--help"] if word == "--help-all" else arguments[place : place + 2])
+    files, overrides = layers([word for word in arguments if word != "--print_config"])
     with quick_imports(always_says=True):
-        from lit_tennis.cli.parser import FitCLI
+        from lit_tennis.runs.building import build, completed
+        from lit_tennis.runs.config.sources import assemble
+        from lit_tennis.runs.console import quieten
 
-        cli = FitCLI(["--help" if argument == "--help-all" else argument for argument in arguments])
-    return cli.train()
+    quieten()
+    config, past = assemble(files, overrides)
+    if "--print_config" in arguments:
+        print(dump_yaml(completed(config)), end="")
+        return 0
+    return build(config, past).train()
 
 
 if __name__ == "__main__":

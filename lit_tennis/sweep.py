@@ -7,8 +7,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from lit_tennis.cli.arguments import layers
 from lit_tennis.cli.command import command, count, quick_imports
-from lit_tennis.cli.presets import check_files
 from lit_tennis.core.errors import require, require_range
 from lit_tennis.core.files import write_atomically
 from lit_tennis.core.yaml_files import dump_yaml, read_settings
@@ -27,30 +27,31 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("--resume", metavar="SWEEP", help="go on with a sweep, by its id or name, or `latest`")
     parser.add_argument("--output", type=Path, metavar="FILE", default=Path("best.yaml"), help="default: best.yaml")
     parser.add_argument("--run.tracking_uri", dest="tracking_uri", help=argparse.SUPPRESS)
-    args, overrides = parser.parse_known_args(arguments)
+    args, others = parser.parse_known_args(arguments)
     for seed in args.seeds or ():
         require_range("--seeds", seed, 0, 2**32 - 1)
-    check_files(arguments)
+    files, overrides = layers([*(f"--config={name}" for name in args.config), *others])
     space = read_settings(args.search) if args.search else {}
 
     with quick_imports():
-        from lit_tennis.cli.parser import FitCLI, parse_config, resolve_config
-        from lit_tennis.cli.trust import require_trusted
+        from lit_tennis.runs.building import build
+        from lit_tennis.runs.config.sources import assemble
+        from lit_tennis.runs.console import quieten
         from lit_tennis.runs.store import Store
         from lit_tennis.studies import comparison, tables
-        from lit_tennis.studies.sweeper import Configs, Plan, Sweeper
+        from lit_tennis.studies.sweeper import Plan, Sweeper
 
-    configs = Configs(resolve_config, parse_config, require_trusted)
+    quieten()
     if args.resume:
-        fixed = args.config or args.seeds or space or args.metric or args.name or overrides
+        fixed = files or args.seeds or space or args.metric or args.name or overrides
         require(not fixed, "--resume takes the sweep's own settings: only --trials, --jobs and --output can change")
-        sweeper = Sweeper.reopen(Store(args.tracking_uri), args.resume, configs)
+        sweeper = Sweeper.reopen(Store(args.tracking_uri), args.resume)
     else:
-        run = FitCLI([*(f"--config={name}" for name in args.config), *overrides]).run
+        fit = build(*assemble(files, overrides))
         seeds = list(dict.fromkeys(args.seeds or range(1, 6)))
-        plan = Plan(run.config or {}, seeds, space, 20 if space else 1, args.metric or "eval/fresh_score")
+        plan = Plan(fit.config, seeds, space, 20 if space else 1, args.metric or "eval/fresh_score")
         require(space or not args.trials, "--trials needs --search")
-        sweeper = Sweeper.create(Store(args.tracking_uri or run.tracking_uri, create=True), args.name, plan, configs)
+        sweeper = Sweeper.create(Store(args.tracking_uri or fit.run.tracking_uri, create=True), args.name, plan)
     plan = sweeper.plan
     if plan.space and args.trials:
         plan.trials = args.trials

@@ -1,1 +1,1 @@
-"""What the commands share: parsing, presets, and turning errors into messages."""
+"""What the commands share: arguments to a config, and errors to messages."""

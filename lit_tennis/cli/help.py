@@ -1,10 +1,12 @@
-"""The first screen of `fit --help`. It needs no torch, so it comes at once."""
+"""The help of `fit`. Its first screen needs no torch, so it comes at once."""
 
-from lit_tennis.cli.presets import AUTO, presets
+from collections.abc import Sequence
+
+from lit_tennis.runs.config.presets import presets
 
 OPTIONS = {
     "--task TASK": "Tennis, Duel, a Gymnasium id, or module:name",
-    "--config NAME": f"a preset or a file; with --task, {AUTO} by default",
+    "--config NAME": "a preset or a file; d4pg_auto by default",
     "--run.max_frames N": "how many steps of the environment to train for",
     "--seed_everything N": "the seed; 0 by default",
     "--run.name NAME": "the run's name in MLflow",
@@ -31,3 +33,21 @@ def first_screen() -> str:
             "--help-all describes them all, and --print_config shows their values.",
         ]
     )
+
+
+def print_every_setting(arguments: Sequence[str]) -> None:
+    """For `--help`, or for one such as `--model.algorithm.help TD3`. It then exits."""
+    from pytorch_lightning.cli import LightningArgumentParser
+
+    from lit_tennis.experience.datamodule import MAX_FRAMES
+    from lit_tennis.runs.building import CLASSES, Start
+    from lit_tennis.runs.config.sources import DEFAULTS
+
+    parser = LightningArgumentParser(prog="lit-tennis fit", usage="%(prog)s [--config NAME]... [--KEY VALUE]...")
+    parser.description = "Train a policy. --config takes a file or a preset's name, and may be repeated."
+    parser.add_class_arguments(Start)
+    for key, cls in CLASSES.items():
+        parser.add_class_arguments(cls, key, skip={"max_frames"}, fail_untyped=False)
+    parser.add_argument("--run.max_frames", type=int, default=MAX_FRAMES, help="How many frames to train for.")
+    parser.set_defaults({key: value for key, value in DEFAULTS.items() if key.startswith("trainer.")})
+    parser.parse_args(list(arguments))

@@ -2,18 +2,28 @@
 
 import functools
 import importlib
+import pkgutil
 import sys
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from lit_tennis.core.errors import UserError, require
+from lit_tennis.core.errors import UserError, first_line, require
 
 
 def see_working_folder() -> None:
     """`python -m` does, and an installed command does not. It comes last, so that its files shadow no library."""
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
+
+
+def import_object(path: str, key: str) -> Any:
+    """What a setting names as `module.Name`."""
+    see_working_folder()
+    try:
+        return pkgutil.resolve_name(":".join(path.rsplit(".", 1)))  # without the colon, it would hide an ImportError
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UserError(f"{key}: {path:.80} cannot be imported: {first_line(error)}") from error
 
 
 def import_module(name: str) -> ModuleType:

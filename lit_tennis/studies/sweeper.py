@@ -6,9 +6,9 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from mlflow.entities import Run
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
@@ -19,6 +19,9 @@ from lit_tennis.core.files import write_atomically
 from lit_tennis.core.migrations import upgraded_record
 from lit_tennis.core.processes import ask_to_stop, own_group, python_command
 from lit_tennis.core.yaml_files import dump_yaml, read_settings
+from lit_tennis.runs.building import build, completed
+from lit_tennis.runs.config.sources import assemble
+from lit_tennis.runs.config.trust import require_trusted
 from lit_tennis.runs.history import latest
 from lit_tennis.runs.store import VERSION_TAG, Store
 from lit_tennis.studies.search import Choice, Search
@@ -26,16 +29,6 @@ from lit_tennis.studies.search import Choice, Search
 PLAN, SWEEP_TAG, JOB_TAG, TRIAL_TAG = "sweep.yaml", "lit_tennis.sweep", "sweep.job", "sweep.trial."
 
 Job = tuple[int, int]  # a trial and a seed
-
-
-class Configs(NamedTuple):
-    """What a sweep needs of the command line."""
-
-    resolve: Callable[[list[str], dict[str, Any]], dict[str, Any]]
-    """From overrides and a config to every setting, checked."""
-    parse: Callable[[list[str], dict[str, Any]], dict[str, Any]]
-    """The same, with only their types checked."""
-    require_trusted: Callable[[dict[str, Any], str, list[Any]], None]
 
 
 @dataclass
@@ -48,37 +41,32 @@ class Plan:
 
 
 class Sweeper:
-    def __init__(self, store: Store, run: Run, plan: Plan, configs: Configs, own: dict[str, Any]) -> None:
+    def __init__(self, store: Store, run: Run, plan: Plan, own: dict[str, Any]) -> None:
         """`own` is the plan as the user made it, if that is known."""
-        self.store, self.run, self.plan, self.configs = store, run, plan, configs
+        self.store, self.run, self.plan = store, run, plan
         self.id, self.name, self.folder = run.info.run_id, run.info.run_name, store.folder(run)
         tags = run.data.tags
         self.choices: list[Choice] = []
         while (tag := f"{TRIAL_TAG}{len(self.choices)}") in tags:
             self.choices.append(json.loads(tags[tag]))
         for settings in (plan.config, plan.space, *self.choices):
-            configs.require_trusted(settings, f"the sweep {self.name}", [own])
-        self.search = _search(plan, configs)
+            require_trusted(settings, f"the sweep {self.name}", [own])
+        self.search = _search(plan)
         self.failed: set[Job] = set()
 
     @classmethod
-    def create(cls, store: Store, name: str | None, plan: Plan, configs: Configs) -> "Sweeper":
-        _search(plan, configs)  # so that a wrong one leaves no run behind
-        return cls(
-            store,
-            store.create_run(plan.config["run"]["experiment"], name, {SWEEP_TAG: "true"}),
-            plan,
-            configs,
-            asdict(plan),
-        )
+    def create(cls, store: Store, name: str | None, plan: Plan) -> "Sweeper":
+        _search(plan)  # so that a wrong one leaves no run behind
+        run = store.create_run(plan.config["run"]["experiment"], name, {SWEEP_TAG: "true"})
+        return cls(store, run, plan, asdict(plan))
 
     @classmethod
-    def reopen(cls, store: Store, name: str, configs: Configs) -> "Sweeper":
+    def reopen(cls, store: Store, name: str) -> "Sweeper":
         run = store.find(name, SWEEP_TAG)
         plan = Plan(**read_settings(store.require_file(run, PLAN)))
         own = store.own_settings(run, PLAN)
         own = own and own | {"config": upgraded_record(own["config"])}
-        return cls(store, run, replace(plan, config=upgraded_record(plan.config)), configs, own)
+        return cls(store, run, replace(plan, config=upgraded_record(plan.config)), own)
 
     def run_all(self, at_once: int) -> None:
         """Play every job that has not finished. On a stop, the running ones save first."""
@@ -127,7 +115,7 @@ class Sweeper:
         return costs
 
     def config(self, choice: Choice) -> dict[str, Any]:
-        return self.configs.resolve(_overrides(choice), self.plan.config)
+        return build(*assemble([self.plan.config], [choice])).config
 
     def write(self, name: str, settings: dict[str, Any]) -> None:
         write_atomically(self.folder / name, dump_yaml(settings).encode())
@@ -174,7 +162,7 @@ class Sweeper:
         return f"{self.name}{f'-trial{job[0]}' if self.plan.space else ''}-seed{job[1]}"
 
 
-def _search(plan: Plan, configs: Configs) -> Search:
+def _search(plan: Plan) -> Search:
     """A range is of whole numbers if its setting is, however its ends are written."""
     ranges = {key: values for key, values in plan.space.items() if isinstance(values, dict) and "low" in values}
     firsts = {key: values[0] for key, values in plan.space.items() if isinstance(values, list) and values}
@@ -182,9 +170,5 @@ def _search(plan: Plan, configs: Configs) -> Search:
         key: next((each[end] for end in ("low", "high", "step") if isinstance(each.get(end), float)), each["low"])
         for key, each in ranges.items()
     }
-    typed = dict(dotted(configs.parse(_overrides(firsts | ends), plan.config))) if ranges else {}
+    typed = dict(dotted(completed(assemble([plan.config], [firsts | ends])[0])))
     return Search(plan.space, whole={key for key in ranges if type(typed.get(key.replace(".init_args", ""))) is int})
-
-
-def _overrides(choice: Choice) -> list[str]:
-    return [f"--{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in choice.items()]

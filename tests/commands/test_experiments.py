@@ -12,18 +12,15 @@ import pytest
 from PIL import Image
 from scipy import stats
 
-from lit_tennis.cli.parser import parse_config, resolve_config
-from lit_tennis.cli.trust import require_trusted
+from lit_tennis.cli.arguments import build_from
 from lit_tennis.core.yaml_files import read_settings
 from lit_tennis.runs import store
 from lit_tennis.runs.plots import Curve
 from lit_tennis.runs.store import Store
 from lit_tennis.runs.tracker import Tracker
 from lit_tennis.studies.statistics import band, interquartile_mean
-from lit_tennis.studies.sweeper import Configs, Plan, Sweeper
+from lit_tennis.studies.sweeper import Plan, Sweeper
 from tests.helpers import BRIEF, reuse_empty_store, start, wait_until
-
-CONFIGS = Configs(resolve_config, parse_config, require_trusted)
 
 
 def test_the_interquartile_mean_and_its_interval():
@@ -106,8 +103,8 @@ def test_a_search_takes_each_settings_own_type():
         "data.gamma: {low: 0.0, high: 1.0}\nmodel.max_grad_norm: {low: 1, high: 3}\ndata.n_step: {low: 1.0, high: 3.0}"
     )
     reuse_empty_store()
-    plan = Plan(resolve_config([], {}), [1], read_settings(Path("space.yaml")), 1, "eval/fresh_score")
-    choice = Sweeper.create(Store(), None, plan, CONFIGS).search.suggest([], 0)
+    plan = Plan(build_from([]).config, [1], read_settings(Path("space.yaml")), 1, "eval/fresh_score")
+    choice = Sweeper.create(Store(), None, plan).search.suggest([], 0)
     assert choice["data.gamma"] % 1 and choice["model.max_grad_norm"] % 1
     assert type(choice["data.n_step"]) is int
 
@@ -126,7 +123,7 @@ def test_sweeps_of_one_config_get_different_names(cli):
     plan, names = Plan({"run": {"experiment": "tennis"}}, [1], {}, 1, "eval/fresh_score"), set()
     for _ in range(2):
         random.seed(0)  # as reading a config does
-        names.add(Sweeper.create(Store(), None, plan, CONFIGS).name)
+        names.add(Sweeper.create(Store(), None, plan).name)
     assert len(names) == 2
 
 

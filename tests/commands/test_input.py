@@ -11,14 +11,14 @@ import pytest
 import torch
 from gymnasium.spaces import Box
 
-from lit_tennis.cli.parser import FitCLI
-from lit_tennis.cli.presets import find_config
+from lit_tennis.cli.arguments import build_from
 from lit_tennis.core.describe import describe
 from lit_tennis.core.errors import UserError
 from lit_tennis.core.yaml_files import dump_yaml
 from lit_tennis.envs import Gymnasium
 from lit_tennis.experience import Experience, memory
 from lit_tennis.learning import TD3
+from lit_tennis.runs.config.presets import find_config
 from tests.envs.toys import Shaped
 from tests.helpers import artifact, checkpoint, trainer
 
@@ -26,7 +26,7 @@ PRESET = find_config("d4pg").read_text()
 
 
 def settings(*arguments):
-    return FitCLI(arguments).run.config
+    return build_from(arguments).run.config
 
 
 @pytest.mark.parametrize("count", ["1e6", "1E+6", "1.0e6", "1_000_000", "1000000.0", "01000000"])
@@ -50,7 +50,7 @@ def test_a_name_stays_text(name):
 def test_a_store_may_be_named_in_any_form():
     Path("own.yaml").write_text("run.tracking_uri: sqlite:///x.db")
     for argument in ("--config=own.yaml", '--run={"tracking_uri": "sqlite:///x.db"}'):
-        assert FitCLI([argument]).run.tracking_uri == "sqlite:///x.db"
+        assert build_from([argument]).run.tracking_uri == "sqlite:///x.db"
 
 
 def test_values_as_people_type_them():
@@ -92,11 +92,11 @@ CHOICES = {
 def test_any_config_survives_a_round_trip(seed):
     rng = random.Random(seed)
     preset = rng.choice(["d4pg", "td3_pendulum", "d4pg_few_episodes", "td3_guided", "d4pg_unity"])
-    first = FitCLI(
+    first = build_from(
         [f"--config={preset}", *(f"--{key}={rng.choice(CHOICES[key])}" for key in rng.sample(list(CHOICES), 7))]
     )
     Path("own.yaml").write_text(dump_yaml(first.run.config))
-    second = FitCLI(["--config=own.yaml"])
+    second = build_from(["--config=own.yaml"])
     assert repr(second.run.config) == repr(first.run.config)
     for part in ("model", "datamodule", "run"):
         assert describe(getattr(second, part)) == describe(getattr(first, part))
@@ -203,7 +203,7 @@ ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" 
     ids=["lists", "mappings", "itself", "aliases", "size"],
 )
 def test_a_file_past_a_limit_is_refused_before_torch_is_needed(content, limit, cli, monkeypatch):
-    monkeypatch.setitem(sys.modules, "lit_tennis.cli.parser", None)
+    monkeypatch.setitem(sys.modules, "lit_tennis.runs.building", None)
     Path("own.yaml").write_text(content)
     for command in ("fit", "sweep"):
         assert limit in cli.error(command, "--config=own.yaml")

@@ -16,11 +16,11 @@ import torch
 from pytorch_lightning.callbacks import LambdaCallback
 
 import lit_tennis
-from lit_tennis.cli.trust import require_trusted
 from lit_tennis.core.errors import UserError
 from lit_tennis.envs import Duel
 from lit_tennis.experience.playing.evaluation import Trial, final_seeds, fresh_seeds, selection_seeds
 from lit_tennis.runs import Run, run
+from lit_tennis.runs.config.trust import require_trusted
 from lit_tennis.runs.history import history, latest
 from lit_tennis.runs.store import Store, StoreError
 from lit_tennis.runs.tracker import Tracker
@@ -55,13 +55,14 @@ def test_the_clock_saves_long_before_the_frames_would(monkeypatch):
     assert saved == [0, 0, 0, 96, 96, 96, 192]
 
 
-def test_a_store_whose_making_was_cut_off_is_made_again_and_no_other_is_touched():
-    with closing(sqlite3.connect("mlruns/mlflow.db")) as database, database:
-        database.executescript("DELETE FROM experiments; DELETE FROM alembic_version")
-    shutil.copy("mlruns/mlflow.db", "cut.db")
+def test_a_store_whose_making_was_cut_off_is_made_again_and_no_other_is_touched(monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("alembic.command.upgrade", Mock(side_effect=KeyboardInterrupt))
+        Store("sqlite:///cut.db", create=True)
     assert Store("sqlite:///cut.db", create=True).runs() == []
 
     with closing(sqlite3.connect("mlruns/mlflow.db")) as database, database:
+        database.executescript("DELETE FROM experiments; DELETE FROM alembic_version")
         database.executescript("CREATE TABLE mine (note); INSERT INTO mine VALUES ('precious')")
     with pytest.raises(StoreError):
         Store(create=True)

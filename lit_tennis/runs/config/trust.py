@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lit_tennis.core.errors import require
+from lit_tennis.runs.config.merging import ARGUMENTS, CARRIED
 
 OUR_BASES = ("lit_tennis.", "torch.optim.", "pytorch_lightning.", "lightning_fabric.")
 LABELS = re.compile(r"run\.(name|experiment|tags)")
@@ -31,8 +32,9 @@ def _texts(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
     """Keys too, since a wrapper is named by one."""
     if isinstance(value, dict):
         for name, each in value.items():
-            yield from _texts(name, key) if key else ()
-            yield from _texts(each, key if name in ("class_path", "init_args") else f"{key}.{name}".lstrip("."))
+            is_syntax = name in ("class_path", CARRIED, *ARGUMENTS)
+            yield from _texts(name, key) if key and not is_syntax else ()
+            yield from _texts(each, key if is_syntax else f"{key}.{name}".lstrip("."))
     elif isinstance(value, list | tuple):
         for each in value:
             yield from _texts(each, key)

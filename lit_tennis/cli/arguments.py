@@ -1,0 +1,51 @@
+"""The arguments of `fit`, as layers of settings."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import yaml
+
+from lit_tennis.core.errors import require
+from lit_tennis.core.yaml_files import TEXT, load_yaml, read_settings
+from lit_tennis.runs.config.merging import Config
+from lit_tennis.runs.config.presets import find_config
+
+if TYPE_CHECKING:
+    from lit_tennis.runs.building import Fit
+
+
+def layers(arguments: Sequence[str]) -> tuple[list[str], list[Config]]:
+    """The config files, and the overrides."""
+    files, overrides = [], []
+    words = iter(arguments)
+    for word in words:
+        require(word.startswith("--") or word == "-c", f"{word} is not an option: write each as --KEY VALUE")
+        key, equals, text = word.lstrip("-").partition("=")
+        if not equals:
+            text = next(words, "--")
+            require(not text.startswith("--"), f"{word} needs a value")
+        if key in ("c", "config"):
+            read_settings(find_config(text))  # so that a wrong one is refused before torch has loaded
+            files.append(text)
+        else:
+            overrides.append({key: _value(text, key.replace(".init_args", "").removesuffix("+"))})
+    return files, overrides
+
+
+def build_from(arguments: Sequence[str]) -> "Fit":
+    """The run that `fit` would make with these arguments."""
+    from lit_tennis.runs.building import build
+    from lit_tennis.runs.config.sources import assemble
+    from lit_tennis.runs.console import quieten
+
+    quieten()
+    return build(*assemble(*layers(arguments)))
+
+
+def _value(text: str, key: str) -> Any:
+    """As a file's value would be read, except that a name needs no quotes, whatever it holds."""
+    if text and (text == "null" or key == "data.task.arguments" or not TEXT.match(key)):
+        with suppress(yaml.YAMLError):
+            return load_yaml(text, key)
+    return text
