@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from lit_tennis.cli.arguments import layers
+from lit_tennis.cli.arguments import build_from, layers
 from lit_tennis.cli.command import command, count, quick_imports
 from lit_tennis.core.errors import require, require_range
 from lit_tennis.core.files import write_atomically
@@ -30,12 +30,11 @@ def main(arguments: Sequence[str]) -> int:
     args, others = parser.parse_known_args(arguments)
     for seed in args.seeds or ():
         require_range("--seeds", seed, 0, 2**32 - 1)
-    files, overrides = layers([*(f"--config={name}" for name in args.config), *others])
+    for_fit = [*(f"--config={name}" for name in args.config), *others]
+    layers(for_fit)  # so that a wrong file is refused before torch has loaded
     space = read_settings(args.search) if args.search else {}
 
     with quick_imports():
-        from lit_tennis.runs.building import build
-        from lit_tennis.runs.config.sources import assemble
         from lit_tennis.runs.console import quieten
         from lit_tennis.runs.store import Store
         from lit_tennis.studies import comparison, tables
@@ -43,11 +42,11 @@ def main(arguments: Sequence[str]) -> int:
 
     quieten()
     if args.resume:
-        fixed = files or args.seeds or space or args.metric or args.name or overrides
+        fixed = for_fit or args.seeds or space or args.metric or args.name
         require(not fixed, "--resume takes the sweep's own settings: only --trials, --jobs and --output can change")
         sweeper = Sweeper.reopen(Store(args.tracking_uri), args.resume)
     else:
-        fit = build(*assemble(files, overrides))
+        fit = build_from(for_fit)
         seeds = list(dict.fromkeys(args.seeds or range(1, 6)))
         plan = Plan(fit.config, seeds, space, 20 if space else 1, args.metric or "eval/fresh_score")
         require(space or not args.trials, "--trials needs --search")

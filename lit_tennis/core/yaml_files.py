@@ -4,7 +4,6 @@ import copy
 import itertools
 import re
 from collections.abc import Iterator
-from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +19,13 @@ TEXT = re.compile(
     r"(config|resume|init|task|unity|ckpt_path|run\.(name|experiment|tracking_uri|tags\..*)"
     r"|data\.task\.(id|path|behaviour|arguments)|data\.guidance\.path)$"
 )
-OUR_NUMBERS = re.compile(r"(seed_everything|model|data|run)\b")  # to the Trainer, 1.0 and 1 differ
-OTHERS_VALUES = re.compile(r"\.(options|wrappers|dict_kwargs)\b")
+OURS = re.compile(r"(model|data|run)\b(?!.*\.(options|wrappers|dict_kwargs)\b)")  # not passed on to other people's code
+LIKELY_CAUSES = {  # of an error, by what the file holds
+    "\N{NO-BREAK SPACE}": "It has non-breaking spaces, as text from a web page may: retype them.",
+    "^ *\t": "Indent with spaces, and not with tabs.",
+    "^```": "Remove the ``` lines that were copied with it.",
+    r'"[^"]*\\': "Put a Windows path in single quotes.",
+}
 
 
 class _Loader(yaml.SafeLoader):
@@ -42,10 +46,8 @@ class _Loader(yaml.SafeLoader):
 
     def construct_number(self, node: yaml.ScalarNode) -> int | float:
         """With an exponent, a whole number becomes an int, which suits counts and floats alike."""
-        if not EXPONENT.match(node.value):
-            return self.construct_yaml_float(node)
-        number = Decimal(node.value.replace("_", ""))
-        return int(number) if number.adjusted() < 19 and number == number.to_integral_value() else float(number)
+        number = self.construct_yaml_float(node)
+        return int(number) if EXPONENT.match(node.value) and number.is_integer() and abs(number) < 2**53 else number
 
 
 def _expanded(node: yaml.Node, key: str, depth: int, values: Iterator[int]) -> yaml.Node:
@@ -63,20 +65,19 @@ def _expanded(node: yaml.Node, key: str, depth: int, values: Iterator[int]) -> y
 
 
 def _within(key: str, name: yaml.Node) -> str:
-    if not isinstance(name, yaml.ScalarNode):
+    if not isinstance(name, yaml.ScalarNode) or "\N{NO-BREAK SPACE}" in name.value:  # which YAML takes for a letter
         raise yaml.MarkedYAMLError(problem="a key must be one word or number", problem_mark=name.start_mark)
     return key if name.value in ("init_args", "<<") else f"{key}.{name.value}".lstrip(".")
 
 
 def _retag(node: Any, key: str) -> None:
     """Read an unquoted value as the person who typed it meant it, where YAML 1.1 would not."""
-    if node.style is None and (kind := node.tag.removeprefix(TAG)) != "null":
-        is_ours = OUR_NUMBERS.match(key) and not OTHERS_VALUES.search(key)
+    if (node.style is None or key == "format_version") and (kind := node.tag.removeprefix(TAG)) != "null":
         if TEXT.match(key) or kind == "timestamp" or (kind in ("int", "float") and ":" in node.value):  # base 60
             node.tag = TAG + "str"
-        elif whole := re.fullmatch(r"([-+]?)0*(\d[\d_]*)" + r"(\.0*)?" * bool(is_ours), node.value):  # never octal
+        elif whole := re.fullmatch(r"([-+]?)0*(\d[\d_]*)", node.value):  # never octal
             node.tag, node.value = TAG + "int", whole[1] + whole[2]
-        elif is_ours and node.value == "None":
+        elif OURS.match(key) and node.value == "None":
             node.tag = TAG + "null"
 
 
@@ -91,7 +92,7 @@ class _Dumper(yaml.SafeDumper):
 
 
 _Dumper.add_implicit_resolver(TAG + "float", EXPONENT, list("-+.0123456789"))
-_Dumper.add_implicit_resolver(TAG + "int", re.compile(r"[-+]?\d[\d_]*\.?0*$"), list("-+0123456789"))
+_Dumper.add_implicit_resolver(TAG + "int", re.compile(r"[-+]?\d[\d_]*$"), list("-+0123456789"))
 _Dumper.add_implicit_resolver(TAG + "null", re.compile("None$"), ["N"])
 
 
@@ -116,10 +117,9 @@ def read_settings(path: Path) -> dict[str, Any]:
     except UserError as error:
         raise UserError(f"{path} is past a limit: {error}") from error
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        pasted = error.problem_mark and "\N{NO-BREAK SPACE}" in (error.problem_mark.buffer or "")
-        hint = ". It has non-breaking spaces, as text from a web page may: retype them" if pasted else ""
-        raise UserError(f"{path} is not valid YAML at line {line}: {error.problem}{hint}") from error
+        line, text = (mark.line + 1, mark.buffer or "") if (mark := error.problem_mark) else (1, "")
+        causes = [cause for sign, cause in LIKELY_CAUSES.items() if re.search(sign, text, re.MULTILINE)]
+        raise UserError(" ".join([f"{path} is not valid YAML at line {line}: {error.problem}.", *causes])) from error
     except yaml.reader.ReaderError as error:
         raise UserError(f"{path} is not UTF-8 text ({error.reason}): save it as UTF-8") from error
     require(isinstance(settings, dict) and settings, f"{path} holds no settings: it should be lines of `key: value`")

@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass
-from pathlib import Path, PurePath
+from pathlib import Path
 
 import torch
 from pytorch_lightning import Trainer, seed_everything
@@ -104,9 +104,7 @@ def completed(config: Config) -> Config:
     settings = _checked(config, make=False)
     del settings["task"], settings["unity"]  # data.task says it now
     # The caller's own callback or logger cannot be told from its attributes.
-    settings["trainer"] = {
-        key: value for key, value in settings["trainer"].items() if isinstance(value, PurePath) or is_plain(value)
-    }
+    settings["trainer"] = {key: value for key, value in settings["trainer"].items() if is_plain(value)}
     return describe(settings)
 
 

@@ -1,23 +1,29 @@
 """`compare` and `sweep`."""
 
 import csv
+import io
 import os
 import random
 import re
 import signal
+from contextlib import redirect_stdout
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from PIL import Image
 from scipy import stats
 
+from lit_tennis import fit
 from lit_tennis.cli.arguments import build_from
+from lit_tennis.core.processes import python_command
 from lit_tennis.core.yaml_files import read_settings
 from lit_tennis.runs import store
 from lit_tennis.runs.plots import Curve
 from lit_tennis.runs.store import Store
 from lit_tennis.runs.tracker import Tracker
+from lit_tennis.studies import sweeper
 from lit_tennis.studies.statistics import band, interquartile_mean
 from lit_tennis.studies.sweeper import Plan, Sweeper
 from tests.helpers import BRIEF, reuse_empty_store, start, wait_until
@@ -29,6 +35,11 @@ def test_the_interquartile_mean_and_its_interval():
     ours = band([Curve(np.array([0, 1]), np.array([value, value])) for value in values])
     theirs = stats.bootstrap([values], interquartile_mean, method="percentile", rng=1).confidence_interval
     assert (ours.low[0], ours.high[0]) == pytest.approx(theirs, abs=0.05)
+
+    # A quarter of all draws from two runs take the lower twice, and a quarter the higher.
+    low, high = (Curve(np.array([0, 1]), np.array(values)) for values in ([0, 1], [2, 5]))
+    assert [part[-1] for part in band([low, high])] == [1, 3, 1, 5]
+    assert [part[-1] for part in band([high])] == [1, 5, 5, 5]
 
 
 def test_compare_groups_seeds_and_counts_failures(cli):
@@ -127,16 +138,23 @@ def test_sweeps_of_one_config_get_different_names(cli):
     assert len(names) == 2
 
 
-def test_a_search_goes_on_after_a_stop_and_writes_its_best_config(cli):
+def test_a_search_goes_on_after_a_stop_and_writes_its_best_config(cli, monkeypatch):
+    def in_this_process(command, stdout, **_):
+        with redirect_stdout(io.StringIO()) as printed:
+            status = fit.main(command[len(python_command("lit_tennis.fit")) :])
+        stdout.write(printed.getvalue().encode())
+        return Mock(returncode=status)
+
     reuse_empty_store()
     Path("space.yaml").write_text("model.actor_lr: {low: 1e-4, high: 1e-2, log: true}\ndata.n_step: [1, 3]")
-    options = ["--search=space.yaml", "--trials=2", "--seeds=1", "--jobs=1", "--run.max_frames=4096"]
+    options = ["--search=space.yaml", "--trials=2", "--seeds=1", "--jobs=1", "--run.max_frames=1024"]
     sweep = start("sweep", "--config=td3_pendulum", *BRIEF, *options, "--run.eval_every=null")
     wait_until(lambda: list(Path().rglob("policy.pt")))
     os.killpg(sweep.pid, signal.SIGINT)
     sweep.join(20)
     assert [run.info.status for run in Store().runs()] == ["KILLED"] * 2
 
+    monkeypatch.setattr(sweeper, "subprocess", Mock(Popen=in_this_process))  # an interpreter takes seconds to start
     cli("sweep", "--resume=latest")
     *children, _ = Store().runs()
     assert [run.info.status for run in children] == ["FINISHED"] * 2

@@ -1,24 +1,34 @@
 """Input as people write it."""
 
+import copy
 import os
 import random
+import re
 import sys
+from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import Mock
 
+import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box
+from pytorch_lightning.callbacks import Timer
 
 from lit_tennis.cli.arguments import build_from
 from lit_tennis.core.describe import describe
 from lit_tennis.core.errors import UserError
-from lit_tennis.core.yaml_files import dump_yaml
+from lit_tennis.core.yaml_files import dump_yaml, load_yaml
 from lit_tennis.envs import Gymnasium
-from lit_tennis.experience import Experience, memory
+from lit_tennis.experience import Experience, Noise, OrnsteinUhlenbeck, memory
 from lit_tennis.learning import TD3
+from lit_tennis.policy import MLP
+from lit_tennis.runs.building import build
+from lit_tennis.runs.config.merging import merge
 from lit_tennis.runs.config.presets import find_config
+from lit_tennis.runs.config.sources import assemble
 from tests.envs.toys import Shaped
 from tests.helpers import artifact, checkpoint, trainer
 
@@ -26,10 +36,10 @@ PRESET = find_config("d4pg").read_text()
 
 
 def settings(*arguments):
-    return build_from(arguments).run.config
+    return build_from(arguments).config
 
 
-@pytest.mark.parametrize("count", ["1e6", "1E+6", "1.0e6", "1_000_000", "1000000.0", "01000000"])
+@pytest.mark.parametrize("count", ["1e6", "1E+6", "1.0e6", "1_000_000", "1000000.0", "01000000", "'1000000'"])
 def test_numbers_in_files_and_overrides(count):
     Path("own.yaml").write_text(f"model: {{actor_lr: 1e-3}}\nrun: {{max_frames: {count}, eval_every: {count}}}")
     typed = settings("--model.actor_lr", "1e-3", "--run.max_frames", count, f"--run.eval_every={count}")
@@ -95,9 +105,9 @@ def test_any_config_survives_a_round_trip(seed):
     first = build_from(
         [f"--config={preset}", *(f"--{key}={rng.choice(CHOICES[key])}" for key in rng.sample(list(CHOICES), 7))]
     )
-    Path("own.yaml").write_text(dump_yaml(first.run.config))
+    Path("own.yaml").write_text(dump_yaml(first.config))
     second = build_from(["--config=own.yaml"])
-    assert repr(second.run.config) == repr(first.run.config)
+    assert repr(second.config) == repr(first.config)
     for part in ("model", "datamodule", "run"):
         assert describe(getattr(second, part)) == describe(getattr(first, part))
 
@@ -110,6 +120,79 @@ def test_a_config_as_editors_save_it(encoding, newline):
     assert settings("--config", str(path)) == settings("--config=d4pg")
 
 
+def test_the_printed_config_gives_the_same_run(cli):
+    arguments = ["--config=td3", "--task=A-v0", "--model.optimizer=SGD", "--trainer.callbacks+=Timer"]
+    Path("own.yaml").write_text(cli("fit", *arguments, "--print_config").out)
+    assert settings("--config=own.yaml") == settings(*arguments)
+    assert not Path("mlruns").exists()
+
+
+def test_the_help_describes_a_class(cli):
+    with pytest.raises(SystemExit):
+        cli("fit", "--model.algorithm.help", "TD3")
+    assert "target_noise_clip" in cli.capsys.readouterr().out
+
+
+def test_layers_merge_without_being_changed():
+    first = {"model": {"network": {"class_path": "MLP", "init_args": {"hidden": [8]}}}, "data.task.options": {"a": 1}}
+    second = {"model.network.init_args.activation": "relu", "data": {"task": {"options": {"b": 2}}}}
+    third = {"data.task.options.c": 3, "trainer.callbacks+": "Timer", "trainer.callbacks.interval": "epoch"}
+    before = copy.deepcopy([first, second, third])
+    assert merge(first, second, third) == {
+        "model": {"network": {"class_path": "MLP", "hidden": [8], "activation": "relu"}},
+        "data": {"task": {"options": {"b": 2, "c": 3}}},
+        "trainer": {"callbacks": [{"class_path": "Timer", "interval": "epoch"}]},
+    }
+    assert [first, second, third] == before
+
+
+def test_another_class_keeps_the_arguments_that_it_takes_too():
+    assert settings("--config=d4pg", "--data.task=Duel")["data"]["task"]["init_args"]["courts"] == 16
+    noise = settings("--data.noise.scale=[0.1, 0.2]", "--data.noise=OrnsteinUhlenbeck")["data"]["noise"]
+    assert noise == describe(OrnsteinUhlenbeck())  # which takes one scale
+
+
+def test_the_callers_objects_are_the_ones_that_run():
+    network, timer, options = MLP((8,)), Timer(), {"size": (3, 4), "mode": "off"}
+    given = {"model": {"network": network, "algorithm": TD3}, "data": {"task": {"options": options}}}
+    given |= {"task": "A-v0", "trainer": {"callbacks": [timer, "LearningRateMonitor"]}, "data.gamma": np.float64(0.5)}
+    fit = build(*assemble(["d4pg", given]))
+    assert fit.model.network is network and fit.datamodule.task.options is options and timer in fit.trainer.callbacks
+    assert fit.config["model"]["network"] == describe(network)
+    assert fit.config["model"]["algorithm"] == describe(TD3())
+    assert load_yaml(dump_yaml(fit.config)) == fit.config
+
+
+@dataclass
+class Wide(MLP):
+    extras: Sequence[Noise] = ()
+    activate: type[torch.nn.Module] = torch.nn.ReLU
+    folder: Path | None = None
+
+
+class Passing(MLP):
+    def __init__(self, depth: int = 1, **others):
+        super().__init__(**others)
+
+
+def test_a_users_class_may_take_parts_classes_and_paths():
+    own = ["--model.network.extras+=Gaussian", "--model.network.extras.scale=1", "--model.network.folder=a/b"]
+    fit = build_from([f"--model.network={__name__}.Wide", *own, "--model.network.activate=torch.nn.Tanh"])
+    network = fit.model.network
+    assert (network.extras[0].scale, network.folder, network.activate) == (1, Path("a/b"), torch.nn.Tanh)
+    Path("own.yaml").write_text(dump_yaml(fit.config))
+    assert settings("--config=own.yaml") == fit.config
+
+    assert build_from(["--config=d4pg", "--model.network=Passing"]).model.network.hidden == (64, 64)
+    with pytest.raises(UserError, match=r"model\.network.*hiden"):
+        settings("--model.network=Passing", "--model.network.hiden=[8]")
+
+
+def test_a_config_with_every_number_in_quotes():
+    Path("own.yaml").write_text(re.sub(r"(?<=: )-?\d[\d._e-]*", r'"\g<0>"', PRESET))
+    assert settings("--config=own.yaml") == settings("--config=d4pg")
+
+
 def test_an_emptied_section_changes_nothing():
     Path("own.yaml").write_text("model:\n  # tau: 0.1\nrun:\n  # max_frames: 10\n")
     assert settings("--config=d4pg", "--config=own.yaml") == settings("--config=d4pg")
@@ -118,7 +201,13 @@ def test_an_emptied_section_changes_nothing():
 @pytest.mark.parametrize(
     ("argument", "named"),
     [
-        ("--model.acter_lr=1", "acter_lr"),
+        ("--model.acter_lr=1", "model.acter_lr. Did you mean model.actor_lr?"),
+        ("--model.optimizer.lr=1", "model.optimizer also needs its class"),
+        ("--model.tau", "--model.tau needs a value"),
+        ("d4pg", "d4pg is not an option"),
+        ("--data.max_frames=5", "there is no setting data.max_frames"),
+        ("--model=5", "`model` should be followed"),
+        ("--model.network=pathlib.Path", "model.network needs a kind of Network"),
         ("--model.actor=1", "model.actor"),
         ("--model.tau=fast", "model.tau"),
         ("--model.tau=2", "model.tau"),
@@ -174,6 +263,11 @@ def test_a_wrong_setting_is_named_before_a_run_starts(argument, named, cli):
         (b"modle:\n  tau: 0.1", "modle"),
         (b"model:\n  tau: [0.1\n", "own.yaml is not valid YAML at line"),
         (b"model:\n\ttau: 0.1", "line 2"),
+        (b"model:\n\ttau: 0.1", "not with tabs"),
+        (b"```yaml\nmodel: {tau: 0.1}\n```", "Remove the ```"),
+        (b'unity: "C:\\Games\\Tennis.exe"', "single quotes"),
+        (b"model:\n  tau: 0,1", "model.tau must be a number, not '0,1'"),
+        ("model:\n\xa0\xa0tau: 0.1".encode(), "non-breaking spaces"),
         ("seed_everything:\xa00\nmodel:\n  tau: 0.1".encode(), "non-breaking spaces"),
         (b"run: {name: a}\nrun: {name: b}", "run appears twice"),
         (b"run: {name: \xe9t\xe9}", "UTF-8"),

@@ -11,46 +11,56 @@ from pathlib import Path
 import mlflow
 import numpy as np
 import pytest
+import requests
+from requests.adapters import HTTPAdapter
 
 from lit_tennis.learning.checkpoints import read_checkpoint
 from lit_tennis.runs import Run, tracker
 from lit_tennis.runs.files import frames_in
-from lit_tennis.runs.store import Store
-from tests.helpers import BRIEF, artifact, checkpoint, free_port, python, steps_of, wait_until
+from lit_tennis.runs.store import DEFAULT_URI, Store
+from tests.helpers import BRIEF, artifact, checkpoint, free_port, python, reuse_empty_store, steps_of, wait_until
 
 
 class Server:
-    def __init__(self, folder):
-        self.folder, self.port = folder, free_port()
+    """It takes many seconds to start, so an outage cuts the way to it and leaves it running."""
+
+    def __init__(self):
+        self.port, self.is_away = free_port(), False
 
     def answers(self):
         with socket.socket() as client:
             return client.connect_ex(("127.0.0.1", self.port)) == 0
 
     def start(self):
-        options = ["--host=127.0.0.1", f"--port={self.port}", "--workers=1", "--backend-store-uri=sqlite:///server.db"]
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        self.process = python("-m", "mlflow", "server", *options, cwd=self.folder, start_new_session=True, **quiet)
-        wait_until(self.answers, 120)
+        self.is_away = False
 
     def stop(self):
-        with suppress(ProcessLookupError):
-            os.killpg(self.process.pid, signal.SIGKILL)
-        self.process.wait()
-        wait_until(lambda: not self.answers())
+        self.is_away = True
 
 
 @pytest.fixture
-def server(monkeypatch, tmp_path):
-    server = Server(tmp_path)
+def server(monkeypatch):
+    def send(*arguments, original=HTTPAdapter.send, **options):
+        if server.is_away:
+            raise requests.ConnectionError("Connection refused")
+        return original(*arguments, **options)
+
+    server = Server()
+    monkeypatch.setattr(HTTPAdapter, "send", send)
     monkeypatch.setenv("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    reuse_empty_store()
+    options = ["--host=127.0.0.1", f"--port={server.port}", "--workers=1", f"--backend-store-uri={DEFAULT_URI}"]
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    process = python("-m", "mlflow", "server", *options, start_new_session=True, **quiet)
     try:
-        server.start()
+        wait_until(server.answers, 120)
         monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{server.port}")
         yield server
     finally:
-        server.stop()
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
 
 
 def test_the_newest_work_wins_and_outlives_the_server(server, cli, monkeypatch, tmp_path, all_artifacts):

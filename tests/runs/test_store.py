@@ -34,6 +34,14 @@ def test_a_run_is_found_on_any_page_and_by_its_id_alone(monkeypatch):
     assert store.find(first.id).info.run_id == first.id
 
 
+def test_mlflow_itself_finds_a_runs_files_after_a_move():
+    reuse_empty_store()
+    made = new_run(Store())
+    Path("mlruns").rename("moved")
+    client = Store("sqlite:///moved/mlflow.db").client
+    assert [file.path for file in client.list_artifacts(made.id)] == ["config.yaml"]
+
+
 def test_latest_is_the_users_own(monkeypatch):
     reuse_empty_store()
     own = new_run(Store())

@@ -3,6 +3,7 @@
 import difflib
 import inspect
 import sys
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import is_dataclass
@@ -18,14 +19,14 @@ import torch
 from jsonargparse import ArgumentError, ArgumentParser
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
-from lit_tennis.core.describe import argument_names, class_path, describe, subclasses
+from lit_tennis.core.describe import class_path, describe, subclasses
 from lit_tennis.core.errors import UserError, first_line, require
 from lit_tennis.core.importing import import_object
 from lit_tennis.runs.config.merging import CARRIED, Config, as_part, names_a_class
 
 SEQUENCES = (list, tuple, Sequence, Iterable)
 KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text", dict: "lines of `key: value`"}
-KINDS |= dict.fromkeys(SEQUENCES, "a list, such as [64, 64]")
+KINDS |= dict.fromkeys(SEQUENCES, "a list in square brackets")
 
 
 def parameters_of(cls: Any) -> dict[str, Parameter]:
@@ -44,7 +45,7 @@ def arguments(given: Config, parameters: dict[str, Parameter], key: str, *, make
         close = difflib.get_close_matches(name, parameters, 1)
         advice = f"Did you mean {prefix}{close[0]}?" if close else "`lit-tennis fit --print_config` lists them all."
         raise UserError(f"there is no setting {prefix}{name}. {advice}")
-    found = {}
+    found: Config = {}
     for name, parameter in parameters.items():
         value = given.get(name, parameter.default)
         require(value is not Parameter.empty, f"{key} also needs {name}.")
@@ -59,7 +60,9 @@ def is_plain(value: Any) -> bool:
     """Whether a config file could hold it."""
     if isinstance(value, dict):
         return all(isinstance(key, str) and is_plain(each) for key, each in value.items())
-    return all(map(is_plain, value)) if isinstance(value, list | tuple) else isinstance(value, str | Real | None)
+    if isinstance(value, list | tuple):
+        return all(map(is_plain, value))
+    return isinstance(value, str | Real | None) and not isinstance(value, Enum)
 
 
 def _setting(value: Any, hint: Any, key: str, make: bool) -> Any:
@@ -89,13 +92,15 @@ def _part(given: Config, hints: list[Any], key: str, make: bool) -> Any:
         parameters = dict(list(parameters.items())[1:])
     if issubclass(cls, torch.optim.Optimizer) and "lr" in parameters:  # with none, the learner's own rates apply
         parameters["lr"] = parameters["lr"].replace(default=None)
+    passes_on = cls.__init__ is not object.__init__ and inspect.getfullargspec(cls.__init__).varkw
+    taken = ChainMap(parameters, *map(parameters_of, cls.__mro__[1:] if passes_on else ()))
     for name, value in given.pop(CARRIED, {}).items():
-        if name in argument_names(cls) and name not in given:
+        if name in taken and name not in given:
             with suppress(UserError):  # it is of a type that this class does not take
-                _setting(value, parameters[name].annotation if name in parameters else Any, key, make=False)
+                _setting(value, taken[name].annotation, key, make=False)
                 given[name] = value
-    if inspect.getfullargspec(cls.__init__).varkw and cls.__init__ is not object.__init__:
-        parameters |= {name: Parameter(name, Parameter.KEYWORD_ONLY) for name in given if name not in parameters}
+    if passes_on:
+        parameters |= {name: taken.get(name) or Parameter("other", Parameter.KEYWORD_ONLY) for name in given}
     values = arguments(given, parameters, key, make=make)
     if make:
         return partial(cls, **values) if is_factory else constructed(cls, values, key)
@@ -115,14 +120,16 @@ def constructed(cls: Callable[..., Any], values: Config, key: str) -> Any:
 def _class(name: Any, bases: tuple[type, ...], key: str) -> Any:
     """A bare name is that of a class which is imported already. With no name, it is the setting's own type."""
     known = [cls for base in bases for cls in (base, *subclasses(base)) if not inspect.isabstract(cls)]
-    if isinstance(name, str) and "." in name:
-        cls = import_object(name, key)
-    else:
-        cls = next((each for each in known if each.__name__ == name), name or bases[0])
-    ours = dict.fromkeys(each.__name__ for each in known if class_path(each).startswith("lit_tennis."))
-    advice = f"Give {', '.join(ours) + ', or ' if ours else ''}a path such as my_module.MyClass."
+    public = [cls for cls in known if class_path(cls).startswith("lit_tennis.") and class_path(cls).count(".") == 2]
+    ours = "".join(dict.fromkeys(f"{cls.__name__}, " for cls in public))
+    advice = f"Give {ours and ours + 'or '}a path such as my_module.MyClass."
+    if name is None:
+        require(bases[0] in known and bases[0] is not torch.optim.Optimizer, f"{key} also needs its class. {advice}")
+        return bases[0]
+    is_path = isinstance(name, str) and "." in name
+    cls = import_object(name, key) if is_path else next((cls for cls in known if cls.__name__ == name), name)
     require(isinstance(cls, type), f"{key}: there is no class {name!s:.80}. {advice}")
-    require(cls in known or (name and issubclass(cls, bases)), f"{key} needs a kind of {bases[0].__name__}. {advice}")
+    require(issubclass(cls, bases), f"{key} needs a kind of {bases[0].__name__}. {advice}")
     return cls
 
 

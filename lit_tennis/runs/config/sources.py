@@ -69,7 +69,7 @@ def assemble(configs: Sequence[str | Config], overrides: Sequence[Config] = ()) 
         if config[section][name] is None:
             config[section][name] = default
     if past.recorded:
-        require_trusted(config, resume or path, [past.own, given])
+        require_trusted(config, str(resume or path), [past.own, given])
     return config, past
 
 
