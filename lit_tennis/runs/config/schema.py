@@ -146,9 +146,12 @@ def _converted(value: Any, options: tuple[Any, ...], key: str, make: bool) -> An
 
 
 def _loosened(value: Any, types: set[Any]) -> Any:
-    """A count may be written 1000.0, and a name 7."""
+    """A count may be written 1000.0 or "1e3", and a name 7."""
     if isinstance(value, list):
         return [_loosened(each, types) for each in value]
+    if isinstance(value, str) and types & {int, float} and str not in types:
+        with suppress(ValueError):
+            value = float(value)
     if isinstance(value, float) and value.is_integer() and int in types and float not in types:
         return int(value)
     return str(value) if type(value) is int and types & {str, int, float} == {str} else value
