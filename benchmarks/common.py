@@ -14,8 +14,8 @@ import torch
 from mlflow.entities import Run
 from pytorch_lightning import Callback, Trainer
 
-from lit_tennis.cli.parser import FitCLI
-from lit_tennis.experience.playing.scoreboard import Scoreboard
+from lit_tennis.cli.arguments import build_from
+from lit_tennis.experience.scoreboard import Scoreboard
 from lit_tennis.runs.store import Store
 
 SEEDS = (201, 202, 203, 204, 205)  # where tuning saw these, the docs name the seeds used instead
@@ -46,7 +46,7 @@ class UntilSolved(Callback):
 
 def train_untracked(callback: Callback, *arguments: str) -> Scoreboard:
     """As `fit` does, with this callback in place of MLflow and evaluation."""
-    cli = FitCLI(["--trainer.accelerator=cpu", *arguments])
+    cli = build_from(["--trainer.accelerator=cpu", *arguments])
     torch.set_num_threads(cli.run.threads)
     gc.freeze()
     cli.trainer.callbacks[:] = [callback]  # type: ignore[attr-defined]

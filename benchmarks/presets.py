@@ -3,7 +3,7 @@
 import argparse
 
 from benchmarks.common import QUIET, SEEDS, costs, spread
-from lit_tennis.cli.parser import FitCLI
+from lit_tennis.cli.arguments import build_from
 from lit_tennis.runs.store import Store
 
 GOOD_SCORE = 2.0
@@ -26,13 +26,13 @@ if __name__ == "__main__":
     boards, scores = [], []
     for seed in args.seeds:
         name = f"--run.name={args.preset}-{seed}"
-        cli = FitCLI([f"--config={args.preset}", f"--seed_everything={seed}", name, *QUIET, *overrides])
+        cli = build_from([f"--config={args.preset}", f"--seed_everything={seed}", name, *QUIET, *overrides])
         cli.train()
         run_id = str(cli.run.run_id)
         boards.append(cli.datamodule.scoreboard)
         scores.append(Store().find(run_id).data.metrics["eval/fresh_score"])
         if args.stability:
-            FitCLI([f"--resume={run_id}", f"--run.max_frames={5 * cli.datamodule.max_frames}"]).train()
+            build_from([f"--resume={run_id}", f"--run.max_frames={5 * cli.datamodule.max_frames}"]).train()
             later = evaluations_once_good(run_id)
             print(f"Stayed good in {sum(score >= GOOD_SCORE for score in later)} of {len(later)} evaluations.")
     print(f"{args.preset}: {costs(boards)}; score {spread(scores, '.2f')}")

@@ -12,17 +12,17 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.td3.policies import TD3Policy
 from torch import nn
 
-from lit_tennis.cli.parser import FitCLI
 from lit_tennis.core.seeds import Stream, derive_seeds
 from lit_tennis.envs import TennisEnv
 from lit_tennis.experience.playing.scoreboard import Scoreboard
 from lit_tennis.policy.policy import filled
+from lit_tennis.runs.building import Fit
 
 
 class Sides(VecEnv):
     """Each side of each court as one environment, with the preset's inputs and rewards."""
 
-    def __init__(self, preset: FitCLI, seed: int) -> None:
+    def __init__(self, preset: Fit, seed: int) -> None:
         self.board, self.data = Scoreboard(), preset.datamodule
         self.env = TennisEnv(derive_seeds(seed, Stream.TRAINING, 0, 0, count=self.data.task.courts))
         self.mean, self.scale = torch.tensor([preset.model.normalise.mean, preset.model.normalise.scale]).tile(3)
@@ -76,7 +76,7 @@ def _add_layer_norm(layers: nn.Sequential) -> None:
         layers.insert(index, nn.LayerNorm(layers[index - 1].out_features))
 
 
-def sb3(preset: FitCLI, seed: int) -> tuple[TD3, Sides]:
+def sb3(preset: Fit, seed: int) -> tuple[TD3, Sides]:
     model, data, env = preset.model, preset.datamodule, Sides(preset, seed)
     widths = {"pi": list(model.network.actor_hidden or model.network.hidden), "qf": list(model.network.hidden)}
     decay = {"optimizer_class": torch.optim.AdamW, "optimizer_kwargs": {"weight_decay": model.weight_decay}}
@@ -109,7 +109,7 @@ def sb3(preset: FitCLI, seed: int) -> tuple[TD3, Sides]:
     return agent, env
 
 
-def sb3_until_solved(preset: FitCLI, seed: int, max_frames: int) -> Scoreboard:
+def sb3_until_solved(preset: Fit, seed: int, max_frames: int) -> Scoreboard:
     class UntilSolved(BaseCallback):
         def _on_step(self) -> bool:
             return env.board.solved is None

@@ -10,11 +10,11 @@ import torch
 
 from benchmarks.common import QUIET, SEEDS, spread, to_solve
 from benchmarks.sb3_tennis import sb3_until_solved
-from lit_tennis.cli.parser import FitCLI
+from lit_tennis.cli.arguments import build_from
 from lit_tennis.runs.store import Store
 
 if __name__ == "__main__":
-    seconds, preset = defaultdict(list), FitCLI(["--config=td3"])
+    seconds, preset = defaultdict(list), build_from(["--config=td3"])
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as folder:
         store = Store(f"sqlite:///{folder}/mlflow.db", create=True)

@@ -89,7 +89,7 @@ def start(command, *arguments, prepare=None):
     """A command in a process of its own, which has its imports ready. It first calls `prepare`."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
-        ["tests.helpers", "lit_tennis.cli.parser", "mlflow.store.tracking.sqlalchemy_store", "tests.warm"]
+        ["tests.helpers", "lit_tennis.runs.building", "mlflow.store.tracking.sqlalchemy_store", "tests.warm"]
     )
     process = context.Process(target=_run, args=(command, [str(argument) for argument in arguments], prepare))
     process.start()

@@ -10,7 +10,7 @@ import pytest
 import torch
 from pytorch_lightning.accelerators import CUDAAccelerator
 
-from lit_tennis.cli.parser import FitCLI
+from lit_tennis.cli.arguments import build_from
 from lit_tennis.core import processes
 from lit_tennis.runs import LoopbackDDP
 from tests.helpers import alive, wait_until
@@ -46,6 +46,6 @@ def test_with_gpus_a_small_preset_stays_on_the_cpu_and_ddp_on_loopback(monkeypat
     monkeypatch.setattr(CUDAAccelerator, "is_available", staticmethod(lambda: True))
     for module in ("lightning_fabric.accelerators.cuda", "pytorch_lightning.accelerators.cuda"):
         monkeypatch.setattr(f"{module}.num_cuda_devices", lambda: 2)
-    assert FitCLI(["--config=d4pg"]).trainer.strategy.root_device.type == "cpu"
-    trainer = FitCLI(["--config=d4pg", "--trainer.accelerator=auto", "--trainer.devices=auto"]).trainer
+    assert build_from(["--config=d4pg"]).trainer.strategy.root_device.type == "cpu"
+    trainer = build_from(["--config=d4pg", "--trainer.accelerator=auto", "--trainer.devices=auto"]).trainer
     assert (type(trainer.strategy), trainer.num_devices) == (LoopbackDDP, 2)

@@ -9,12 +9,12 @@ import torch
 from PIL import Image
 from pytorch_lightning import Callback
 
-from lit_tennis.cli.parser import resolve_config
-from lit_tennis.cli.presets import PRESETS
+from lit_tennis.cli.arguments import build_from
 from lit_tennis.core.yaml_files import read_settings
 from lit_tennis.experience.playing.evaluation import Trial
 from lit_tennis.learning import Learner
 from lit_tennis.runs import Run
+from lit_tennis.runs.config.presets import PRESETS
 from lit_tennis.runs.store import Store
 from tests.envs.toys import EchoTask
 from tests.helpers import (
@@ -59,7 +59,7 @@ def test_a_run_in_an_empty_folder_leaves_everything_in_mlflow(cli, all_artifacts
 @pytest.mark.parametrize("preset", sorted({path.stem for path in PRESETS.glob("*.yaml")} - {"d4pg_unity"}))
 def test_every_preset_trains(preset, cli):
     """As it stands, but shorter and on this machine. Its courts, batches and pace are its own."""
-    stated = resolve_config([f"--config={preset}", "--trainer.accelerator=cpu"], {})
+    stated = build_from([f"--config={preset}", "--trainer.accelerator=cpu"]).config
     data, task = stated["data"], stated["data"]["task"]["init_args"]
     warm_up = max(256, data["batch_size"] * 2)
     frames = warm_up + 2 * task["courts"] * data["actors"] * data["steps_per_round"] + 4 / data["updates_per_frame"]

@@ -10,7 +10,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from lit_tennis.cli.parser import resolve_config
+from lit_tennis.cli.arguments import build_from
 from lit_tennis.core.yaml_files import read_settings
 from lit_tennis.envs import Gymnasium
 from lit_tennis.experience import Experience
@@ -164,7 +164,7 @@ def test_the_runs_configs_and_exports_of_format_2_open(release_0_3, cli):
             assert_close(torch.from_numpy(find_policy(str(policy)).act(rows.numpy())), script(rows), atol=1e-4, rtol=0)
         assert json.loads(cli("evaluate", name, "--episodes=2", "--json").out)["episodes"] == 2
         config = read_settings(artifact("config.yaml", name))
-        assert as_far_as_in(config, resolve_config([f"--config={artifact('config.yaml', name)}"], {})) == config
+        assert as_far_as_in(config, build_from([f"--config={artifact('config.yaml', name)}"]).config) == config
     assert (
         json.loads(cli("evaluate", "exports/auto.onnx", "--task=tests.envs.own:Reach", "--json").out)["episode_length"]
         == 7
@@ -185,7 +185,7 @@ def test_format_2_with_a_frozen_layer_trains_on(name, release_0_3):
 
 def test_a_config_of_an_earlier_format_keeps_that_formats_defaults():
     Path("own.yaml").write_text("format_version: 2\nmodel: {tau: 0.1}\noptimizer: SGD")
-    config = resolve_config(["--config=own.yaml"], {})
+    config = build_from(["--config=own.yaml"]).config
     assert (config["model"]["tau"], config["model"]["scale_rewards"], config["data"]["n_step"]) == (0.1, False, 5)
     assert config["model"]["algorithm"]["init_args"]["v_max"] == 0.5
     assert config["model"]["optimizer"]["class_path"] == "torch.optim.SGD"

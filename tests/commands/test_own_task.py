@@ -14,10 +14,10 @@ import torch
 from PIL import Image
 
 import lit_tennis
-from lit_tennis.cli.parser import FitCLI
-from lit_tennis.cli.presets import presets
+from lit_tennis.cli.arguments import build_from
 from lit_tennis.core.errors import UserError
 from lit_tennis.envs import Gymnasium
+from lit_tennis.runs.config.presets import presets
 from lit_tennis.runs.store import Store
 from tests.envs import own
 from tests.envs.toys import EchoTask
@@ -41,7 +41,7 @@ def my_env(monkeypatch):
 
 
 def task_of(*arguments):
-    return FitCLI(arguments).run.config["data"]["task"]["init_args"]
+    return build_from(arguments).run.config["data"]["task"]["init_args"]
 
 
 def test_a_class_in_the_working_folder_is_trained_scored_and_watched(cli, my_env, all_artifacts):
@@ -108,7 +108,7 @@ def test_a_custom_network_exports_to_every_format_without_its_class(cli, my_env)
 
 def test_task_replaces_a_configs_own_and_keeps_its_courts():
     def settings(*arguments):
-        return FitCLI(arguments).run.config
+        return build_from(arguments).run.config
 
     assert settings("--task=Pendulum-v1") == settings("--config=d4pg_auto", "--task=Pendulum-v1")
     assert settings("--task=Tennis") == settings("--config=d4pg_auto")
@@ -127,7 +127,7 @@ def test_task_replaces_a_configs_own_and_keeps_its_courts():
 
 def test_options_that_are_text_stay_text():
     Path("own.yaml").write_text('task: A-v0\ndata: {task: {options: {a: "off", b: ["010", 1], c: "1", d: "1"}}}')
-    cli = FitCLI(["--config=own.yaml", "--data.task.options.c", "2", "--data.task.options.e='3'"])
+    cli = build_from(["--config=own.yaml", "--data.task.options.c", "2", "--data.task.options.e='3'"])
     expected = {"a": "off", "b": ["010", 1], "c": 2, "d": "1", "e": "3"}
     assert cli.datamodule.task.options == cli.run.config["data"]["task"]["init_args"]["options"] == expected
     assert task_of("--task=A-v0", '--data.task.options={"a": "2024"}')["options"] == {"a": "2024"}
@@ -273,6 +273,6 @@ def test_the_first_screen_of_help_and_the_first_words_need_no_torch(cli):
 
     program = (
         "import sys; from lit_tennis.fit import main; main(['--help']); assert 'torch' not in sys.modules;"
-        "sys.modules['lit_tennis.cli.parser'] = None; main([])"
+        "sys.modules['lit_tennis.runs.building'] = None; main([])"
     )
     assert b"Loading" in python("-c", program, stdout=-1, stderr=-1).communicate()[1]

@@ -9,7 +9,7 @@ import pytest
 import torch
 from gymnasium.spaces import Box
 
-from lit_tennis.cli.parser import FitCLI
+from lit_tennis.cli.arguments import build_from
 from lit_tennis.core.describe import arguments_of
 from lit_tennis.experience import Experience
 from lit_tennis.experience.returns import bounded_reach
@@ -26,7 +26,7 @@ def learnt(preset, frames, *further, **units):
     """The actions for 50 goals, and the best ones."""
     small = [f"--run.max_frames={frames}", "--model.network.hidden=[32,32]", "--model.network.actor_hidden=null"]
     options = [f"--data.task.options.{key}={value}" for key, value in units.items()]
-    cli = FitCLI([f"--config={preset}", "--task=tests.envs.own:Reach", *BRIEF, *small, *options, *further])
+    cli = build_from([f"--config={preset}", "--task=tests.envs.own:Reach", *BRIEF, *small, *options, *further])
     cli.trainer.callbacks.clear()
     cli.trainer.fit(cli.model, cli.datamodule)
     env, seen, best = Reach(**units), [], []
@@ -120,7 +120,7 @@ def test_no_one_reading_moves_the_normaliser_but_a_lasting_change_does():
 def test_there_is_one_set_of_defaults():
     built = {"model": Learner().settings, "data": arguments_of(Experience()), "run": arguments_of(Run())}
     for arguments in ([], ["--config=d4pg_auto"], ["--task=Tennis"], ["--config=td3_auto", "--model.algorithm=D4PG"]):
-        cli = FitCLI(arguments)
+        cli = build_from(arguments)
         assert {
             "model": cli.model.settings,
             "data": arguments_of(cli.datamodule),
@@ -128,5 +128,8 @@ def test_there_is_one_set_of_defaults():
         } == built
 
     Path("own.yaml").write_text("task: Pendulum-v1\nmodel: {algorithm: {class_path: TD3}}")
-    assert FitCLI(["--config=own.yaml"]).run.config == FitCLI(["--config=td3_auto", "--task=Pendulum-v1"]).run.config
-    assert FitCLI(["--config=d4pg", "--model.algorithm=TD3"]).model.algorithm.critics == 2
+    assert (
+        build_from(["--config=own.yaml"]).run.config
+        == build_from(["--config=td3_auto", "--task=Pendulum-v1"]).run.config
+    )
+    assert build_from(["--config=d4pg", "--model.algorithm=TD3"]).model.algorithm.critics == 2

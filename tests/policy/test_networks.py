@@ -3,14 +3,14 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from lit_tennis.cli.parser import resolve_config
-from lit_tennis.cli.presets import find_config
+from lit_tennis.cli.arguments import build_from
 from lit_tennis.core.errors import UserError
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.core.yaml_files import read_settings
 from lit_tennis.envs.tennis import SPACES
 from lit_tennis.policy import MLP, FixedStatistics, FrameConvolution, RunningStatistics
 from lit_tennis.policy.normaliser import Normaliser
+from lit_tennis.runs.config.presets import find_config
 from tests.helpers import train
 
 REPORT = read_settings(find_config("d4pg_report"))["model"]
@@ -33,7 +33,7 @@ def layers_of(network, *inputs):
 
 
 def test_the_tuned_report_changes_only_what_it_says():
-    report, tuned = (resolve_config([f"--config={name}"], {}) for name in ("d4pg_report", "d4pg_report_tuned"))
+    report, tuned = (build_from([f"--config={name}"]).config for name in ("d4pg_report", "d4pg_report_tuned"))
     report["model"] |= {"tau": 0.01, "compile": True}
     report["data"] |= {"n_step": 5, "n_step_if_endless": None}
     assert tuned == report
