@@ -15,7 +15,7 @@ from mlflow.entities import Run
 from pytorch_lightning import Callback, Trainer
 
 from lit_tennis.cli.arguments import build_from
-from lit_tennis.experience.scoreboard import Scoreboard
+from lit_tennis.experience.playing.scoreboard import Scoreboard
 from lit_tennis.runs.store import Store
 
 SEEDS = (201, 202, 203, 204, 205)  # where tuning saw these, the docs name the seeds used instead
