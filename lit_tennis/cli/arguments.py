@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import yaml
 
 from lit_tennis.core.errors import require
-from lit_tennis.core.yaml_files import TEXT, load_yaml, read_settings
+from lit_tennis.core.yaml_files import SECTIONS, TEXT, load_yaml, read_settings
 from lit_tennis.runs.config.merging import Config
 from lit_tennis.runs.config.presets import find_config
 
@@ -28,6 +29,8 @@ def layers(arguments: Sequence[str]) -> tuple[list[str], list[Config]]:
         if key in ("c", "config"):
             read_settings(find_config(text))  # so that a wrong one is refused before torch has loaded
             files.append(text)
+        elif key in SECTIONS and text.endswith((".yaml", ".yml")):  # as in LightningCLI
+            overrides.append({key: read_settings(Path(text))})
         else:
             overrides.append({key: _value(text, key.replace(".init_args", "").removesuffix("+"))})
     return files, overrides

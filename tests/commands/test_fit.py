@@ -76,7 +76,8 @@ def test_every_preset_trains(preset, cli):
     saved = checkpoint()
     assert saved["updates"] >= 4
     assert saved["Experience"]["settings"]["task"]["init_args"] == task
-    assert len(saved["Experience"]["ranks"][0]["transitions"]) == data["actors"]
+    courts = saved["Experience"]["layout"][1]
+    assert len(saved["Experience"]["ranks"][0]["chains"]["age"]) == courts * data["actors"]
     assert all(weight.isfinite().all() for weight in saved["policy"].values())
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from lit_tennis.cli.arguments import build_from
 from lit_tennis.learning import Learner
 from lit_tennis.runs.store import Store
 from tests.helpers import artifact, assert_identical, checkpoint, steps_of, training_state
@@ -92,3 +93,9 @@ def test_a_monitor_waits_for_its_metric_and_needs_evaluations(cli):
     assert "run.eval_every" in cli.fit(stopping, "--run.eval_every=null", status=1).err
     cli.fit(stopping, "--run.eval_every=256", "--run.max_frames=512")
     assert steps_of("eval/score") == [384, 512]
+
+
+def test_a_section_may_be_a_file_of_its_own():
+    Path("small.yaml").write_text("tau: 0.3\nnetwork: {init_args: {hidden: [7]}}")
+    model = build_from(["--config=td3", "--model", "small.yaml"]).model
+    assert (model.tau, model.network.hidden, model.network.activation) == (0.3, (7,), "relu")
