@@ -8,13 +8,16 @@ from pathlib import Path
 from lit_tennis.cli.command import POLICY_HELP, command, quick_imports
 from lit_tennis.core.errors import require
 from lit_tennis.core.files import write_atomically
+from lit_tennis.core.importing import import_object
 
 
 @command
 def main(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser("lit-tennis export", description=__doc__, allow_abbrev=False)
     parser.add_argument("policy", help=POLICY_HELP.replace(", `pretrained` or `scripted`", " or `pretrained`"))
-    parser.add_argument("--format", help="torchscript, onnx or pt2. default: by the ending of --output")
+    parser.add_argument(
+        "--format", help="torchscript, onnx, pt2 or my_module.MyExporter. default: by the ending of --output"
+    )
     parser.add_argument("--output", type=Path, metavar="FILE", help="default: policy.pt, policy.onnx or policy.pt2")
     parser.add_argument("--agent", metavar="NAME", help="of a run with several policies, only this agent's")
     args = parser.parse_args(arguments)
@@ -23,6 +26,8 @@ def main(arguments: Sequence[str]) -> None:
         from lit_tennis.policy.exporting import export, exporters, format_of, member_for
         from lit_tennis.runs.policies import find_policy
 
+    if "." in (args.format or ""):
+        args.format = import_object(args.format, "--format").name
     formats = exporters()
     require(args.format in (None, *formats), f"--format must be one of {', '.join(formats)}, not {args.format}")
     output = args.output or Path("policy" + formats[args.format or "torchscript"].suffix)

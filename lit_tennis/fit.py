@@ -17,7 +17,7 @@ def main(arguments: Sequence[str]) -> int:
     for place, word in enumerate(arguments):
         if word == "--help-all" or (word.startswith("--") and word.partition("=")[0].endswith(".help")):
             print_every_setting(["--help"] if word == "--help-all" else arguments[place : place + 2])
-    files, overrides = layers([word for word in arguments if word != "--print_config"])
+    files, overrides = layers([word for word in arguments if not word.startswith("--print_config")])
     with quick_imports(always_says=True):
         from lit_tennis.runs.building import build, completed
         from lit_tennis.runs.config.sources import assemble
@@ -25,7 +25,7 @@ def main(arguments: Sequence[str]) -> int:
 
     quieten()
     config, past = assemble(files, overrides)
-    if "--print_config" in arguments:
+    if any(word.startswith("--print_config") for word in arguments):
         print(dump_yaml(completed(config)), end="")
         return 0
     return build(config, past).train()

@@ -1,5 +1,6 @@
 """The arguments of `fit`, as layers of settings."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -8,12 +9,14 @@ from typing import TYPE_CHECKING, Any
 import yaml
 
 from lit_tennis.core.errors import require
-from lit_tennis.core.yaml_files import SECTIONS, TEXT, load_yaml, read_settings
+from lit_tennis.core.yaml_files import TEXT, load_yaml, read_settings
 from lit_tennis.runs.config.merging import Config
 from lit_tennis.runs.config.presets import find_config
 
 if TYPE_CHECKING:
     from lit_tennis.runs.building import Fit
+
+PART = re.compile(r"(trainer|model|data|run)(\.(algorithm|network|normalise|noise|task))?")  # may be a file
 
 
 def layers(arguments: Sequence[str]) -> tuple[list[str], list[Config]]:
@@ -29,9 +32,10 @@ def layers(arguments: Sequence[str]) -> tuple[list[str], list[Config]]:
         if key in ("c", "config"):
             read_settings(find_config(text))  # so that a wrong one is refused before torch has loaded
             files.append(text)
-        elif key in SECTIONS and text.endswith((".yaml", ".yml")):  # as in LightningCLI
+        elif PART.fullmatch(key) and text.endswith((".yaml", ".yml")):  # as in LightningCLI
             overrides.append({key: read_settings(Path(text))})
         else:
+            require(not key.endswith("hidden+"), f"{word}: give all the widths, as in [128, 128]")
             overrides.append({key: _value(text, key.replace(".init_args", "").removesuffix("+"))})
     return files, overrides
 

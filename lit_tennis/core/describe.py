@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import PurePath
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from lit_tennis.core.errors import UserError
 
@@ -54,13 +54,18 @@ def arguments_of(value: object, cls: type | None = None) -> dict[str, Any]:
     return {name: describe(attributes[name]) for name in names if name in attributes}
 
 
-def remember_arguments(value: object, values: tuple[Any, ...], keywords: dict[str, Any]) -> None:
-    """For `describe`, from a class's `__new__`. If they do not fit, `__init__` is about to say so."""
-    signature = inspect.signature(type(value).__init__)
-    with suppress(TypeError):
-        given = dict(list(signature.bind(value, *values, **keywords).arguments.items())[1:])
-        rest = [name for name in given if signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD]
-        vars(value)["_given_arguments"] = {key: given[key] for key in given if key not in rest} | keywords
+class Described:
+    """A base class for users' parts, which are described by the arguments that they were really given."""
+
+    def __new__(cls, *values: Any, **keywords: Any) -> Self:
+        part, signature = super().__new__(cls), inspect.signature(cls.__init__)
+        if "__dataclass_fields__" in vars(cls):  # its attributes are its arguments
+            return part
+        with suppress(TypeError):  # `__init__` is about to say that they do not fit
+            given = dict(list(signature.bind(part, *values, **keywords).arguments.items())[1:])
+            rest = [name for name in given if signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD]
+            vars(part)["_given_arguments"] = {key: given[key] for key in given if key not in rest} | keywords
+        return part
 
 
 def restore(description: dict[str, Any], base: type[T]) -> "partial[T]":

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
 
-from lit_tennis.core.changes import FixedSettings, require_unchanged
+from lit_tennis.core.changes import FixedSettings, first_change, require_unchanged
 from lit_tennis.core.compiling.python import Watch
 from lit_tennis.core.describe import arguments_of
 from lit_tennis.core.errors import ADVICE, reading, require, require_kind, require_positive, require_range
@@ -258,7 +258,7 @@ class Experience(LightningDataModule):
         views = [NStep(self._n_step, self.gamma), Observations(self.history, self._student.needs_whole_court)]
         return Replay(
             self.spaces,
-            [*views, *(self.views or ())],
+            views,
             ShapedReward(self.spaces, self.reward, self.shaping, self.gamma),
             rows=self.buffer_size,
             rows_per_slot=self._rows_per_slot,
@@ -267,6 +267,7 @@ class Experience(LightningDataModule):
             device=self._ranks.device,
             frames_to_come=self._frames_to_come,
             saved=saved,
+            users_views=self.views or (),
         )
 
     def _n_step(self) -> int:
@@ -428,10 +429,13 @@ class Experience(LightningDataModule):
         self.collecting.frames, self._pacing.owed = state["frames"], state["owed"]
         self._starts_at_random, self._just_resumed = state["starts_at_random"], True
         self.scoreboard.load_state_dict(state["scoreboard"])
-        self.returns.load_state_dict(state["returns"])
         self.pool = Pool(self.self_play, **state["pool"]) if self.self_play and state["pool"] else self.pool
         self.replay = self._new_replay([share["replay"] for share in own_shares(state, self._ranks)])
         reopen_episodes(state, self._ranks, self.collecting, self.returns, self.replay)
+        if first_change(state["settings"], self._settings, "gamma|shaping"):  # the returns are measured anew
+            self.returns.lanes[:] = 0
+        else:
+            self.returns.load_state_dict(state["returns"])
 
     def teardown(self, stage: str) -> None:
         if self.collecting:

@@ -89,7 +89,7 @@ class Agent(nn.Module):
         """For each seat that a row shows: what its policy sees, and then what only the critics do."""
         parts, inputs, hidden_sizes = parts_of(self.spaces), [], []
         members = {seat: member for member, seats in zip(self.members, self.groups, strict=False) for seat in seats}
-        self.hidden_normalisers = nn.ModuleList()
+        shared: dict[object, Normaliser] = {}  # among a policy's seats, or it would hide how they differ
         self.state_normaliser = Normaliser(self.spaces.state_size) if self.spaces.state_size else None
         for seat in range(len(self.spaces.seats) if self.needs_whole_court else 1):
             owner, member = seat if self.needs_whole_court else None, members.get(seat, self.members[0])
@@ -97,8 +97,9 @@ class Agent(nn.Module):
             inputs.append(Input(seen, member.history, member.normaliser, owner))
             hidden_sizes.append(sum(parts[name].size for name in hidden))
             if hidden:
-                self.hidden_normalisers.append(normaliser := Normaliser(hidden_sizes[-1]))
+                normaliser = shared.setdefault((member, *hidden), Normaliser(hidden_sizes[-1]))
                 inputs.append(Input(hidden, 1, normaliser, owner))
+        self.hidden_normalisers = nn.ModuleList(shared.values())
         if self.state_normaliser:
             inputs.append(Input({STATE: 0}, 1, self.state_normaliser, None))
 

@@ -45,6 +45,11 @@ def batches_of(round_: Round, encoder: Encoder, scale: ReturnScale | None, with_
 
 
 def as_batch(rows: Rows, encoder: Encoder) -> Batch:
+    def extra(column: Any) -> Tensor:
+        if isinstance(column, dict):  # of named parts, as an observation is
+            return encoder.observation(column, rows["in_play"], rows["seat"])
+        return column.to(rows["reward"].device)
+
     return Batch(
         encoder.observation(rows["observation"], rows["in_play"], rows["seat"]),
         encoder.action(rows["action"]),
@@ -52,7 +57,7 @@ def as_batch(rows: Rows, encoder: Encoder) -> Batch:
         rows["discount"],
         encoder.observation(rows["next_observation"], rows["next_in_play"], rows["seat"]),
         weight=rows.get("weight"),
-        extra={name: rows[name].to(rows["reward"].device) for name in rows.keys() - {*Batch._fields, *BOOKKEEPING}},
+        extra={name: extra(rows[name]) for name in rows.keys() - {*Batch._fields, *BOOKKEEPING}},
     )
 
 

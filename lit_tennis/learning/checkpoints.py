@@ -119,6 +119,6 @@ def require_same_shapes(state: dict[str, Tensor], module: nn.Module) -> None:
     for key in saved | ours:
         require(
             saved.get(key) == ours.get(key),
-            "the checkpoint is for another task, model.network or model.algorithm: "
+            "the checkpoint is for another task, model.network, model.algorithm or model.objectives: "
             f"{key} has shape {saved.get(key)} there, and {ours.get(key)} here. Use its settings.",
         )

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -105,6 +106,9 @@ class Learner(LightningModule):
         require_kind("model.normalise", normalise, Statistics, "RunningStatistics()")
         for objective in objectives or ():
             require_kind("each of model.objectives", objective, Objective, "an instance of your own subclass")
+            require(
+                not is_dataclass(objective), "an objective is a torch module: give it an __init__, and no @dataclass"
+            )
             require(objective.adds_to in (None, "critics", "actor"), "an objective's adds_to must be critics or actor")
         require(not isinstance(critic_only, str), "model.critic_only must be a list of keys")
         for key, factory in (("optimizer", optimizer), ("lr_scheduler", lr_scheduler)):
@@ -268,11 +272,13 @@ class Learner(LightningModule):
         values = self.algorithm.value(outputs)
         metrics = {"loss/critic": losses.mean(), "q/mean": values.mean(), "q/max": values.max()}
         metrics |= self.algorithm.diagnose(target)
-        for descent in self._descents[1:]:
-            name = "loss/actor" if descent is self._descents[1] else f"objective/{type(descent.objective).__name__}"
-            metrics |= dict(zip([name], descent.latest, strict=False))
-        for descent in self._descents:
-            metrics |= {f"objective/{type(term).__name__}": loss for term, loss in descent.losses.items()}
+        losses = {each.objective: each.latest[0] for each in self._descents[1:] if each.latest}
+        losses |= {term: loss for each in self._descents for term, loss in each.losses.items()}
+        names = {self._descents[1].objective: "loss/actor"}
+        for number, objective in enumerate(self.objectives or ()):
+            name = f"objective/{type(objective).__name__}"
+            names[objective] = f"{name}_{number}" if name in names.values() else name
+        metrics |= {names[objective]: loss for objective, loss in losses.items()}
         return {key: value.item() for key, value in metrics.items()}
 
     def advice(self, metrics: dict[str, float]) -> list[str]:

@@ -1,28 +1,23 @@
 """What an update lowers: the critics' loss, the actor's, and any that a user adds."""
 
 from abc import ABC, abstractmethod
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from torch import Tensor, nn
 
-from lit_tennis.core.describe import remember_arguments
+from lit_tennis.core.describe import Described
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.learning.batches import Batch
 
 
-class Objective(nn.Module, ABC):
+class Objective(Described, nn.Module, ABC):
     """A loss. Its own parameters get an optimiser of their own. Its arguments should be plain data."""
 
     lr: float = 1e-3
     every: int = 1
-    """It steps on every so many updates."""
+    """It steps on every so many updates, and as a term only when its loss does too."""
     adds_to: Literal["critics", "actor"] | None = None
     """With one of these it becomes a term of that loss, and so trains that network too."""
-
-    def __new__(cls, *values: Any, **keywords: Any) -> Self:
-        objective = super().__new__(cls)
-        remember_arguments(objective, values, keywords)
-        return objective
 
     def build(self, spaces: Spaces) -> None:
         """Make any layers, for a batch's observations and actions of these sizes."""

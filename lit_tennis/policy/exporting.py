@@ -1,6 +1,5 @@
 """From a saved policy to a file in any format, and back."""
 
-import inspect
 import json
 from dataclasses import asdict
 from pathlib import Path
@@ -19,7 +18,7 @@ SHAREABLE |= {"action_repeat", "side_by_side", "behaviour", "agents", "scoring",
 
 
 def exporters() -> dict[str, Exporter]:
-    return {each.name: each() for each in subclasses(Exporter) if not inspect.isabstract(each)}  # type: ignore[type-abstract]
+    return {each.name: each() for each in subclasses(Exporter) if hasattr(each, "name")}  # type: ignore[type-abstract]
 
 
 def format_of(path: Path) -> str:

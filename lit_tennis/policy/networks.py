@@ -3,24 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Literal
 
 from torch import nn
 
-from lit_tennis.core.describe import remember_arguments
+from lit_tennis.core.describe import Described
 from lit_tennis.core.errors import UserError, require, require_range
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.policy.layers import AsFrames, Dense, FrameChanges, Joined, PointwiseConvolution
 
 
-class Network(ABC):
+class Network(Described, ABC):
     """An architecture. Its arguments should be plain data, since a checkpoint holds them in order to rebuild it."""
-
-    def __new__(cls, *values: Any, **keywords: Any) -> Self:
-        network = super().__new__(cls)
-        if "__dataclass_fields__" not in vars(cls):  # so its attributes need not be its arguments
-            remember_arguments(network, values, keywords)
-        return network
 
     @abstractmethod
     def actor(self, spaces: Spaces) -> nn.Module:

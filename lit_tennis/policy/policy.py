@@ -47,7 +47,8 @@ class Policy(nn.Module):
     def forward(self, observation: Tensor) -> Tensor:
         """[..., observation_size] to [..., action_size]"""
         if observation.shape[-1] != self.observation_size:
-            raise ValueError(f"this policy takes {self.observation_size} values, not {observation.shape[-1]}")
+            advice = ". It has a history, which lit_tennis.load(FILE) keeps for you" if self.history > 1 else ""
+            raise ValueError(f"this policy takes {self.observation_size} values, not {observation.shape[-1]}{advice}")
         rows = observation.reshape(-1, self.observation_size)
         if self.fill_frames:
             rows = filled(rows, self.frame_size)

@@ -251,3 +251,10 @@ def test_a_loss_that_turns_non_finite_keeps_the_last_good_checkpoint(cli):
     assert Store().find("latest").info.status == "FAILED"
     assert checkpoint()["Experience"]["frames"] == 256
     assert all(weight.isfinite().all() for weight in checkpoint()["state_dict"].values())
+
+
+def test_the_returns_are_measured_anew_when_gamma_changes(cli):
+    cli.fit("--task=Pendulum-v1", "--run.max_frames=256", "--run.eval_every=null", config="d4pg_auto")
+    before = checkpoint()["Experience"]["returns"]["reach"]
+    cli("fit", "--resume=latest", "--run.max_frames=320", "--data.gamma=0.1")
+    assert checkpoint()["Experience"]["returns"]["reach"] < min(17 / 0.9, before / 2)  # no reward is below -17

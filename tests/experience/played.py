@@ -32,7 +32,7 @@ def add(buffer, observation, reward, next_observation, status, chunk=1000):
     columns |= {"next_observation": reached, "status": np.int8(status)}
     for start in range(0, seen.shape[1], chunk):
         part = {name: column[:, start : start + chunk] for name, column in columns.items()}
-        played = Rollout(**dict.fromkeys(Rollout._fields) | part | {"worker": np.zeros(seen.shape[:2], int)})
+        played = Rollout(**dict.fromkeys(Rollout._fields, np.zeros(part["status"].shape[:2], int)) | part)
         buffer.add(played, buffer.shaped_reward(**part))
 
 

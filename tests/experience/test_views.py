@@ -7,10 +7,12 @@ import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete
 
+from lit_tennis.core.errors import UserError
 from lit_tennis.envs.spaces import as_spaces
 from lit_tennis.experience import Potential, View
 from lit_tennis.experience.playing.history import History
 from lit_tennis.learning import Objective
+from lit_tennis.policy import RunningStatistics
 from tests.experience.played import END, HIDDEN, LIMIT, ON, ONE, WAIT, add, all_rows, replay
 from tests.helpers import assert_identical, train
 
@@ -191,3 +193,33 @@ def test_a_users_view_changes_a_column_and_gives_an_objective_one_of_its_own():
     train({"objectives": [Witness()]}, {"views": [FirstReward()]})
     assert all(batch.reward.equal(batch.extra["first_reward"] + 1) for batch in seen)
     assert torch.cat([batch.extra["first_reward"] for batch in seen]).min() == pytest.approx(-0.01)
+
+
+class Blur(View):
+    def __init__(self, scale: float = 0.1, name: str = "observation"):
+        self.sigma, self.column = scale, name
+
+    def __call__(self, rows, steps, generator):
+        parts = rows["observation"].items()
+        return {self.column: {name: x + self.sigma * torch.randn(x.shape, generator=generator) for name, x in parts}}
+
+
+def test_a_random_view_teaches_no_normaliser_and_keeps_its_arguments():
+    plain, blurred = (
+        train(
+            {"normalise": RunningStatistics()},
+            {"views": views, "max_frames": 160, "random_frames": 80, "steps_per_round": 20},
+        )
+        for views in ([], [Blur(3)])
+    )
+    assert plain.policy.normaliser.variance.equal(blurred.policy.normaliser.variance)
+    assert not plain.policy.actor.output.weight.equal(blurred.policy.actor.output.weight)
+    assert blurred.trainer.datamodule.state_dict()["settings"]["views"][0]["init_args"] == {"scale": 3}
+    with pytest.raises(UserError, match="Blur gives a column `weight`"):
+        train(data={"views": [Blur(name="weight")]})
+
+
+def test_a_buffer_smaller_than_a_round_holds_the_newest_steps_of_every_court():
+    buffer, numbers = replay(24, courts=4), np.arange(4 * 32).reshape(4, 32, 1)
+    add(buffer, numbers, numbers, numbers + 1, 0 * numbers)
+    assert {31, 63, 95, 127} < set(all_rows(buffer)["reward"].tolist())

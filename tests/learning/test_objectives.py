@@ -60,7 +60,7 @@ def test_a_run_with_an_objective_logs_it_resumes_exactly_and_loads(cli):
     options = [f"--model.objectives+={__name__}.RewardModel", "--model.objectives.lr=0.01", "--model.max_grad_norm=1"]
     cli.fit(*options, "--run.name=unbroken")
     cli.fit(*options, "--run.max_frames=600")
-    cli("fit", "--resume=latest", "--run.max_frames=1024")
+    cli("fit", "--resume=latest", *options, "--run.max_frames=1024")
     assert_identical(training_state(checkpoint()), training_state(checkpoint("unbroken")))
     assert steps_of("objective/RewardModel", "unbroken") == [512, 768, 1024]
     [loaded] = Learner.load_from_checkpoint(artifact("last.ckpt")).objectives

@@ -12,7 +12,9 @@ from gymnasium.spaces import Box, Dict
 from numpy.testing import assert_allclose
 
 import lit_tennis
+from lit_tennis.core.spaces import Seat, Spaces
 from lit_tennis.envs import Gymnasium
+from lit_tennis.envs.spaces import as_spaces
 from lit_tennis.learning import Learner
 from lit_tennis.policy import Exporter, RunningStatistics
 from lit_tennis.policy.player import Player
@@ -143,3 +145,15 @@ def test_a_new_format_is_one_class(cli):
     cli("export", "pretrained", "--format=shapes")
     assert Path("policy.shapes").read_text() == "torch.Size([2])"
     assert "torchscript" in cli.error("export", "pretrained", "--format=other")
+
+
+def test_the_critics_can_tell_team_mates_apart_by_a_hidden_part():
+    own = as_spaces(Dict({"role": Box(0, 9, (1,)), "x": Box(0, 9, (1,))}), Box(-1, 1, (1,)), None)
+    court = Spaces.of_court([Seat(name, "mate", "", own) for name in "ab"])
+    learner = Learner(centralised=True, critic_only=["role"])
+    learner._build_agent(court, None, 1)
+    seen = {"role": torch.tensor([1.0, 3]).view(1, 2, 1, 1).repeat(2, 1, 1, 1), "x": torch.zeros(2, 2, 1, 1)}
+    for normaliser, values in learner.agent.encoder.seen({"observation": seen, "seat": torch.arange(2)}):
+        learner.normalise.update(normaliser, values, lambda total: total)
+    row = learner.agent.encoder.observation(seen, torch.ones(2, 2), torch.arange(2))[0]
+    assert row[:4].tolist() == [0, -1, 0, 1]

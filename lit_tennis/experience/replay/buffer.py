@@ -39,6 +39,7 @@ class Replay:
         device: torch.device | str = "cpu",
         frames_to_come: float = math.inf,
         saved: Sequence[dict[str, Any]] = (),
+        users_views: Sequence[View] = (),
     ) -> None:
         """It keeps up to `rows`, and begins with those of the `saved` states.
 
@@ -50,8 +51,11 @@ class Replay:
         least = max(stored * rows_per_slot * (stored > self.capacity), finished.least_room)
         require(least <= rows, f"data.buffer_size must be at least {least:,}, to hold the saved replay")
         self.steps = Steps(spaces, int(min(self.capacity, stored + 2 * frames_to_come + 2)), torch.device(device))
+        self._own_views = views
         self.chains, self.generator = Chains(self.steps, courts, self.capacity), torch.Generator()
-        self.storage = StepStorage(self.steps, finished, self.capacity * spaces.rows, views, self.generator)
+        self.storage = StepStorage(
+            self.steps, finished, self.capacity * spaces.rows, [*views, *users_views], self.generator
+        )
         self.tree = priorities and PrioritySampler(self.storage.border + finished.count, priorities, self.generator)
         self.buffer = TensorDictReplayBuffer(
             storage=self.storage, sampler=self.tree or UniformSampler(), writer=RoundRobinWriter(), collate_fn=_whole
@@ -68,6 +72,11 @@ class Replay:
 
     def add(self, played: Rollout, shaped_reward: np.ndarray) -> np.ndarray:
         """Returns the slots that it wrote."""
+        courts, steps = played.status.shape[:2]
+        if steps > (most := max(self.capacity // (2 * courts), 1)):  # the last courts' steps would replace all others
+            pieces = [np.s_[:, start : start + most] for start in range(0, steps, most)]
+            rollouts = (Rollout._make(column[at] for column in played) for at in pieces)
+            return np.unique(np.concatenate([*map(self.add, rollouts, (shaped_reward[at] for at in pieces))]))
         if not (new := self.chains.extend(played, shaped_reward)):
             return np.zeros(0, int)
         slots = self._write(as_tensordict(new, len(new["back"])))
@@ -87,8 +96,9 @@ class Replay:
         return rows
 
     def rows_in(self, slots: np.ndarray) -> Rows:
+        """As they were played, without the user's views."""
         rows = self.steps.rows_of(slots)
-        return self.storage.viewed(torch.from_numpy(rows[self.steps.can_draw(rows)]))
+        return self.storage.viewed(torch.from_numpy(rows[self.steps.can_draw(rows)]), self._own_views)
 
     def update_priorities(self, index: Tensor, priority: Tensor) -> None:
         self.buffer.update_priority(index, priority.cpu())

@@ -9,9 +9,10 @@ from tensordict import TensorDict
 from torch import Tensor
 from torchrl.data import RandomSampler, Storage
 
+from lit_tennis.core.errors import UserError
 from lit_tennis.experience.replay.finished import FinishedRows
 from lit_tennis.experience.replay.steps import Steps
-from lit_tennis.experience.replay.views import Rows, View
+from lit_tennis.experience.replay.views import RESERVED, Rows, View
 
 
 class StepStorage(Storage):
@@ -39,11 +40,13 @@ class StepStorage(Storage):
         both = as_tensordict(new, int((~is_finished).sum())), as_tensordict(old, int(is_finished.sum()))
         return TensorDict.cat(both)[order]
 
-    def viewed(self, index: Tensor) -> Rows:
+    def viewed(self, index: Tensor, views: Sequence[View] | None = None) -> Rows:
         slots, seats = map(torch.from_numpy, np.divmod(index.numpy(), self.steps.seats))
         rows = {"slot": slots, "seat": seats.to(self.steps.device)}
-        for view in self.views:
+        for view in views or self.views:
             rows |= view(rows, self.steps, self.generator)
+            for name in RESERVED.intersection(rows):
+                raise UserError(f"data.views: {type(view).__name__} gives a column `{name}`. That name is taken.")
         return rows
 
     def drawable(self) -> Tensor:

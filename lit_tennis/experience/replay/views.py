@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lit_tennis.core.describe import Described
 from lit_tennis.core.jit import jit
 from lit_tennis.envs.base import Status
 from lit_tennis.experience.replay.steps import Steps
@@ -24,8 +25,10 @@ Rows = dict[str, Any]
     in_play, next_in_play [B, S]
 """
 
+RESERVED = {"index", "mass", "weight", "white_noise", "extra"}  # for what is added after the views
 
-class View(ABC):
+
+class View(Described, ABC):
     @abstractmethod
     def __call__(self, rows: Rows, steps: Steps, generator: torch.Generator) -> Rows:
         """Columns to add or replace. Random numbers come from `generator`, on the CPU, so that a run repeats."""

@@ -68,7 +68,7 @@ def _assigned(old: Any, key: str, value: Any, path: tuple[str, ...]) -> Any:
     if rest:
         return merged | {name: _assigned(merged.get(name), rest, value, (*path, name))}
     if name.endswith("+"):
-        return merged | {name[:-1]: as_list(merged.get(name[:-1])) + as_list(value)}
+        return merged | {name[:-1]: as_list(merged.get(name[:-1]) or None) + as_list(value)}
     return merged | {name: _overlaid(merged.get(name), value, (*path, name))}
 
 

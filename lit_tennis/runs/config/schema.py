@@ -154,7 +154,7 @@ def _loosened(value: Any, types: set[Any]) -> Any:
             value = float(value)
     if isinstance(value, float) and value.is_integer() and int in types and float not in types:
         return int(value)
-    return str(value) if type(value) is int and types & {str, int, float} == {str} else value
+    return str(value) if type(value) in (int, float) and types & {str, int, float} == {str} else value
 
 
 @cache

@@ -13,7 +13,7 @@ from lit_tennis.core.yaml_files import SECTIONS, read_settings
 from lit_tennis.envs import Gymnasium, Unity
 from lit_tennis.envs.naming import as_task
 from lit_tennis.learning.checkpoints import read_checkpoint
-from lit_tennis.runs.config.merging import Config, as_part, class_name, merge
+from lit_tennis.runs.config.merging import Config, as_list, as_part, class_name, merge
 from lit_tennis.runs.config.presets import find_config
 from lit_tennis.runs.config.trust import require_trusted
 from lit_tennis.runs.files import CHECKPOINT, CONFIG, POLICY, frames_in, policy_notes
@@ -59,7 +59,7 @@ def assemble(configs: Sequence[str | Config], overrides: Sequence[Config] = ()) 
     require(not (resume and path), "--resume and --ckpt_path each name a checkpoint, so give only one")
     past = _run(Store(uri), resume) if resume else _checkpoint(uri, Path(path).expanduser()) if path else Past()
 
-    layers = [past.recorded, *layers]
+    layers = [_without_lists_given_again(past.recorded, given), *layers]
     if task := _named_task(given.get("task"), given.get("unity")):
         layers = [_for_task(layer, task, given.get("task")) for layer in layers]
         layers = [{"data.task": task}, *layers, {"data.task": task}]  # their arguments are this task's, and it wins
@@ -71,6 +71,19 @@ def assemble(configs: Sequence[str | Config], overrides: Sequence[Config] = ()) 
     if past.recorded:
         require_trusted(config, str(resume or path), [past.own, given])
     return config, past
+
+
+def _without_lists_given_again(recorded: Config, given: Config) -> Config:
+    """A job that is queued again repeats its `+=`, which must not add each part a second time."""
+    lists = {}
+    for section, name in (("model", "objectives"), ("data", "views"), ("trainer", "callbacks")):
+        before, again = (
+            [class_name(as_part(each)) for each in as_list(config.get(section, {}).get(name))]
+            for config in (recorded, given)
+        )
+        if again and before[-len(again) :] == again:
+            lists[f"{section}.{name}"] = as_list(recorded[section][name])[: -len(again)]
+    return merge(recorded, lists) if lists else recorded
 
 
 def _named_task(name: Any, unity: Any) -> Config:
