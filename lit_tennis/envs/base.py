@@ -55,6 +55,7 @@ class Played(NamedTuple):
     """[N, A, K], the actions that led to it."""
     status: np.ndarray
     score: np.ndarray
+    """[N], which counts where done."""
     done: np.ndarray
     ending: np.ndarray
     """[N, 2 + A]: the steps of the episode, whether it was a success (-1 if the task does not say), and the returns.
@@ -85,7 +86,7 @@ class BatchedEnv(EnvBase):
         self._ending = np.tile(self._beginning, (courts, 1))
         self._lengths, self._successes, self.returns = self._ending[:, 0], self._ending[:, 1], self._ending[:, 2:]
         self._scored: slice | list[int] = slice(None)  # the agents whose returns make the score
-        self.frames_played = 0
+        self.frames_played, self._no_score = 0, np.zeros(courts)
         self._sound_layout: list[Any] = []
         shape = (agents, spaces.action_size)
         self._action_low, self._action_high = (np.broadcast_to(each, shape).copy() for each in spaces.inner_bounds())
@@ -137,9 +138,11 @@ class BatchedEnv(EnvBase):
         outcome = self._checked_outcome(self.advance(action))
         np.add(self.returns, outcome.reward, out=self.returns)
         done, status = outcome.terminated | outcome.truncated, np.zeros((self.courts, self.agents), np.int8)
+        score = self._no_score
         if np.count_nonzero(done):
             status[outcome.truncated], status[outcome.terminated] = Status.TRUNCATED.value, Status.TERMINATED.value
-        return Played(outcome, action, status, self._score(), done, self._count_step())
+            score = self._score()
+        return Played(outcome, action, status, score, done, self._count_step())
 
     def carry_on(self, played: Played) -> np.ndarray:
         """The observations to act on next, with finished courts restarted."""
@@ -222,8 +225,13 @@ class BatchedEnv(EnvBase):
         )
 
     def _tensordict(self, **arrays: np.ndarray) -> TensorDict:
-        # The shapes are right by construction, and checking them would be a third of a step's time.
-        return TensorDict._new_unsafe({key: torch.from_numpy(array) for key, array in arrays.items()}, self.batch_size)
+        return unchecked({key: torch.from_numpy(array) for key, array in arrays.items()}, self.courts)
+
+
+def unchecked(columns: dict[str, Any], *shape: int) -> TensorDict:
+    """For shapes that are right by construction. Checking them would take several times as long."""
+    nested: Any = {name: unchecked(each, *shape) if isinstance(each, dict) else each for name, each in columns.items()}
+    return TensorDict._new_unsafe(nested, torch.Size(shape))
 
 
 class Task(ABC):

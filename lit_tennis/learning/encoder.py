@@ -25,7 +25,8 @@ class Input(NamedTuple):
 
     def raw(self, observation: dict[str, Tensor]) -> Tensor:
         frames = [observation[name][:, place, : self.history].float() for name, place in self.places.items()]
-        return as_changes(torch.cat(frames, -1).mT.flatten(1), self.history)
+        stack = torch.cat(frames, -1) if len(frames) > 1 else frames[0]
+        return as_changes(stack.mT.flatten(1), self.history)
 
 
 class Encoder:

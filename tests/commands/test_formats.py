@@ -53,7 +53,9 @@ def assert_same_rows(ours, theirs, learner):
     finished, stored, cursor = FinishedRows([ours["replay"]["finished"]]), theirs["replay"], theirs["replay"]["cursor"]
     encoder = learner.agent.encoder
     encoder.inputs = [each._replace(normaliser=torch.nn.Identity()) for each in encoder.inputs]
-    rows = as_batch(finished.rows(torch.arange(len(finished)), Steps(learner.agent.spaces, 1, "cpu")), encoder)
+    rows = as_batch(
+        finished.rows(torch.arange(len(finished)), Steps(learner.agent.spaces, 1, torch.device("cpu"))), encoder
+    )
     for place, (name, column) in enumerate(rows.tensors().items()):
         still_open = [worker["rows"][place] for worker in theirs["transitions"]]
         assert column.equal(torch.cat([stored["rows"][name].roll(-cursor, 0), *still_open])), name

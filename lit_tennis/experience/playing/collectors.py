@@ -16,13 +16,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from tensordict import TensorDict, TensorDictBase
+from tensordict import TensorDictBase
 from torchrl.collectors import Collector, MultiAsyncCollector, MultiSyncCollector
 from torchrl.weight_update import SharedMemWeightSyncScheme
 
 from lit_tennis.core.errors import UserError
 from lit_tennis.core.processes import stop_signals
 from lit_tennis.envs import BatchedEnv, Task
+from lit_tennis.envs.base import unchecked
 from lit_tennis.experience.playing.explorer import Explorer, Worker
 from lit_tennis.experience.playing.rollouts import Rollout
 from lit_tennis.experience.playing.spawning import Names, by_value, spawning
@@ -53,7 +54,7 @@ class LocalCollector(Collector):
             observation, starting, explorer.history.status = env.carry_on(played), played.done, played.status
         self.observation, self.starting = observation, starting
         columns = (torch.from_numpy(np.array(column).swapaxes(0, 1)) for column in zip(*steps, strict=True))
-        return TensorDict(dict(zip(Rollout._fields, columns, strict=True)), [env.courts, len(steps)])
+        return unchecked(dict(zip(Rollout._fields, columns, strict=True)), env.courts, len(steps))
 
     def remember_episodes(self) -> None:
         """Keep the open episodes as they are now. It runs before every round, so it leaves slow work to a save."""
@@ -84,7 +85,8 @@ class LocalCollector(Collector):
 
 
 def _as_rollout(batch: TensorDictBase) -> Rollout:
-    return Rollout._make(batch[name].numpy() for name in Rollout._fields)
+    columns: dict[Any, Any] = dict(batch.items())
+    return Rollout._make(columns[name].numpy() for name in Rollout._fields)
 
 
 class Workers:

@@ -56,6 +56,7 @@ class Explorer(nn.Module):
         self.low, self.high = spaces.bounds().astype(np.float32)
         self.acts = self._acting(compiled_for) if compiled_for else None
         self.copying: tuple[list[Tensor], list[Tensor]] | None = None
+        self.followed: tuple[float, ...] = ()
         self.register_buffer("warming_up", torch.tensor(False))
         self.register_buffer("guide_chance", torch.tensor(0.0))
         self.register_buffer("noise_level", torch.tensor(1.0))
@@ -78,11 +79,15 @@ class Explorer(nn.Module):
     def follow(self, policy: AnyPolicy, *, warming_up: bool, guide_chance: float, noise_level: float) -> None:
         """Take the weights and statistics of the learner's policy, which is always the same one."""
         # Walking the modules again on every round would cost more than the copy.
-        self.copying = self.copying or (tensors_of(self.policy), tensors_of(policy))
+        if not self.copying:
+            self.copying = tensors_of(self.policy), tensors_of(policy)
         torch._foreach_copy_(*self.copying)
-        self.warming_up.fill_(warming_up)
-        self.guide_chance.fill_(guide_chance)
-        self.noise_level.fill_(noise_level)
+        if (warming_up, guide_chance, noise_level) != self.followed:
+            self.followed = warming_up, guide_chance, noise_level
+            for buffer, value in zip(
+                (self.warming_up, self.guide_chance, self.noise_level), self.followed, strict=True
+            ):
+                buffer.fill_(value)
 
     def copy_anew(self, policy: AnyPolicy) -> None:
         """After a change to more than the values of the learner's tensors, such as a new hook."""
@@ -98,13 +103,15 @@ class Explorer(nn.Module):
         """For one round: from observations, and which courts start, to actions that the environment will clip."""
         scale = self.noise_level.item() * self.noise_factor / 2 * (self.high - self.low)
         warming_up, guide_chance = bool(self.warming_up), self.guide_chance.item()
-        self.acts = self.acts or self._acting()  # a worker holds the weights that it shares only by now
+        if not self.acts:
+            self.acts = self._acting()  # a worker holds the weights that it shares only by now
         act, opponent, seating = self.acts[0], self.acts[-1], self.seating
         rng, last_noise, guidance, waits = self.rng, self.last_noise, self.guidance, self.policy.wait_for_frames
 
         def explore(observation: np.ndarray, starting: np.ndarray) -> np.ndarray:
-            last_noise[starting] = 0
-            last_noise[:] = self.noise(last_noise, rng.standard_normal(last_noise.shape, np.float32))
+            if np.count_nonzero(starting):
+                last_noise[starting] = 0
+            last_noise[...] = self.noise(last_noise, rng.standard_normal(last_noise.shape, np.float32))
             noise, seen = last_noise * scale, self.history(observation)
             action = self._random_action(starting) if warming_up else act(seen) + noise
 

@@ -31,6 +31,8 @@ class Gaussian(Noise):
             require_range("data.noise.scale", scale, 0)
 
     def __call__(self, previous: np.ndarray, white: np.ndarray) -> np.ndarray:
+        if isinstance(self.scale, float):
+            return self.scale * white
         scale = np.array(self.scale, np.float32)
         require(scale.size in (1, white.shape[-1]), "data.noise.scale must be one number, or one for each action")
         return scale * white

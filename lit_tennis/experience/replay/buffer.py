@@ -12,14 +12,14 @@ from torchrl.data import RoundRobinWriter, TensorDictReplayBuffer
 
 from lit_tennis.core.errors import require
 from lit_tennis.core.spaces import Spaces
-from lit_tennis.envs.base import Status
+from lit_tennis.envs.base import Status, unchecked
 from lit_tennis.experience.playing.rollouts import Rollout
 from lit_tennis.experience.replay.chains import Chains
 from lit_tennis.experience.replay.finished import FinishedRows
 from lit_tennis.experience.replay.priorities import Priorities, PrioritySampler
 from lit_tennis.experience.replay.shaping import ShapedReward
 from lit_tennis.experience.replay.steps import Steps
-from lit_tennis.experience.replay.storage import StepStorage, UniformSampler, as_tensordict
+from lit_tennis.experience.replay.storage import StepStorage, UniformSampler
 from lit_tennis.experience.replay.views import Rows, View
 
 CHUNK = 2**14  # slots at a time, so that loading needs little memory of its own
@@ -58,7 +58,10 @@ class Replay:
         )
         self.tree = priorities and PrioritySampler(self.storage.border + finished.count, priorities, self.generator)
         self.buffer = TensorDictReplayBuffer(
-            storage=self.storage, sampler=self.tree or UniformSampler(), writer=RoundRobinWriter(), collate_fn=_whole
+            storage=self.storage,
+            sampler=self.tree or UniformSampler(),
+            writer=RoundRobinWriter(compilable=True),
+            collate_fn=_whole,
         )
         self._load(saved)
 
@@ -79,7 +82,7 @@ class Replay:
             return np.unique(np.concatenate([*map(self.add, rollouts, (shaped_reward[at] for at in pieces))]))
         if not (new := self.chains.extend(played, shaped_reward)):
             return np.zeros(0, int)
-        slots = self._write(as_tensordict(new, len(new["back"])))
+        slots = self._write(unchecked(new, len(new["back"])))
         gone = self.storage.finished.keep((self.most_rows - self.steps.rows) * (len(self.steps) < self.capacity))
         if self.tree and gone:
             self.tree.renew(np.arange(gone.start, gone.stop) + self.storage.border, False)
@@ -126,7 +129,7 @@ class Replay:
         return slots
 
     def _load(self, saved: Sequence[dict[str, Any]]) -> None:
-        shares = [as_tensordict(each["steps"], len(each["steps"]["back"])) for each in saved]
+        shares = [unchecked(each["steps"], len(each["steps"]["back"])) for each in saved]
         if [len(share) for share in shares] == [self.capacity]:  # priorities draw by place, so each takes its own
             shares.insert(0, shares[0][: saved[0]["oldest"]])
         for share in filter(len, shares):

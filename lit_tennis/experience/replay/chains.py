@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from lit_tennis.core.jit import jit
 from lit_tennis.envs.base import Status
 from lit_tennis.experience.playing.rollouts import Rollout
 from lit_tennis.experience.replay.steps import Steps
@@ -21,39 +22,25 @@ class Chains:
 
     def extend(self, played: Rollout, shaped_reward: np.ndarray) -> dict[str, Any] | None:
         """The next slots to write, court by court. A step on which no agent acted takes none."""
-        kept = (played.status != Status.WAITING.value).any(-1)
-        if not kept.any():
+        own = slice(played.first_court, played.first_court + len(played.status))
+        courts, times, begins, back = plan = np.empty((4, 2 * played.status[..., 0].size), int)
+        seen, reached, status = map(np.ascontiguousarray, (played.observation, played.next_observation, played.status))
+        oldest_safe = self.steps.written + plan.shape[1] - self.capacity // 2
+        if not (
+            count := _plan(
+                seen, reached, status, self.last[own], self.reached[own], self.steps.written, oldest_safe, plan
+            )
+        ):
             return None
-        court = kept.nonzero()[0] + played.first_court
-        seen, reached = played.observation[kept], played.next_observation[kept]
-        is_first = np.diff(court, prepend=-1) > 0
-        is_last, last = np.roll(is_first, -1), self.last[court[is_first]]
-
-        # A step's observation is the one that its court last reached, unless an episode has begun since.
-        before = np.roll(reached, 1, 0)
-        before[is_first] = self.reached[court[is_first]]
-        begins = (seen != before).any((1, 2))
-        may_be_lost = self.steps.written + 2 * len(court) - last > self.capacity / 2
-        begins[is_first] |= (last < 0) | may_be_lost
-        places = np.cumsum(1 + begins) - 1
-
-        def with_beginnings(values: np.ndarray, at_beginnings: Any = 0) -> np.ndarray:
-            column = np.empty((places[-1] + 1, *values.shape[1:]), values.dtype)
-            column[places], column[places[begins] - 1] = values, at_beginnings
-            return column
-
-        back, firsts = np.ones(places[-1] + 1, np.int64), (places - begins)[is_first]
-        back[firsts] = np.where(last < 0, 0, self.steps.written + firsts - last)
-        self.last[court[is_last]] = self.steps.written + places[is_last]
-        self.reached[court[is_last]] = reached[is_last]
+        at, begins = (courts[:count], times[:count]), begins[:count, None] > 0
         columns = {
-            "action": with_beginnings(played.action[kept]),
-            "reward": with_beginnings(played.reward[kept]),
-            "shaped_reward": with_beginnings(shaped_reward[kept]),
-            "status": with_beginnings(played.status[kept], Status.WAITING.value),
-            "back": back,
+            "action": np.where(begins[..., None], 0, played.action[at]),
+            "reward": np.where(begins, 0, played.reward[at]),
+            "shaped_reward": shaped_reward[at],
+            "status": np.where(begins, Status.WAITING.value, status[at]),
+            "back": back[:count],
         }
-        observation = self.steps.split(with_beginnings(reached, seen[begins]))
+        observation = self.steps.split(np.where(begins[..., None], seen[at], reached[at]))
         return {name: torch.from_numpy(column) for name, column in columns.items()} | {"observation": observation}
 
     def end(self) -> None:
@@ -68,3 +55,32 @@ class Chains:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         age = state["age"].numpy()
         self.last[:], self.reached[:] = np.where(age > 0, self.steps.written - age, -1), state["reached"].numpy()
+
+
+@jit
+def _plan(
+    seen: np.ndarray,
+    reached: np.ndarray,
+    status: np.ndarray,
+    last: np.ndarray,
+    last_reached: np.ndarray,
+    written: int,
+    oldest_safe: int,
+    plan: np.ndarray,
+) -> int:
+    """For each new slot: its court, its time, whether it holds the observation before that step, and how far back."""
+    count = 0
+    for court, time in np.ndindex(status.shape[:2]):
+        acts, begins = False, last[court] < 0 or last[court] < min(oldest_safe, written)  # it may soon be replaced
+        for seat in range(status.shape[2]):
+            acts |= status[court, time, seat] != Status.WAITING.value
+        if not acts:
+            continue
+        for seat, column in np.ndindex(seen.shape[2:]):
+            begins |= seen[court, time, seat, column] != last_reached[court, seat, column]
+            last_reached[court, seat, column] = reached[court, time, seat, column]
+        for is_beginning in range(int(begins), -1, -1):
+            plan[0, count], plan[1, count], plan[2, count] = court, time, is_beginning
+            plan[3, count] = 0 if last[court] < 0 else written + count - last[court]
+            last[court], count = written + count, count + 1
+    return count

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lit_tennis.core.jit import jit
 from lit_tennis.core.parts import parts_of
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs.base import Status
@@ -27,6 +28,9 @@ class Steps:
         }
         """Each part is [slots, the seats that have it, its size]."""
         self.action = self._zeros(self.seats, spaces.action_size)
+        low, high = spaces.bounds().astype(np.float32)
+        self.action_bounds = self.tensor(low + high), self.tensor(np.where(high > low, high - low, 1))
+        """Their sums and their spans. A locked action has a span of 1, and so is always 0 in a row."""
         self.reward = np.zeros((size, self.seats), np.float32)
         """The task's own."""
 
@@ -69,21 +73,13 @@ class Steps:
 
     def write(self, slots: np.ndarray, new: Mapping[str, Any]) -> None:
         """To the next slots of the ring. `new` holds tensors, named as in `read`, and the shaped rewards."""
-        followed = slots[self.ahead[slots] > 0]
-        self.orphans = (followed + self.ahead[followed]) % self.size
-        self.rows -= int(self.can_draw(self.rows_of(self.orphans)).sum())
-        self.back[self.orphans] = 0
-
         self.written += len(slots)
-        older, back = len(self) - len(slots) + np.arange(len(slots)), new["back"].numpy()
-        self.back[slots] = back = np.where(back <= older, back, 0)
-        self.ahead[slots] = 0
-        self.ahead[(slots - back)[back > 0] % self.size] = back[back > 0]
-        for name in ("reward", "shaped_reward", "status"):
-            getattr(self, name)[slots] = new[name].numpy()
-        self.rows += int(self.can_draw(self.rows_of(slots)).sum())
+        links = self.back, self.ahead, self.status
+        self.orphans, gained = _link(*links, slots, new["back"].numpy().astype(int), new["status"].numpy(), len(self))
+        self.rows += gained
+        self.reward[slots], self.shaped_reward[slots] = new["reward"].numpy(), new["shaped_reward"].numpy()
 
-        index = torch.from_numpy(slots).to(self.device)
+        index = self.tensor(slots)
         self.action.index_copy_(0, index, new["action"].to(self.device))
         for name, stored in self.observation.items():
             values = new["observation"][name].to(self.device)
@@ -93,7 +89,7 @@ class Steps:
 
     def read(self, slots: np.ndarray) -> dict[str, Any]:
         """Copies, on the CPU."""
-        index = torch.from_numpy(slots).to(self.device)
+        index = self.tensor(slots)
         columns = {name: torch.from_numpy(getattr(self, name)[slots]) for name in ("reward", "status", "back")}
         observation = {name: stored.index_select(0, index).cpu() for name, stored in self.observation.items()}
         return columns | {"observation": observation, "action": self.action.index_select(0, index).cpu()}
@@ -101,8 +97,8 @@ class Steps:
     def take(self, column: Tensor, slots: np.ndarray, places: np.ndarray) -> Tensor:
         """`column[slots, places]`. Copying whole rows is several times faster than general indexing."""
         index = slots * column.shape[1] + places
-        rows = column.flatten(0, 1).index_select(0, torch.from_numpy(index.ravel()).to(self.device))
-        return rows.unflatten(0, index.shape)
+        rows = column.view(-1, column.shape[2]).index_select(0, self.tensor(index.ravel()))
+        return rows.view(*index.shape, column.shape[2])
 
     def split(self, courts: np.ndarray) -> dict[str, Tensor]:
         """From observations as an environment gives them, [courts, seats, size], to their parts."""
@@ -115,6 +111,38 @@ class Steps:
             courts[:, part.rows, part.columns] = parts[name].numpy()
         return courts
 
+    def tensor(self, array: np.ndarray) -> Tensor:
+        """On the learner's device."""
+        return torch.from_numpy(array) if self.device.type == "cpu" else torch.from_numpy(array).to(self.device)
+
     def _zeros(self, *shape: int, dtype: Any = np.float32) -> Tensor:
         """numpy takes memory only as it is written, and asks for the large pages that keep random reads quick."""
-        return torch.from_numpy(np.zeros((self.size, *shape), dtype)).to(self.device)
+        return self.tensor(np.zeros((self.size, *shape), dtype))
+
+
+@jit
+def _link(
+    back: np.ndarray,
+    ahead: np.ndarray,
+    status: np.ndarray,
+    slots: np.ndarray,
+    new_back: np.ndarray,
+    new_status: np.ndarray,
+    stored: int,
+) -> tuple[np.ndarray, int]:
+    """Returns the slots that lose their previous ones, and the change in the number of rows that can be drawn."""
+    orphans, lost, gained = np.empty(len(slots), np.int64), 0, 0
+    for slot in slots:
+        if ahead[slot]:
+            orphans[lost] = orphan = (slot + ahead[slot]) % len(back)
+            back[orphan], lost = 0, lost + 1
+            for seat in range(status.shape[1]):
+                gained -= status[orphan, seat] < Status.CUT_OFF.value
+    for place, slot in enumerate(slots):
+        back[slot], ahead[slot] = new_back[place] * (new_back[place] <= stored - len(slots) + place), 0
+        if back[slot]:
+            ahead[(slot - back[slot]) % len(back)] = back[slot]
+        for seat in range(status.shape[1]):
+            status[slot, seat] = new_status[place, seat]
+            gained += back[slot] > 0 and status[slot, seat] < Status.CUT_OFF.value
+    return orphans[:lost], gained

@@ -10,6 +10,7 @@ from torch import Tensor
 from torchrl.data import RandomSampler, Storage
 
 from lit_tennis.core.errors import UserError
+from lit_tennis.envs.base import unchecked
 from lit_tennis.experience.replay.finished import FinishedRows
 from lit_tennis.experience.replay.steps import Steps
 from lit_tennis.experience.replay.views import RESERVED, Rows, View
@@ -29,20 +30,20 @@ class StepStorage(Storage):
         return self.steps.rows + len(self.finished)
 
     def set(self, cursor: Any, data: Any, *, set_cursor: bool = True) -> None:
-        self.steps.write(cursor.numpy(), data)
+        self.steps.write(cursor.numpy(), dict(data.items()))
 
     def get(self, index: Any) -> TensorDict:
         if not self.finished:
-            return as_tensordict(self.viewed(index), len(index))
+            return unchecked(self.viewed(index), len(index))
         is_finished = index >= self.border
         new, old = self.viewed(index[~is_finished]), self.finished.rows(index[is_finished] - self.border, self.steps)
         order = is_finished.int().argsort(stable=True).argsort()
-        both = as_tensordict(new, int((~is_finished).sum())), as_tensordict(old, int(is_finished.sum()))
+        both = unchecked(new, int((~is_finished).sum())), unchecked(old, int(is_finished.sum()))
         return TensorDict.cat(both)[order]
 
     def viewed(self, index: Tensor, views: Sequence[View] | None = None) -> Rows:
-        slots, seats = map(torch.from_numpy, np.divmod(index.numpy(), self.steps.seats))
-        rows = {"slot": slots, "seat": seats.to(self.steps.device)}
+        slots, seats = np.divmod(index.numpy(), self.steps.seats)
+        rows = {"slot": torch.from_numpy(slots), "seat": self.steps.tensor(seats)}
         for view in views or self.views:
             rows |= view(rows, self.steps, self.generator)
             for name in RESERVED.intersection(rows):
@@ -70,7 +71,3 @@ class UniformSampler(RandomSampler):
             rows = np.where(is_finished, places - stored + finished.dropped + storage.border, rows)
             drawn = np.concatenate([drawn, rows[is_finished | is_step]])
         return torch.from_numpy(drawn[:batch_size]), {}
-
-
-def as_tensordict(columns: Rows, size: int) -> TensorDict:
-    return TensorDict(columns, batch_size=[size])

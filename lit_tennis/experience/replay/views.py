@@ -42,10 +42,10 @@ class NStep(View):
     gamma: float
 
     def __call__(self, rows: Rows, steps: Steps, generator: torch.Generator) -> Rows:
-        last, (reward, discount) = rows["slot"].clone(), torch.empty(2, len(rows["slot"]), dtype=torch.float32)
+        last, (reward, discount) = rows["slot"].numpy().copy(), np.empty((2, len(rows["slot"])), np.float32)
         walked, gamma = (steps.ahead, steps.status, steps.shaped_reward), float(np.float32(self.gamma))
-        _walk_ahead(*walked, self.n_step(), gamma, _seats(rows), last.numpy(), reward.numpy(), discount.numpy())
-        return {"reward": reward.to(steps.device), "discount": discount.to(steps.device), "last_slot": last}
+        _walk_ahead(*walked, self.n_step(), gamma, _seats(rows), last, reward, discount)
+        return {"reward": steps.tensor(reward), "discount": steps.tensor(discount), "last_slot": torch.from_numpy(last)}
 
 
 @dataclass
@@ -59,16 +59,18 @@ class Observations(View):
     def __call__(self, rows: Rows, steps: Steps, generator: torch.Generator) -> Rows:
         first, last = rows["slot"].numpy()[:, None], rows["last_slot"].numpy()[:, None]
         seats = np.tile(np.arange(steps.seats), (len(first), 1)) if self.whole_court else _seats(rows)[:, None]
-        after = np.broadcast_to(last, seats.shape)[..., None]
+        after = last.repeat(seats.shape[1], 1)[..., None]
         if self.history > 1:
             after = np.concatenate([after, self._frames(steps, last, seats)[..., :-1]], -1)
-        ended = np.isin(steps.status[last, seats], (Status.CUT_OFF.value, Status.TERMINATED.value))
+        ended, sums, spans = steps.status[last, seats], *steps.action_bounds
+        in_play = steps.status[first, seats] != Status.CUT_OFF.value
+        next_in_play = (ended != Status.CUT_OFF.value) & (ended != Status.TERMINATED.value)
         return {
             "observation": self._parts(steps, self._frames(steps, first, seats), seats),
             "next_observation": self._parts(steps, after, seats),
-            "action": self._within_unit(steps, steps.take(steps.action, first, seats)),
-            "in_play": torch.from_numpy(steps.status[first, seats] != Status.CUT_OFF.value).to(steps.device),
-            "next_in_play": torch.from_numpy(~ended).to(steps.device),
+            "action": (2 * steps.take(steps.action, first, seats) - sums) / spans,
+            "in_play": steps.tensor(in_play),
+            "next_in_play": steps.tensor(next_in_play),
         }
 
     def _frames(self, steps: Steps, slots: np.ndarray, seats: np.ndarray) -> np.ndarray:
@@ -85,11 +87,6 @@ class Observations(View):
             shown, places = (part.rows, np.arange(len(part.rows))) if self.whole_court else (slice(None), seats)
             parts[name] = steps.take(steps.observation[name], frames[:, shown], places[..., None])
         return parts
-
-    @staticmethod
-    def _within_unit(steps: Steps, action: Tensor) -> Tensor:
-        low, high = torch.from_numpy(steps.spaces.bounds()).float().to(action.device)
-        return (2 * action - (high + low)) / torch.where(high > low, high - low, 1)  # a locked action is always 0
 
 
 def _seats(rows: Rows) -> np.ndarray:
