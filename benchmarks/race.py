@@ -11,6 +11,7 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,23 @@ import gymnasium
 
 WARM_UP, START, BATCH, ROUND, SECONDS = 512, 1024, 256, 16, 4
 STEPS = 100_000  # never reached
+HEADERS = Path(__file__).parents[1] / "lit_tennis/core/compiling/native"
+PEAK = """
+#include <cstdio>
+#include <ctime>
+#include "products.h"
+volatile float half = 0.5f, sink;
+int main() {
+  products::Vector sums[12], factor = products::Vector{} + half;
+  for (auto& sum : sums) sum = factor + half;
+  const long turns = 20000000, start = clock();
+  for (long turn = 0; turn < turns; turn++)
+#pragma GCC unroll 12
+    for (auto& sum : sums) sum = sum * factor + factor;
+  printf("%f", 24. * products::LANES * turns / 1e9 * CLOCKS_PER_SEC / (clock() - start));
+  for (auto& sum : sums) sink = sum[0];
+}
+"""
 
 
 class Clock(gymnasium.Wrapper):
@@ -95,6 +113,23 @@ def steps_per_second(name: str, width: int) -> float:
     return float(subprocess.check_output(command, env=os.environ | one_thread, stderr=subprocess.DEVNULL).split()[-1])
 
 
+def peak_gflops() -> float:
+    """Of one core, on independent multiply-adds that never leave its registers."""
+    with tempfile.TemporaryDirectory() as folder:
+        program = Path(folder, "peak")
+        subprocess.run(
+            ["g++", "-O2", "-march=native", f"-I{HEADERS}", "-o", program, "-x", "c++", "-"],
+            input=PEAK.encode(),
+            check=True,
+        )
+        return max(float(subprocess.check_output(program)) for _ in range(5))
+
+
+def gflop_of_a_step(width: int) -> float:
+    """In the products of the hidden layers: nine for the critics' update, and five for every other step's actor."""
+    return 11.5 * 2 * BATCH * width**2 / 1e9
+
+
 def draw(rates: dict[str, dict[int, list[float]]], path: Path) -> None:
     from matplotlib.figure import Figure
 
@@ -132,5 +167,7 @@ if __name__ == "__main__":
         for name in list(rates) * args.turns:
             rates[name][width].append(round(steps_per_second(name, width)))
         print(f"Width {width}: {json.dumps({name: rates[name][width] for name in rates})}", flush=True)
+        share = statistics.median(rates["lit-tennis"][width]) * gflop_of_a_step(width) / (peak := peak_gflops())
+        print(f"lit-tennis reaches {share:.0%} of the core's peak, which is {peak:.0f} GFLOP/s.", flush=True)
     if args.plot:
         draw(rates, args.plot)

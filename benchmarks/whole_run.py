@@ -1,6 +1,7 @@
 """A whole `d4pg` run as a process, beside another checkout's: `python -m benchmarks.whole_run FOLDER`.
 
-Run it on an idle machine. A cold run has an empty cache of compiled code. The peak is that of the training process.
+Run it on an idle machine. A cold run has an empty cache of compiled code, and an eager one compiles nothing.
+The peak is that of the training process.
 """
 
 import argparse
@@ -46,11 +47,19 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         measure(
-            args.other, folder / "runs", folder, "--run.max_frames=128", "--run.final_episodes=0"
-        )  # makes the store
+            args.other, folder / "runs", folder / "other", "--run.max_frames=2500", "--run.final_episodes=0"
+        )  # makes the store, and warms its cache
         for turn in range(args.turns):
-            for case, checkout in (("other", args.other), ("cold", ours), ("warm", ours)):
-                figures = measure(checkout, folder / "runs", folder / str(turn), f"--seed_everything={201 + turn}")
+            start = time.time()
+            bare = subprocess.check_output(
+                [sys.executable, "-c", "import time, torch, pytorch_lightning; print(time.time())"]
+            )
+            results["bare import", "s"].append(float(bare) - start)
+            for case, checkout in (("other", args.other), ("cold", ours), ("warm", ours), ("eager", ours)):
+                options = f"--seed_everything={201 + turn}", f"--model.compile={case != 'eager'}"
+                figures = measure(
+                    checkout, folder / "runs", folder / ("other" if case == "other" else str(turn)), *options
+                )
                 print(case, figures, flush=True)
                 for key, value in figures.items():
                     results[case, key].append(value)

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from lit_tennis.core.compiling.compiled import Compiled
+from lit_tennis.learning.whole_round import WholeRound
 from tests.helpers import ROOT, Commands
 
 os.environ["LIT_TENNIS_CACHE"] = str(ROOT / ".compiled_cache")  # shared by the tests, and kept between their runs
@@ -40,9 +41,16 @@ def all_artifacts():
 
 
 @pytest.fixture
-def eager_acting(monkeypatch):
-    """For a test of the compiled update alone, since each build takes many seconds."""
-    monkeypatch.setattr("lit_tennis.policy.acting.own_python", lambda layers: "as if")
+def whole_rounds(monkeypatch):
+    """The number of updates in each round that is made in one call."""
+
+    def counting(self, batches, call=WholeRound.__call__):
+        sizes.append(batches.updates)
+        return call(self, batches)
+
+    sizes = []
+    monkeypatch.setattr(WholeRound, "__call__", counting)
+    return sizes
 
 
 @pytest.fixture
@@ -50,10 +58,16 @@ def replays(monkeypatch):
     """Traces are replayed as they stand. Like compiled code they run none of the Python, but they take no building."""
 
     def load(self):
-        return torch.no_grad()(lambda inputs: (calls.append(self.name), self._trace.replay(*inputs))[1])
+        @torch.no_grad()
+        @torch.autocast("cpu", enabled=False)
+        def run(inputs):
+            calls.append(self.name)
+            return self._trace.replay(*inputs)
+
+        return run
 
     calls = []
-    monkeypatch.setattr(Compiled, "_start_builder", lambda self: None)
+    monkeypatch.setattr(Compiled, "_start_builder", lambda self, only_native: None)
     monkeypatch.setattr(Compiled, "_load", load)
     return calls
 

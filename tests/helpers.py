@@ -45,7 +45,7 @@ SMALL_SETTINGS = {
     "data": {"random_frames": 256, "batch_size": 32},
     "run": {"eval_every": 160, "eval_episodes": 2, "final_episodes": 20},
 }
-COMPILED = ["--model.compile=true", "--data.batch_size=256"]  # so that with d4pg, one set of compiled code serves all
+COMPILED = ["--model.compile=true", "--data.batch_size=256"]
 
 
 class Commands:

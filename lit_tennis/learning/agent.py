@@ -159,7 +159,7 @@ class Agent(nn.Module):
             FlatWeights(self._weights[border:]),
         )
         self._online = [self.actor_weights.values, self.critic_weights.values]
-        self._targets = [flatten_(target_weights[border:]), flatten_(target_weights[:border])]
+        self.target_weights = [flatten_(target_weights[border:]), flatten_(target_weights[:border])]
         self.objective_weights: dict[Objective, FlatWeights] = {}
         owned = set(self._weights)
         for objective in self.objectives:
@@ -183,8 +183,8 @@ class Agent(nn.Module):
         self.actor_weights.follow_changes()
         self.critic_weights.follow_changes()
 
-    def move_targets(self, tau: float) -> None:
-        maths.soft_update(targets=self._targets, sources=self._online, tau=tau)
+    def move_targets(self, tau: float | Tensor) -> None:
+        maths.soft_update(targets=self.target_weights, sources=self._online, tau=tau)
 
     def is_finite(self, *others: Tensor) -> bool:
         return bool(

@@ -1,5 +1,6 @@
 """From a round's sample to each update's batch."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -28,10 +29,25 @@ class Batch(NamedTuple):
     """The columns that a user's views have added, by name."""
 
     def tensors(self) -> dict[str, Tensor]:
-        return {name: column for name, column in self._asdict().items() if isinstance(column, Tensor)}
+        return {name: each for name, each in zip(self._fields[:-1], self, strict=False) if each is not None}
 
 
-def batches_of(round_: Round, encoder: Encoder, scale: ReturnScale | None, with_noise: bool) -> list[Batch]:
+class Batches:
+    """Those of a round's updates. `whole` has their rows one after another."""
+
+    def __init__(self, whole: Batch, updates: int) -> None:
+        self.whole, self.updates, self.rows = whole, updates, len(whole.reward) // updates
+
+    def __getitem__(self, update: int) -> Batch:
+        own = slice(update * self.rows, (update + 1) * self.rows)
+        extra = {name: column[own] for name, column in self.whole.extra.items()} if self.whole.extra else None
+        return Batch(**{name: column[own] for name, column in self.whole.tensors().items()}, extra=extra)
+
+    def __iter__(self) -> Iterator[Batch]:
+        return map(self.__getitem__, range(self.updates))
+
+
+def batches_of(round_: Round, encoder: Encoder, scale: ReturnScale | None, with_noise: bool) -> Batches:
     """Do once for a whole round what would otherwise cost each update a few small operations."""
     assert round_.rows
     whole = as_batch(round_.rows, encoder)
@@ -40,8 +56,9 @@ def batches_of(round_: Round, encoder: Encoder, scale: ReturnScale | None, with_
     if with_noise:
         generator = torch.Generator(device := whole.action.device).manual_seed(round_.noise_seed)
         whole = whole._replace(white_noise=torch.randn(whole.action.shape, generator=generator, device=device))
-    columns, extra = _by_update(whole.tensors(), round_.updates), _by_update(whole.extra or {}, round_.updates)
-    return [Batch(**own, extra=more or None) for own, more in zip(columns, extra, strict=True)]
+    return Batches(
+        whole._replace(**{name: each.contiguous() for name, each in whole.tensors().items()}), round_.updates
+    )
 
 
 def as_batch(rows: Rows, encoder: Encoder) -> Batch:
@@ -59,11 +76,6 @@ def as_batch(rows: Rows, encoder: Encoder) -> Batch:
         weight=rows.get("weight"),
         extra={name: extra(rows[name]) for name in rows.keys() - {*Batch._fields, *BOOKKEEPING}},
     )
-
-
-def _by_update(columns: dict[str, Tensor], updates: int) -> list[dict[str, Tensor]]:
-    split = {name: column.contiguous().chunk(updates) for name, column in columns.items()}
-    return [{name: chunks[update] for name, chunks in split.items()} for update in range(updates)]
 
 
 def example_batch(spaces: Spaces, rows: int, device: torch.device, *, with_noise: bool, with_weights: bool) -> Batch:

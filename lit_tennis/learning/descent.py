@@ -1,19 +1,17 @@
 """One step downhill: a gradient, its mean over the ranks, and the optimiser's step."""
 
 import sys
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
 from pytorch_lightning.core.optimizer import LightningOptimizer
-from pytorch_lightning.strategies import ParallelStrategy
 from torch import Tensor
 
 from lit_tennis.core.ranks import Ranks
 from lit_tennis.learning.batches import Batch
-from lit_tennis.learning.gradients import Captured, Eager, Gradient, Traced
+from lit_tennis.learning.gradients import Eager, Gradient, Replayable, Traced
 from lit_tennis.learning.guard import Guard
 from lit_tennis.learning.objectives import ActorObjective, CriticObjective, Objective
 from lit_tennis.learning.weights import FlatWeights
@@ -30,23 +28,22 @@ class Descent:
     """Of one objective, with the terms that others add to it."""
 
     def __init__(self, learner: Any, terms: dict[Objective, Owner | None], guard: Guard, is_ours: bool) -> None:
-        """The first term is its own objective. Only ours, with no term added, is compiled or captured."""
+        """The first term is its own objective. Only ours, with no term added, is compiled."""
         self.learner, self.terms, self.guard, self.objective = learner, terms, guard, next(iter(terms))
         self.owners, self.ranks = list(filter(None, terms.values())), Ranks(learner.trainer.strategy)
         self.latest: tuple[Tensor, ...] = ()
         self.losses: dict[Objective, Tensor] = {}
         self.eager = Eager(self._values, [owner.weights for owner in self.owners], learner.manual_backward)
         self.replay: Gradient = self.eager
-        if not (is_ours and len(terms) == 1 and guard.allows_replay and self.owners[0].weights.trainable):
-            return
-        if learner.compiles:
-            self.replay = Traced(self.eager, guard.example, learner.agent.layer_state, "an update", guard.tracing)
-        if learner.cuda_graphs:
-            # DDP is set up on a stream of its own, even for one GPU, and a capture must not touch another stream.
-            if learner.device.type == "cuda" and not isinstance(learner.trainer.strategy, ParallelStrategy):
-                self.replay = Captured(self.replay, guard.tracing)
-            else:
-                warnings.warn("model.cuda_graphs is not used, since it needs one GPU, without DDP.", stacklevel=1)
+        self.replayable: Gradient = Replayable(self._values, self.owners[0].weights, guard.tracing)
+        self._may_compile = is_ours and len(terms) == 1 and learner.compiles and bool(self.owners[0].weights.trainable)
+
+    def compile(self) -> None:
+        """The gradient alone, for a round that is not made in one compiled call."""
+        if self._may_compile and self.guard.allows_replay and isinstance(plain := self.replayable, Replayable):
+            stand_in = plain if self.learner.cuda_graphs and self.learner.device.type == "cuda" else self.eager
+            self.replay = self.replayable = Traced(stand_in, plain, self.guard.example, self.learner.agent.layer_state)
+            self.guard.settle()
 
     def __call__(self, batch: Batch) -> None:
         if self.guard.is_within_rounds:

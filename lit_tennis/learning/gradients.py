@@ -16,8 +16,6 @@ Loss = Callable[[Batch], tuple[Tensor, ...]]
 Gradient = Callable[[Batch], tuple[Tensor, ...]]
 """Writes an objective's gradient into its `FlatWeights`, and returns the objective's values, detached."""
 
-EAGER_CALLS = 3  # they create the libraries' workspaces, which a capture must not
-
 
 class Eager:
     def __init__(self, objective: Loss, weights: Sequence[FlatWeights], backward: Callable[..., Any]) -> None:
@@ -32,64 +30,43 @@ class Eager:
         return tuple(value.detach() for value in values)
 
 
+class Replayable:
+    """The same by autograd alone and within `context`, so that it can be traced or captured."""
+
+    def __init__(
+        self, objective: Loss, weights: FlatWeights, context: Callable[[], AbstractContextManager[None]]
+    ) -> None:
+        self.objective, self.weights, self.context = objective, weights, context
+
+    def __call__(self, batch: Batch) -> tuple[Tensor, ...]:
+        slopes, values = self.slopes(batch)
+        for parameter, slope in zip(self.weights.trainable, slopes, strict=True):
+            parameter.grad.copy_(slope)  # type: ignore[union-attr]
+        return values
+
+    def slopes(self, batch: Batch) -> tuple[Sequence[Tensor], tuple[Tensor, ...]]:
+        with self.context():
+            values = self.objective(batch)
+            slopes = torch.autograd.grad(values[0], self.weights.trainable, materialize_grads=True)
+        return slopes, tuple(value.detach() for value in values)
+
+
 class Traced:
     """The objective and its backward pass as one compiled graph. Where that cannot be had, `eager` stands in."""
 
-    def __init__(
-        self,
-        eager: Eager,
-        example: Batch,
-        state: Sequence[Tensor],
-        name: str,
-        context: Callable[[], AbstractContextManager[None]],
-    ) -> None:
-        """The objective is traced within `context`."""
-        self.eager, [weights] = eager, eager.weights
-        names = list(example.tensors())
+    def __init__(self, eager: Gradient, replayable: Replayable, example: Batch, state: Sequence[Tensor]) -> None:
+        self.eager, self.weights, names = eager, replayable.weights, list(example.tensors())
 
         def gradient_and_values(*columns: Tensor) -> list[Tensor]:
-            with context():
-                values = eager.objective(Batch(**dict(zip(names, columns, strict=True))))
-                found = iter(torch.autograd.grad(values[0], weights.trainable, materialize_grads=True))
-            parts = [next(found) if each.requires_grad else torch.zeros_like(each) for each in weights.parameters]
-            return [torch.cat([part.flatten() for part in parts]), *(value.detach() for value in values)]
+            slopes, values = replayable.slopes(Batch(**dict(zip(names, columns, strict=True))))
+            found = iter(slopes)
+            parts = [next(found) if each.requires_grad else torch.zeros_like(each) for each in self.weights.parameters]
+            return [torch.cat([part.flatten() for part in parts]), *values]
 
-        self.compiled = Compiled(gradient_and_values, _columns(example), state, name)
+        self.compiled = Compiled(gradient_and_values, list(example.tensors().values()), state, "an update")
 
     def __call__(self, batch: Batch) -> tuple[Tensor, ...]:
-        if not (results := self.compiled(*_columns(batch))):
+        if not (results := self.compiled(*batch.tensors().values())):
             return self.eager(batch)
-        self.eager.weights[0].gradient.copy_(results[0])
+        self.weights.gradient.copy_(results[0])
         return tuple(results[1:])
-
-
-class Captured:
-    """Replays another way's kernels as one CUDA graph, in place of a hundred small launches."""
-
-    def __init__(self, gradient: Gradient, context: Callable[[], AbstractContextManager[None]]) -> None:
-        """The kernels are recorded within `context`."""
-        self.gradient, self.context = gradient, context
-        self.calls = 0
-        self.stream = torch.cuda.Stream()
-        self.graph = torch.cuda.CUDAGraph()
-
-    def __call__(self, batch: Batch) -> tuple[Tensor, ...]:
-        self.calls += 1
-        if self.calls <= EAGER_CALLS:
-            self.stream.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(self.stream):
-                values = self.gradient(batch)
-            torch.cuda.current_stream().wait_stream(self.stream)
-            return values
-
-        if self.calls == EAGER_CALLS + 1:
-            self.batch = Batch(**{name: column.clone() for name, column in batch.tensors().items()})
-            with self.context(), torch.cuda.graph(self.graph, stream=self.stream):  # records the kernels, and runs none
-                self.values = self.gradient(self.batch)
-        torch._foreach_copy_(_columns(self.batch), _columns(batch))
-        self.graph.replay()
-        return tuple(value.clone() for value in self.values)
-
-
-def _columns(batch: Batch) -> list[Tensor]:
-    return [column for column in batch if isinstance(column, Tensor)]

@@ -1,11 +1,13 @@
 """A compiled or captured gradient stands in for the eager one only while nobody could tell the difference."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 from pytorch_lightning import Callback, LightningModule
+from torch.optim import Optimizer
 
 from lit_tennis.core.compiling.compiled import go_on_eagerly
 from lit_tennis.core.compiling.python import Watch, is_known, own_python
@@ -13,6 +15,10 @@ from lit_tennis.learning.batches import Batch
 from lit_tennis.learning.optimisers import FlatAdam
 
 LOSSES = ("critic_target", "critic_loss", "actor_loss", "actor", "critics", "manual_backward", "backward")
+STEP_HOOKS = (
+    "step",
+    *(f"{whose}_{when}_hooks" for whose in ("_optimizer_step", "_global_optimizer") for when in ("pre", "post")),
+)
 BACKWARD_HOOKS = ("on_before_backward", "on_after_backward")
 
 
@@ -49,6 +55,11 @@ class Guard:
             self._values = values
             for (_, _, tensor), value in zip(self._numbers, values, strict=True):
                 tensor.fill_(value)
+
+    def hears_steps(self) -> bool:
+        """Whether an optimiser has been given a hook, or another `step`. torch has no call that says."""
+        tables = [vars(each) for each in (*self.learner.trainer.optimizers, sys.modules[Optimizer.__module__])]
+        return any(table.get(name) for table in tables for name in STEP_HOOKS)
 
     def settle(self) -> None:
         """After tracing, which runs the layers and may leave caches in them."""

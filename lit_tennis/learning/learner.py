@@ -22,7 +22,7 @@ from lit_tennis.experience.rounds import Examination, Round, Teacher
 from lit_tennis.learning import checkpoints, maths
 from lit_tennis.learning.agent import Agent, has_joint_rows, memory_need
 from lit_tennis.learning.algorithm import Algorithm
-from lit_tennis.learning.batches import Batch, batches_of, example_batch
+from lit_tennis.learning.batches import Batch, Batches, batches_of, example_batch
 from lit_tennis.learning.critics import Critics
 from lit_tennis.learning.d4pg import D4PG
 from lit_tennis.learning.descent import Owner, descents_of, updating
@@ -38,6 +38,7 @@ from lit_tennis.learning.optimisers import (
 )
 from lit_tennis.learning.reporter import attach_reporter
 from lit_tennis.learning.teams import JointRows
+from lit_tennis.learning.whole_round import WholeRound
 from lit_tennis.policy import MLP, FixedStatistics, Network, RunningStatistics, Statistics
 from lit_tennis.policy.ensemble import AnyPolicy, PolicyPer
 from lit_tennis.policy.saving import require_same_actor, spaces_of
@@ -97,8 +98,8 @@ class Learner(LightningModule):
             max_grad_norm: Each optimiser's gradient is clipped to this norm.
             optimizer: A torch optimiser in place of AdamW. An `lr` of its own replaces the two rates above.
             lr_scheduler: A torch scheduler for each optimiser. It steps once for each update of the critics.
-            compile: Compile the gradients and the policy. It needs a C++ compiler, and takes about a minute once.
-            cuda_graphs: Capture each gradient and replay it. It applies on one GPU, without `16-mixed`.
+            compile: Compile the update and the policy. It needs a C++ compiler, and usually takes a few seconds, once.
+            cuda_graphs: Capture a round of updates and replay it. It applies on one GPU, without `16-mixed`.
         """
         super().__init__()
         require_kind("model.algorithm", algorithm, Algorithm, "TD3() or D4PG()")
@@ -150,29 +151,36 @@ class Learner(LightningModule):
         if round_.new_rows and self.normalise and not isinstance(self.normalise, FixedStatistics):
             self.agent.observe(round_.new_rows(), self.normalise, self._ranks)
         if round_.updates:
-            row_losses = []
+            batches = self._batches(round_)
             with updating(self._ranks):
-                for batch in self._batches(round_):
-                    self.agent.updates += 1
-                    for descend in self._descents:  # the critics, the delayed actor, and any others
-                        if descend.objective.is_due(self):
-                            descend(batch)
-                    if self.agent.updates % self.policy_delay == 0:
-                        self.agent.move_targets(self.tau)
-                    row_losses.append(self._critics_latest[1])
-
+                row_losses = self._whole_round(batches) if self._whole_round.applies() else self._one_by_one(batches)
             if round_.set_priorities:
-                round_.set_priorities(self.algorithm.priority(torch.cat(row_losses, 1)))
+                round_.set_priorities(self.algorithm.priority(row_losses))
             self._ranks.average_(self.agent.layer_statistics)
             self._follow_values(backups=round_.updates * self.tau / self.policy_delay)
             self._rates.after_round(new_updates=round_.updates, updates=self.updates)
         round_.learnt()
 
+    def _one_by_one(self, batches: Batches) -> Tensor:
+        """The updates as the papers have them, and the reference for `WholeRound`. Returns the losses on each row."""
+        row_losses = []
+        for descend in self._descents:
+            descend.compile()
+        for batch in batches:
+            self.agent.updates += 1
+            for descend in self._descents:  # the critics, the delayed actor, and any others
+                if descend.objective.is_due(self):
+                    descend(batch)
+            if self.agent.updates % self.policy_delay == 0:
+                self.agent.move_targets(self.tau)
+            row_losses.append(self._critics_latest[1])
+        return torch.cat(row_losses, 1)
+
     @property
     def _critics_latest(self) -> tuple[Tensor, ...]:
         return self._descents[0].latest
 
-    def _batches(self, round_: Round) -> list[Batch]:
+    def _batches(self, round_: Round) -> Batches:
         had_noise = self._guard.example.white_noise is not None  # so that setting it to 0 changes no shape
         with_noise = had_noise or self.algorithm.target_noise > 0
         batches = batches_of(round_, self.agent.encoder, self.agent.return_scale, with_noise)
@@ -272,13 +280,13 @@ class Learner(LightningModule):
         values = self.algorithm.value(outputs)
         metrics = {"loss/critic": losses.mean(), "q/mean": values.mean(), "q/max": values.max()}
         metrics |= self.algorithm.diagnose(target)
-        losses = {each.objective: each.latest[0] for each in self._descents[1:] if each.latest}
-        losses |= {term: loss for each in self._descents for term, loss in each.losses.items()}
+        others = {each.objective: each.latest[0] for each in self._descents[1:] if each.latest}
+        others |= {term: loss for each in self._descents for term, loss in each.losses.items()}
         names = {self._descents[1].objective: "loss/actor"}
         for number, objective in enumerate(self.objectives or ()):
             name = f"objective/{type(objective).__name__}"
             names[objective] = f"{name}_{number}" if name in names.values() else name
-        metrics |= {names[objective]: loss for objective, loss in losses.items()}
+        metrics |= {names[objective]: loss for objective, loss in others.items()}
         return {key: value.item() for key, value in metrics.items()}
 
     def advice(self, metrics: dict[str, float]) -> list[str]:
@@ -374,6 +382,9 @@ class Learner(LightningModule):
         example = example_batch(self.agent.row_spaces, self._lesson.batch_size, self.device, **columns)
         self._guard = guard = Guard(self, example)
         self._descents = descents_of(self, list(map(Owner, self.agent.weights, optimisers)), guard)
+        self._whole_round = WholeRound(self, self._descents, guard)
+        for descent in self._descents if self.device.type == "cuda" or not self._whole_round.way else ():
+            descent.compile()
         guard.settle()
         schedulers = [config.scheduler for config in self.trainer.lr_scheduler_configs]
         self._rates = Rates(self.trainer.optimizers, schedulers, self._first_tuning)

@@ -46,10 +46,11 @@ def expectation(*, logits: Tensor, atoms: Tensor) -> Tensor:
     return (logits.softmax(-1) * atoms).sum(-1)
 
 
-def soft_update(*, targets: list[Tensor], sources: list[Tensor], tau: float) -> None:
-    """target <- (1 - tau) * target + tau * source, in place, in one fused call."""
+def soft_update(*, targets: list[Tensor], sources: list[Tensor], tau: float | Tensor) -> None:
+    """target <- (1 - tau) * target + tau * source, in place."""
     with torch.no_grad():
-        torch._foreach_lerp_(targets, sources, tau)
+        for target, source in zip(targets, sources, strict=True):
+            target.lerp_(source, tau)
 
 
 def _check_batch(*columns: Tensor) -> None:

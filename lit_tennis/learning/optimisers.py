@@ -1,6 +1,7 @@
 """The default optimiser, any other that a config names, and their learning rates."""
 
 import inspect
+import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -51,6 +52,38 @@ class FlatAdam(Optimizer):
             maximize=False,
         )
         return loss
+
+
+class AdamOnTensors:
+    """The step of a `FlatAdam`, with a clip before it. Every setting is a tensor, so a trace of it holds for any."""
+
+    def __init__(self, optimiser: FlatAdam) -> None:
+        self.optimiser, self.weights = optimiser, optimiser.weights
+        self.state = dict(optimiser.state[self.weights.parameters[0]])
+        self.numbers, self._values = self.weights.values.new_zeros(8), [0.0]
+
+    def follow(self, max_grad_norm: float | None) -> bool:
+        """Take the optimiser's settings. Returns whether it still has the state that this steps."""
+        [group], state = self.optimiser.param_groups, self.optimiser.state[self.weights.parameters[0]]
+        values = [group["lr"], 1 - group["lr"] * group["weight_decay"], group["eps"], max_grad_norm or math.inf]
+        values += [each for beta in group["betas"] for each in (1 - beta, math.log(max(beta, 1e-30)))]
+        if values != self._values:
+            self._values = values
+            self.numbers.copy_(torch.tensor(values))
+        return all(state.get(key) is tensor for key, tensor in self.state.items())
+
+    @torch.no_grad()
+    def step(self) -> None:
+        """Kingma and Ba 2015, algorithm 1, with the decay of Loshchilov and Hutter 2019."""
+        lr, kept, eps, max_norm, rate_1, log_beta_1, rate_2, log_beta_2 = self.numbers.unbind()
+        gradient, count = self.weights.gradient, self.state["count"].add_(1)
+        clip = (max_norm / (gradient.square().sum().sqrt() + 1e-6)).clamp(max=1)
+        size, unbiased = lr / (1 - (count * log_beta_1).exp()), (1 - (count * log_beta_2).exp()).rsqrt()
+        flats = (self.weights.values, gradient, self.state["exp_avg"], self.state["exp_avg_sq"])
+        for values, slope, mean, square in zip(*map(self.weights.trainable_parts, flats), strict=True):
+            mean.lerp_(slope.mul_(clip), rate_1)
+            square.lerp_(slope * slope, rate_2)
+            values.mul_(kept).sub_(size * mean / (square.sqrt() * unbiased + eps))
 
 
 def make_optimiser(

@@ -10,7 +10,7 @@ from lit_tennis.core.compiling.python import own_python
 from lit_tennis.policy.ensemble import AnyPolicy, Ensemble, members_of
 from lit_tennis.policy.saving import Act
 
-BLOCKS = (4, 32)  # the rows in a call of the compiled policy, so that one piece of code serves any number of courts
+BLOCKS = (1, 4, 32)  # the rows in a call of the compiled policy, so that one piece of code serves any number of courts
 MOST_CALLS = 16  # beyond that, torch's cost for each operation no longer matters
 
 
@@ -21,7 +21,7 @@ def acting(policy: AnyPolicy, compiled_for: int = 0) -> Act:
     """
     if isinstance(policy, Ensemble):
         return _acting_together(policy, compiled_for)
-    device = policy.action_centre.device
+    device, width = policy.action_centre.device, len(policy.action_centre)
 
     @torch.no_grad()
     def eagerly(observation: np.ndarray) -> np.ndarray:
@@ -30,23 +30,28 @@ def acting(policy: AnyPolicy, compiled_for: int = 0) -> Act:
     if not compiled_for or device.type != "cpu" or own_python(policy.modules()):
         return eagerly
 
-    size = BLOCKS[compiled_for > BLOCKS[0]]
+    size = next((each for each in BLOCKS if each >= compiled_for), BLOCKS[-1])
     example = torch.linspace(1, 2, size * policy.observation_size).view(size, -1).clone()
     twin = Compiled(torch.no_grad()(lambda rows: [policy(rows)]), [example], list(policy.buffers()), "acting")
-    block = example.clone()
-    block_rows = block.numpy()
+    block, call = example.numpy(), twin.repeatedly()
 
     def act(observation: np.ndarray) -> np.ndarray:
-        rows, actions = observation.reshape(-1, block_rows.shape[1]), []
+        rows = observation.reshape(-1, block.shape[1])
+        if len(rows) == size:  # as on every step of a run with few courts
+            block[...] = rows
+            return (
+                eagerly(observation)
+                if (result := call()) is None
+                else result.reshape(*observation.shape[:-1], width).copy()
+            )
+        actions = np.empty((len(rows), width), np.float32)
         for start in range(0, len(rows), size):
             part = rows[start : start + size]
-            block_rows[: len(part)] = part
-            if len(rows) > size * MOST_CALLS or not (results := twin(block)):
+            block[: len(part)] = part
+            if len(rows) > size * MOST_CALLS or (result := call()) is None:
                 return eagerly(observation)
-            actions.append(results[0].numpy())
-        return (actions[0] if len(actions) == 1 else np.concatenate(actions))[: len(rows)].reshape(
-            *observation.shape[:-1], -1
-        )
+            actions[start : start + size] = result[: len(part)]
+        return actions.reshape(*observation.shape[:-1], width)
 
     return act
 

@@ -74,7 +74,7 @@ class Run(Reporter):
                 100, or as few as 5 if they are long. 0 skips it.
             log_every: The interval at which losses, Q values and throughput are logged.
             checkpoint_every: The interval between checkpoints. There is also one every minute, and one at the end.
-            threads: torch's CPU threads for each rank. Small networks gain nothing from more than one.
+            threads: The CPU threads of each rank. With two idle cores, the default networks learn faster on 2.
         """
         super().__init__()
         require(experiment.strip(), "run.experiment must not be empty")

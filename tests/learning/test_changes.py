@@ -52,7 +52,7 @@ def flip_gradients(trainer, learner):
 
 CHANGES = {
     "action_penalty": lambda learner: setattr(learner, "action_penalty", 10.0),
-    "target_noise": lambda learner: setattr(learner.algorithm, "target_noise", 0),
+    "target_noise": lambda learner: vars(learner.algorithm).update(target_noise=3.0, target_noise_clip=2.0),
     "actor_lr": lambda learner: setattr(learner, "actor_lr", 0.05),
     "weight_decay": lambda learner: setattr(learner, "weight_decay", 5.0),
     "tau": lambda learner: setattr(learner, "tau", 0.5),
@@ -73,8 +73,11 @@ OWN_PYTHON = {
 }
 
 
+@pytest.mark.parametrize("way", ["replays", "whole_rounds"])
 @pytest.mark.parametrize("case", [*CHANGES, *OWN_PYTHON])
-def test_a_change_takes_the_same_effect_compiled_as_eagerly(case, replays):
+def test_a_change_takes_the_same_effect_compiled_as_eagerly(case, way, request):
+    calls = request.getfixturevalue(way)
+
     def weights(compile, options):
         model = {"algorithm": options.pop("algorithm", TD3()), "compile": compile}
         with warnings.catch_warnings(action="ignore"):
@@ -85,7 +88,8 @@ def test_a_change_takes_the_same_effect_compiled_as_eagerly(case, replays):
     eager, compiled, unchanged = weights(False, options()), weights(True, options()), weights(False, {})
     assert (compiled - eager).abs().max() < 0.02 * (unchanged - eager).abs().max()
     is_a_number = case in ("action_penalty", "target_noise", "actor_lr", "weight_decay", "tau", "noise")
-    assert replays.count("an update") == (0 if case in OWN_PYTHON else 48 if is_a_number else 15)
+    updates = calls.count("an update") / 1.5 if way == "replays" else sum(calls)
+    assert updates == (0 if case in OWN_PYTHON else 32 if is_a_number else 10)
 
 
 @pytest.mark.parametrize(

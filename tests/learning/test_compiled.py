@@ -9,7 +9,7 @@ from pytorch_lightning import Callback
 from torch import nn
 from torch.testing import assert_close
 
-from lit_tennis.core.compiling import build, compiled
+from lit_tennis.core.compiling import compiled, inductor
 from lit_tennis.core.compiling.compiled import Compiled, cache_folder
 from lit_tennis.core.compiling.trace import record
 from lit_tennis.experience import Priorities
@@ -25,7 +25,7 @@ def compared(monkeypatch):
     """Holds each compiled gradient, and each change to a layer's statistics, to eager's on the same batch."""
 
     def both(self, batch, call=Traced.__call__):
-        [weights], state = self.eager.weights, self.compiled.state
+        weights, state = self.weights, self.compiled.state
         before = [tensor.clone() for tensor in state]
         expected = (*self.eager(batch), weights.gradient.clone(), *(tensor.clone() for tensor in state))
         for tensor, value in zip(state, before, strict=True):
@@ -37,6 +37,9 @@ def compared(monkeypatch):
         return values
 
     errors = []
+    monkeypatch.setattr(
+        "lit_tennis.learning.whole_round.SingleDeviceStrategy", None
+    )  # so each gradient is compiled alone
     monkeypatch.setattr(Traced, "__call__", both)
     return errors
 
@@ -52,33 +55,42 @@ def test_the_default_preset_has_eagers_gradients(compared, cli):
 
 
 class Reweighted(MLP):
-    """`weight_norm` is an operation for which Inductor has no C shim."""
-
     def critic(self, spaces, outputs):
         critic = super().critic(spaces, outputs)
+        critic.layers = Dense([critic.layers.hidden[0].in_features, 8, outputs], nn.BatchNorm1d)
         nn.utils.parametrizations.weight_norm(critic.layers.output)
         return critic
 
-    def actor(self, spaces):
-        return Dense([spaces.observation_size, 8, spaces.action_size], nn.BatchNorm1d)
 
-
-def test_so_do_other_networks_and_centralised_critics_whatever_a_callback_does_to_the_numbers(
-    compared, eager_acting, monkeypatch, tmp_path
-):
+def test_so_do_other_networks_and_centralised_critics_whatever_a_callback_does_to_the_numbers(compared, replays):
     class Annealing(Callback):
         def on_train_batch_end(self, trainer, learner, *_):
             learner.action_penalty *= 3
             learner.algorithm.target_noise = 0.5 * (learner.updates % 4 == 0)
 
-    cache_folder().mkdir(exist_ok=True)
-    (tmp_path / "my cache").symlink_to(cache_folder(), target_is_directory=True)
-    monkeypatch.setenv("LIT_TENNIS_CACHE", str(tmp_path / "my cache"))
     model = {"algorithm": TD3(critics=2), "network": Reweighted((8,)), "max_grad_norm": 0.1, "compile": True}
     data = {"task": "tests.envs.crowds:Patrol", "priorities": Priorities()}
     train(model | {"centralised": True, "scale_rewards": True}, data, callbacks=[Annealing()])
     assert len(compared) == 48
     assert max(compared) < 1e-3
+
+
+def test_inductor_takes_a_gradient_that_our_compiler_cannot(monkeypatch, tmp_path):
+    """It changes a layer's statistics, and has an operation for which Inductor has no C shim."""
+
+    def gradient(rows):
+        return torch.autograd.grad(network(rows).square().mean(), list(network.parameters()))
+
+    cache_folder().mkdir(exist_ok=True)
+    (tmp_path / "my cache").symlink_to(cache_folder(), target_is_directory=True)
+    monkeypatch.setenv("LIT_TENNIS_CACHE", str(tmp_path / "my cache"))
+    network, rows = Dense([5, 8, 2], nn.BatchNorm1d), torch.randn(32, 5)
+    nn.utils.parametrizations.weight_norm(network.output)
+    twin, running = Compiled(gradient, [rows], list(network.buffers()), "the test"), network.norms[0].running_mean
+    ours, moved = twin(rows), running.clone()
+    running.zero_()
+    assert_close((list(ours), moved), (list(gradient(rows)), running))
+    assert b"products" in (twin._folder / compiled.INDUCTORS).read_bytes()  # it still lets our header in
 
 
 def test_the_reports_network_traces_truly(compared, replays):
@@ -87,7 +99,7 @@ def test_the_reports_network_traces_truly(compared, replays):
     assert max(compared) < 1e-3
 
 
-def test_and_bf16(compared, eager_acting):
+def test_and_bf16(compared, replays):
     train({"algorithm": TD3(critics=1), "compile": True}, precision="bf16-mixed")
     assert len(compared) == 48
     assert torch.tensor(compared).median() < 1e-3  # fp32 would differ from eager bf16 by ten times that
@@ -122,7 +134,6 @@ def test_the_tiled_product_equals_torchs_for_every_layout():
         matrices += [matrix(rows, inner, first), matrix(inner, columns, second)]
     twin = Compiled(products, matrices, [], "the test")
     assert_close(list(twin(*matrices)), products(*matrices), atol=1e-4, rtol=0)
-    assert b"products" in (twin._folder / compiled.LIBRARY).read_bytes()  # Inductor still lets our header in
 
 
 def test_a_trace_replays_with_its_backward_pass():
@@ -131,7 +142,7 @@ def test_a_trace_replays_with_its_backward_pass():
     expected = 2 * (rows * weight).sum() * rows.sum(0)
     assert_close(trace.replay(rows, *read)[0], expected)
     inputs = [rows, *(tensor.detach() for tensor in read)]
-    assert_close(build.graph_of(trace, inputs)(*inputs)[0], expected)
+    assert_close(inductor.graph_of(trace, inputs)(*inputs)[0], expected)
 
 
 def test_building_within_a_training_step_keeps_the_precision_of_the_trace(monkeypatch):
@@ -140,7 +151,7 @@ def test_building_within_a_training_step_keeps_the_precision_of_the_trace(monkey
     rows = torch.randn(4, 4)
     trace, _ = record(lambda x: [x @ x], [rows], [])
     with torch.autocast("cpu"):
-        [product] = build.build_here(trace, [rows])([rows])
+        [product] = inductor.build_here(trace, [rows])([rows])
     assert product.equal(rows @ rows)
 
 

@@ -14,7 +14,7 @@ from tests import helpers
 from tests.helpers import alive, assert_identical, checkpoint, python, train, wait_until
 
 
-@pytest.mark.parametrize("case", ["td3", "d4pg with batch norm"])
+@pytest.mark.parametrize("case", ["td3", pytest.param("d4pg with batch norm", marks=pytest.mark.slow)])
 def test_two_ranks_are_one_learner_on_the_joined_batch(case):
     assert python(Path(__file__).with_name("two_ranks.py"), case).wait(200) == 0
     ranks = first, second = [torch.load(f"rank{rank}.pt") for rank in range(2)]

@@ -82,8 +82,8 @@ def generated(seed):
     return partial(Slider, lambda distance: unit * (shape(distance) + offset), int(rng.choice([10, 20, 50])), stray)
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_the_last_policy_is_good_on_any_generated_task(seed, eager_acting):
+@pytest.mark.parametrize("seed", [*(pytest.param(seed, marks=pytest.mark.slow) for seed in (0, 1)), 2, 3])
+def test_the_last_policy_is_good_on_any_generated_task(seed):
     """With the defaults, but for a shorter warm-up. All share one compiled update."""
     torch.manual_seed(seed)
     learner, env = Learner(), Slider(lambda distance: distance)

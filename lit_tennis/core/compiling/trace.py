@@ -32,6 +32,9 @@ class Input(NamedTuple):
     shape: tuple[int, ...]
     stride: tuple[int, ...]
     dtype: torch.dtype
+    storage: int
+    """The number of the first input that shares its memory."""
+    offset: int
     literal: str | None = None
     """The values of a tensor that the function itself spells out."""
 
@@ -48,6 +51,22 @@ class Trace(NamedTuple):
     """The function's arguments, and then every other tensor that it read, such as a network's weights."""
     steps: list[Step]
     outputs: list[Slot]
+    shapes: list[tuple[int, ...]]
+    """Of the outputs."""
+
+    def blank_inputs(self) -> list[Tensor]:
+        """Zeros, which overlap just as the inputs did."""
+        ends = [
+            each.offset + 1 + sum((n - 1) * s for n, s in zip(each.shape, each.stride, strict=True))
+            for each in self.inputs
+        ]
+        sizes = {
+            each.storage: end for end, each in sorted(zip(ends, self.inputs, strict=True), key=lambda pair: pair[0])
+        }
+        storages = {
+            number: torch.zeros(max(size, 1), dtype=self.inputs[number].dtype) for number, size in sizes.items()
+        }
+        return [storages[each.storage].as_strided(each.shape, each.stride, each.offset) for each in self.inputs]
 
     def replay(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         tensors = {each.slot: tensor for each, tensor in zip(self.inputs, inputs, strict=True)}
@@ -67,11 +86,13 @@ def record(function: Function, arguments: Sequence[Tensor], state: Sequence[Tens
     device = arguments[0].device
     try:
         with torch.random.fork_rng([device] * (device.type == "cuda")), recorder:
-            outputs = [recorder.slot(output) for output in function(*arguments)]
+            results = function(*arguments)
+            outputs = list(map(recorder.slot, results))
     finally:
         for tensor, value in zip(state, before, strict=True):
             tensor.detach().copy_(value)
-    return Trace(recorder.inputs, recorder.steps, outputs), recorder.read[len(arguments) :]
+    shapes = [tuple(each.shape) for each in results]
+    return Trace(recorder.inputs, recorder.steps, outputs, shapes), recorder.read[len(arguments) :]
 
 
 class _Recorder(TorchDispatchMode):
@@ -80,6 +101,7 @@ class _Recorder(TorchDispatchMode):
         self.inputs: list[Input] = []
         self.steps: list[Step] = []
         self.read: list[Tensor] = []
+        self._storages: dict[int, int] = {}
         self._slots: dict[int, tuple[Slot, Tensor]] = {}  # it holds each tensor, so that no id is used twice
 
     def slot(self, tensor: Tensor, is_result: bool = False) -> Slot:
@@ -87,7 +109,9 @@ class _Recorder(TorchDispatchMode):
             slot = Slot(len(self._slots))
             self._slots[id(tensor)] = slot, tensor
             if not is_result:
-                self.inputs.append(Input(slot, tuple(tensor.shape), tensor.stride(), tensor.dtype))
+                storage = self._storages.setdefault(tensor.untyped_storage().data_ptr(), len(self.inputs))
+                layout = tuple(tensor.shape), tensor.stride(), tensor.dtype, storage, int(tensor.storage_offset())
+                self.inputs.append(Input(slot, *layout))
                 self.read.append(tensor)
         return self._slots[id(tensor)][0]
 

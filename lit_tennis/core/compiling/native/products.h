@@ -1,11 +1,9 @@
-// A matrix product for small layers, in place of the BLAS calls in Inductor's generated code.
+// A matrix product for small layers. It serves our own loops, and replaces the BLAS calls in Inductor's.
 //
 // At these sizes BLAS spends much of its time on dispatch and packing. Here a tile of the result stays in vector
-// registers while the whole inner dimension streams past it. Other types and large layers still go to BLAS.
+// registers while the whole inner dimension streams past it. No header is included, so that it builds quickly.
 
-#include <algorithm>
-#include <cstring>
-#include <vector>
+#pragma once
 
 #pragma GCC push_options
 #pragma GCC optimize("O3", "fp-contract=fast", "tree-loop-vectorize")
@@ -31,10 +29,16 @@ struct Matrix {
   Matrix transposed() const { return {data, columns, rows, across, down}; }
 };
 
+static long least(long a, long b) { return a < b ? a : b; }
+
 static float* scratch(long size) {
-  static thread_local std::vector<float> memory;
-  memory.resize(std::max<size_t>(memory.size(), size + 16));
-  return reinterpret_cast<float*>((reinterpret_cast<uintptr_t>(memory.data()) + 63) & ~uintptr_t(63));
+  static thread_local struct Memory {
+    float* data;
+    long size;
+    ~Memory() { __builtin_free(data); }
+  } memory;
+  if (size > memory.size) __builtin_free(memory.data), memory.data = (float*)__builtin_malloc(4 * size + 64), memory.size = size;
+  return reinterpret_cast<float*>((reinterpret_cast<unsigned long>(memory.data) + 63) & ~63ul);
 }
 
 // ROWS rows of `a` times one panel, which is [inner][TILE_COLUMNS] and is followed by a row of biases.
@@ -71,10 +75,10 @@ typedef float Four __attribute__((vector_size(16), aligned(4), may_alias));
 // Copy `width` columns of `b` into a panel. A layer's weights come transposed, and are turned four by four.
 static void pack(const Matrix& b, long width, const float* bias, float* panel) {
   long k = 0;
-  std::fill(panel + (width == TILE_COLUMNS ? b.rows * TILE_COLUMNS : 0), panel + (b.rows + 1) * TILE_COLUMNS, 0.f);
-  if (bias) std::copy_n(bias, width, panel + b.rows * TILE_COLUMNS);
+  if (width < TILE_COLUMNS) __builtin_memset(panel, 0, 4 * b.rows * TILE_COLUMNS);
+  for (long j = 0; j < TILE_COLUMNS; j++) panel[b.rows * TILE_COLUMNS + j] = bias && j < width ? bias[j] : 0.f;
   if (width == TILE_COLUMNS && b.across == 1)
-    for (; k < b.rows; k++) std::memcpy(panel + k * TILE_COLUMNS, &b.at(k, 0), 4 * TILE_COLUMNS);
+    for (; k < b.rows; k++) __builtin_memcpy(panel + k * TILE_COLUMNS, &b.at(k, 0), 4 * TILE_COLUMNS);
   if (width == TILE_COLUMNS && b.down == 1) {
     k = b.rows / 4 * 4;
     for (long j = 0; j < TILE_COLUMNS; j += 4)
@@ -101,19 +105,19 @@ static void tiled(const Matrix& a, const Matrix& b, const float* bias, const Mat
   for (long n = 0; n < panels; n++) {
     const long first = n * TILE_COLUMNS;
     const Matrix part{&b.at(0, first), b.rows, 0, b.down, b.across};
-    pack(part, std::min(TILE_COLUMNS, b.columns - first), bias ? bias + first : nullptr, packed + n * panel_size);
+    pack(part, least(TILE_COLUMNS, b.columns - first), bias ? bias + first : nullptr, packed + n * panel_size);
   }
   constexpr decltype(&tile<1>) TILES[] = {tile<1>, tile<2>, tile<3>, tile<4>, tile<5>, tile<6>};
   for (long row = 0; row < a.rows; row += TILE_ROWS) {
-    Matrix rows{&a.at(row, 0), std::min(TILE_ROWS, a.rows - row), inner, a.down, a.across};
+    Matrix rows{&a.at(row, 0), least(TILE_ROWS, a.rows - row), inner, a.down, a.across};
     if (a.down == 1 && a.across > 16 && panels > 1 && rows.rows == TILE_ROWS) {
       // Values a power of two apart would evict one another from the cache, so bring them together.
       float* near = packed + panels * panel_size;
-      for (long k = 0; k < inner; k++) std::memcpy(near + 8 * k, &rows.at(0, k), 4 * TILE_ROWS);
+      for (long k = 0; k < inner; k++) __builtin_memcpy(near + 8 * k, &rows.at(0, k), 4 * TILE_ROWS);
       rows.data = near, rows.across = 8;
     }
     for (long n = 0; n < panels; n++) {
-      const long first = n * TILE_COLUMNS, width = std::min(TILE_COLUMNS, b.columns - first);
+      const long first = n * TILE_COLUMNS, width = least(TILE_COLUMNS, b.columns - first);
       TILES[rows.rows - 1](rows, packed + n * panel_size, {&out.at(row, first), rows.rows, width, out.down, out.across});
     }
   }
@@ -127,7 +131,7 @@ static void dots(const Matrix& a, const Matrix& b, const float* bias, const Matr
       const float *x = &a.at(row, 0), *y = &b.at(0, j);
       Vector sums[2] = {};
       for (long k = 0; k < whole; k += TILE_COLUMNS)
-        for (long half : {0, 1})
+        for (long half = 0; half < 2; half++)
           sums[half] += reinterpret_cast<const Vector*>(x + k)[half] * reinterpret_cast<const Vector*>(y + k)[half];
       const Vector both = sums[0] + sums[1];
       Four four = {};
@@ -137,6 +141,17 @@ static void dots(const Matrix& a, const Matrix& b, const float* bias, const Matr
       out.at(row, j) = sum;
     }
 }
+
+static void multiply(const Matrix& a, const Matrix& b, const float* bias, const Matrix& out) {
+  if ((b.columns <= 4 || a.rows <= 4) && a.across == 1 && b.down == 1 && a.columns >= TILE_COLUMNS)
+    dots(a, b, bias, out);
+  else if (b.columns < TILE_COLUMNS && a.rows > b.columns && a.down == 1 && !bias && a.rows * a.columns <= LARGEST)
+    tiled(b.transposed(), a.transposed(), nullptr, out.transposed());
+  else
+    tiled(a, b, bias, out);
+}
+
+#ifdef AOTI_TORCH_SUCCESS  // within Inductor's code, where other types and large layers still go to BLAS
 
 static bool as_matrix(AtenTensorHandle tensor, long dimensions, Matrix& matrix) {
   int32_t type;
@@ -155,12 +170,7 @@ static bool multiply(AtenTensorHandle result, AtenTensorHandle added, AtenTensor
   if (!as_matrix(result, 2, out) || !as_matrix(left, 2, a) || !as_matrix(right, 2, b)) return false;
   if (added && !(as_matrix(added, 1, bias) && bias.rows == b.columns && (bias.down == 1 || bias.rows == 1))) return false;
   if (b.rows * b.columns > LARGEST) return false;
-  if ((b.columns <= 4 || a.rows <= 4) && a.across == 1 && b.down == 1 && a.columns >= TILE_COLUMNS)
-    dots(a, b, bias.data, out);
-  else if (b.columns < TILE_COLUMNS && a.rows > b.columns && a.down == 1 && !added && a.rows * a.columns <= LARGEST)
-    tiled(b.transposed(), a.transposed(), nullptr, out.transposed());
-  else
-    tiled(a, b, bias.data, out);
+  multiply(a, b, bias.data, out);
   return true;
 }
 
@@ -173,6 +183,8 @@ static AOTITorchError addmm(AtenTensorHandle out, AtenTensorHandle bias, AtenTen
   const bool done = beta == 1 && alpha == 1 && multiply(out, bias, a, b);
   return done ? AOTI_TORCH_SUCCESS : aoti_torch_cpu_addmm_out(out, bias, a, b, beta, alpha);
 }
+
+#endif
 
 }  // namespace products
 

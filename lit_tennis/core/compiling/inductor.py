@@ -1,4 +1,4 @@
-"""Compiling a trace. For the CPU it runs as a process of its own, which takes Inductor's memory away with it."""
+"""Compiling a trace with Inductor. For the CPU that is a process of its own, which takes its memory away with it."""
 
 import gc
 import os
@@ -15,9 +15,10 @@ import torch._inductor
 from filelock import FileLock
 from torch import Tensor
 
+from lit_tennis.core.compiling.native.operations import layer_norm
 from lit_tennis.core.compiling.trace import Trace
 
-PRODUCTS = Path(__file__).with_name("products.h")
+PRODUCTS = Path(__file__).with_name("native") / "products.h"
 
 
 def graph_of(trace: Trace, inputs: Sequence[Tensor]) -> torch.fx.GraphModule:
@@ -28,13 +29,7 @@ def graph_of(trace: Trace, inputs: Sequence[Tensor]) -> torch.fx.GraphModule:
 
 
 def _layer_norm(x: Tensor, shape: list[int], weight: Tensor | None, bias: Tensor | None, eps: float) -> Any:
-    """Two plain sums. Inductor's own takes one pass by Welford's method, which is slower on rows this short."""
-    if x.dtype != torch.float32 or weight is None or bias is None:
-        return NotImplemented
-    axes = list(range(-len(shape), 0))
-    mean = x.mean(axes, keepdim=True)
-    inverse_deviation = ((x - mean).square().mean(axes, keepdim=True) + eps).rsqrt()
-    return (x - mean) * inverse_deviation * weight + bias, mean, inverse_deviation
+    return layer_norm(x, shape, weight, bias, eps) if x.dtype == torch.float32 else NotImplemented
 
 
 @torch.no_grad()
