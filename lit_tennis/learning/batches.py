@@ -57,7 +57,7 @@ def batches_of(round_: Round, encoder: Encoder, scale: ReturnScale | None, with_
         generator = torch.Generator(device := whole.action.device).manual_seed(round_.noise_seed)
         whole = whole._replace(white_noise=torch.randn(whole.action.shape, generator=generator, device=device))
     return Batches(
-        whole._replace(**{name: each.contiguous() for name, each in whole.tensors().items()}), round_.updates
+        whole._replace(**{name: each.float().contiguous() for name, each in whole.tensors().items()}), round_.updates
     )
 
 

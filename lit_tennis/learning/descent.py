@@ -35,14 +35,19 @@ class Descent:
         self.losses: dict[Objective, Tensor] = {}
         self.eager = Eager(self._values, [owner.weights for owner in self.owners], learner.manual_backward)
         self.replay: Gradient = self.eager
-        self.replayable: Gradient = Replayable(self._values, self.owners[0].weights, guard.tracing)
+        """What this uses while the guard allows."""
+        self._plain = Replayable(self._values, self.owners[0].weights, guard.tracing)
+        self.replayable: Gradient = self._plain
+        """What a whole round traces or captures."""
         self._may_compile = is_ours and len(terms) == 1 and learner.compiles and bool(self.owners[0].weights.trainable)
 
     def compile(self) -> None:
         """The gradient alone, for a round that is not made in one compiled call."""
-        if self._may_compile and self.guard.allows_replay and isinstance(plain := self.replayable, Replayable):
-            stand_in = plain if self.learner.cuda_graphs and self.learner.device.type == "cuda" else self.eager
-            self.replay = self.replayable = Traced(stand_in, plain, self.guard.example, self.learner.agent.layer_state)
+        if self._may_compile and self.guard.allows_replay:
+            is_captured = self.learner.cuda_graphs and self.learner.device.type == "cuda"
+            stand_in, state = self._plain if is_captured else self.eager, self.learner.agent.layer_state
+            self.replay = self.replayable = Traced(stand_in, self._plain, self.guard.example, state)
+            self._may_compile = False
             self.guard.settle()
 
     def __call__(self, batch: Batch) -> None:

@@ -19,6 +19,7 @@ STEP_HOOKS = (
     "step",
     *(f"{whose}_{when}_hooks" for whose in ("_optimizer_step", "_global_optimizer") for when in ("pre", "post")),
 )
+PLUGIN_STEPS = ("pre_backward", "backward", "post_backward", "optimizer_step")
 BACKWARD_HOOKS = ("on_before_backward", "on_after_backward")
 
 
@@ -85,6 +86,8 @@ class Guard:
             return "trainer.detect_anomaly is on"
         functions = zip(LOSSES * 2, self._losses, strict=True)
         own = next((name for name, function in functions if not is_known(function)), None)
+        plugin = self.learner.trainer.precision_plugin
+        own = own or next((name for name in PLUGIN_STEPS if not is_known(getattr(plugin, name))), None)
         own = own or own_python(self._layers()) or self._listener(*BACKWARD_HOOKS)
         return own and f"{own} is your own Python, which compiled code would not run"
 

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from lit_tennis.core.compiling.compiled import Compiled
 from lit_tennis.core.compiling.native.library import run_all
+from lit_tennis.core.errors import first_line
 from lit_tennis.learning.batches import Batch, Batches
 from lit_tennis.learning.descent import Descent
 from lit_tennis.learning.guard import Guard
@@ -22,6 +23,7 @@ Stage = Callable[..., Sequence[Tensor]]
 """From a batch's columns to its objective's values. It changes the learner's tensors in place."""
 
 CRITICS, ACTOR, TARGETS = range(3)
+ROW_LOSSES = 1  # among the critics' values
 LONGEST_CALL = 512  # stages. Python hears of a signal only between two calls.
 EAGER_ROUNDS = 2  # they create the libraries' workspaces, which a capture must not
 MOST_GRAPHS = 8  # each holds its own memory
@@ -116,15 +118,16 @@ class Native:
         """Each of these stages, on the batch of its update. Returns the rows' losses, and each stage's last values."""
         columns = list(batches.whole.tensors().values())
         pointers, results = zip(*(each.bound(*columns) for each in self.compiled), strict=True)
+        # A call's pointers are its stage's first ones, moved on by so many bytes for each earlier update.
         firsts, strides = np.zeros((2, len(pointers), max(map(len, pointers))), np.int64)
         for stage, own in enumerate(pointers):
             firsts[stage, : len(own)] = own
         strides[:, : len(columns)] = [column.nbytes // batches.updates for column in columns]
         # Every update's losses on its rows are kept. Its other results replace those of the last.
-        losses, place = results[CRITICS][1], len(pointers[CRITICS]) - len(results[CRITICS]) + 1
+        losses, place = results[CRITICS][ROW_LOSSES], len(pointers[CRITICS]) - len(results[CRITICS]) + ROW_LOSSES
         all_losses = losses.new_empty(batches.updates, *losses.shape)
         firsts[CRITICS, place], strides[CRITICS, place] = all_losses.data_ptr(), losses.nbytes
-        results[CRITICS][1] = all_losses[-1]
+        results[CRITICS][ROW_LOSSES] = all_losses[-1]
 
         table, libraries = firsts[stages] + strides[stages] * updates[:, None], [each.native for each in self.compiled]
         for start in range(0, len(stages), LONGEST_CALL):
@@ -138,7 +141,8 @@ class Captured:
     """Replays a round's kernels as one CUDA graph, in place of thousands of small launches."""
 
     def __init__(self, stages: Sequence[Stage]) -> None:
-        self.stages, self.stream, self.rounds = stages, torch.cuda.Stream(), 0
+        self.stages, self.stream, self.warm_rounds = stages, torch.cuda.Stream(), 0
+        self.has_failed = False
         self.graphs: dict[bytes, tuple[torch.cuda.CUDAGraph, Batches, Any]] = {}
 
     def is_ready(self) -> bool:
@@ -146,28 +150,37 @@ class Captured:
 
     def __call__(self, batches: Batches, updates: np.ndarray, stages: np.ndarray) -> tuple[Tensor, list[Any]]:
         """As for `Native`. There is a graph for each order of stages."""
-        self.rounds, key = self.rounds + 1, stages.tobytes()
+        key = stages.tobytes()
+        may_capture = self.warm_rounds >= EAGER_ROUNDS and len(self.graphs) < MOST_GRAPHS and not self.has_failed
+        if key not in self.graphs and may_capture:
+            self._capture(key, batches, updates, stages)
         if key not in self.graphs:
-            if self.rounds <= EAGER_ROUNDS or len(self.graphs) == MOST_GRAPHS or ACTOR not in stages:
-                self.stream.wait_stream(torch.cuda.current_stream())
-                with torch.cuda.stream(self.stream):
-                    results = self._run(batches, updates, stages)
-                torch.cuda.current_stream().wait_stream(self.stream)
-                self.rounds -= ACTOR not in stages
-                return results
-            own = Batches(
-                Batch(**{name: each.clone() for name, each in batches.whole.tensors().items()}), batches.updates
-            )
-            with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=self.stream):  # records, and runs nothing
-                self.graphs[key] = graph, own, self._run(own, updates, stages)
+            self.warm_rounds += ACTOR in stages
+            self.stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(self.stream):
+                results = self._run(batches, updates, stages)
+            torch.cuda.current_stream().wait_stream(self.stream)
+            return results
         graph, own, results = self.graphs[key]
         torch._foreach_copy_(list(own.whole.tensors().values()), list(batches.whole.tensors().values()))
         graph.replay()
         return results
 
+    def _capture(self, key: bytes, batches: Batches, updates: np.ndarray, stages: np.ndarray) -> None:
+        """It records the kernels, and runs none."""
+        own = Batches(Batch(**{name: each.clone() for name, each in batches.whole.tensors().items()}), batches.updates)
+        try:
+            with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=self.stream):
+                results = self._run(own, updates, stages)
+            self.graphs[key] = graph, own, results
+        except RuntimeError as error:  # such as a layer that reads a value back
+            self.has_failed = True
+            warnings.warn(f"model.cuda_graphs is not used, since {first_line(error)}", stacklevel=1)
+
     def _run(self, batches: Batches, updates: np.ndarray, stages: np.ndarray) -> tuple[Tensor, list[Any]]:
-        row_losses, latest = [], [()] * len(self.stages)
+        row_losses: list[Tensor] = []
+        latest: list[Any] = [()] * len(self.stages)
         for update, stage in zip(updates.tolist(), stages.tolist(), strict=True):
             latest[stage] = self.stages[stage](*batches[update].tensors().values())
-            row_losses += latest[stage][1:2]
+            row_losses += [latest[stage][ROW_LOSSES]] if stage == CRITICS else []
         return torch.cat(row_losses, 1), latest

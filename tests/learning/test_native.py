@@ -17,6 +17,7 @@ STEPS = [
     lambda x, y: x.softmax(0) + y.log_softmax(1),
     lambda x, y: x - y.mean(0) + y.amin(1, keepdim=True).detach() + y.sum() / y.numel(),
     lambda x, y: functional.layer_norm(x, x.shape[1:], y[0].detach(), y[-1].detach()),
+    lambda x, y: functional.layer_norm(x.T, x.shape[:1]).softmax(1).view(x.shape) + y,
     lambda x, y: x @ (y.T @ x) / x.numel(),
     lambda x, y: torch.cat([x[:, 1:], y[:, :1]], 1),
     lambda x, y: torch.stack([x, y]).detach().min(0).values + x,
@@ -75,3 +76,9 @@ def test_its_functions_are_right_over_their_whole_range():
 @pytest.mark.parametrize("program", [lambda x: [x.cumsum(0)], lambda x: [(x.double() * 2).float()], lambda x: [x > 0]])
 def test_anything_else_is_left_to_inductor(program):
     assert Compiled(program, [torch.ones(3)], [], "the test", only_native=True).has_failed
+
+
+def test_trying_a_random_operation_leaves_the_generator_alone():
+    before = torch.get_rng_state()
+    assert Compiled(lambda x: [functional.dropout(x)], [torch.ones(9)], [], "the test", only_native=True).has_failed
+    assert torch.get_rng_state().equal(before)

@@ -10,15 +10,22 @@ from pytorch_lightning.callbacks import LambdaCallback
 from torch.testing import assert_close
 
 from lit_tennis.envs import Gymnasium
-from lit_tennis.experience import Priorities
+from lit_tennis.experience import Priorities, View
 from lit_tennis.learning import D4PG, TD3, whole_round
 from lit_tennis.policy import MLP, RunningStatistics
 from tests.helpers import assert_identical, train
 
 AUTO = {"algorithm": D4PG(), "network": MLP((40, 24)), "normalise": RunningStatistics(), "scale_rewards": True}
 AUTO |= {"weight_decay": 0.1, "lr_half_life": 10, "max_grad_norm": 0.5, "policy_delay": 3}
+
+
+class InDoubles(View):
+    def __call__(self, rows, steps, generator):
+        return {"discount": rows["discount"].double()}
+
+
 CASES = {
-    "td3": ({"algorithm": TD3()}, {}),
+    "td3": ({"algorithm": TD3()}, {"views": [InDoubles()]}),
     "d4pg with everything": (AUTO, {"priorities": Priorities(), "history": 2, "updates_per_frame": 0.055}),
     "a team": ({"centralised": True}, {"task": Gymnasium("tests.envs.crowds:Patrol", state=True)}),
 }

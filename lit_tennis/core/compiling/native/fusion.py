@@ -81,7 +81,10 @@ def _conflicts(earlier: Statement, later: Statement) -> Iterator[tuple[Access, A
 
 
 def is_private(accesses: list[tuple[Statement, Access]], loops: int) -> bool:
-    """Whether each turn of so many outer loops touches addresses of its own, the same in all these statements."""
+    """Whether each turn of so many outer loops touches addresses of its own, the same in all these statements.
+
+    With a write to y[i, j], a read of y[i, 0] is so for the loop over i alone, and a read of y[0, j] is for none.
+    """
     strides = {access.strides[:loops] for _, access in accesses}
     if len(strides) > 1 or len(outer := strides.pop()) < loops:
         return False

@@ -26,7 +26,7 @@ def lowered(trace: Trace) -> Program:
     inputs, lowering = trace.blank_inputs(), _Lowering()
     for pointer, tensor in enumerate(inputs):
         lowering.memory_of(tensor, pointer)
-    with lowering:
+    with torch.random.fork_rng(devices=[]), lowering:  # or a run with dropout would depend on its cache
         for pointer, output in enumerate(trace.replay(*inputs), len(inputs)):
             lowering.give(output, pointer)
 
@@ -146,6 +146,8 @@ class _Lowering(TorchDispatchMode):
 
     def _add(self, shape: Sequence[int], target: Access, sources: list[Access], formula: str, **kind: Any) -> None:
         """With loops in the order of the memory, and without those of a single turn."""
+        if 0 in shape:
+            raise Unsupported("a reduction over nothing")
         accesses = [target, *sources]
         loops = [(size, [each.strides[axis] for each in accesses]) for axis, size in enumerate(shape) if size > 1]
         loops.sort(key=lambda loop: -(max(loop[1]) if kind.get("reduction") else loop[1][0]))

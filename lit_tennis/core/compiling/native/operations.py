@@ -75,25 +75,25 @@ def _min(x: Tensor, dim: Any = None, keepdim: bool = False) -> tuple[Tensor, Ten
 
 def _softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
     weights = (x - x.amax(dim, keepdim=True)).exp()
-    return weights * weights.sum(dim, keepdim=True).reciprocal()
+    return (weights * weights.sum(dim, keepdim=True).reciprocal()).contiguous()
 
 
 def _log_softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
     shifted = x - x.amax(dim, keepdim=True)
-    return shifted - shifted.exp().sum(dim, keepdim=True).log()
+    return (shifted - shifted.exp().sum(dim, keepdim=True).log()).contiguous()
 
 
 def _softmax_backward(slope: Tensor, output: Tensor, dim: int, dtype: Any) -> Tensor:
-    return output * (slope - (slope * output).sum(dim, keepdim=True))
+    return (output * (slope - (slope * output).sum(dim, keepdim=True))).contiguous()
 
 
 def _log_softmax_backward(slope: Tensor, output: Tensor, dim: int, dtype: Any) -> Tensor:
-    return slope - output.exp() * slope.sum(dim, keepdim=True)
+    return (slope - output.exp() * slope.sum(dim, keepdim=True)).contiguous()
 
 
 def layer_norm(x: Tensor, shape: list[int], weight: Tensor | None, bias: Tensor | None, eps: float) -> Any:
     """Two plain sums, which on short rows are quicker than one pass by Welford's method."""
-    axes = list(range(-len(shape), 0))
+    axes, x = list(range(-len(shape), 0)), x.contiguous()
     mean = x.mean(axes, keepdim=True)
     inverse_deviation = ((x - mean).square().mean(axes, keepdim=True) + eps).rsqrt()
     scaled = (x - mean) * inverse_deviation
@@ -111,6 +111,7 @@ def _layer_norm_backward(
     bias: Any,
     wanted: Any,
 ) -> tuple[Tensor | None, ...]:
+    slope, x = slope.contiguous(), x.contiguous()
     axes, normal = list(range(-len(shape), 0)), (x - mean) * inverse_deviation
     inner = slope if weight is None else slope * weight
     means = inner.mean(axes, keepdim=True), (inner * normal).mean(axes, keepdim=True)

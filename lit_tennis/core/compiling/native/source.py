@@ -56,7 +56,7 @@ class _Writer:
         )
 
     def _shared(self, part: Part) -> Iterator[str]:
-        """A reduction over the rows goes to memory of each thread's own. They add those up in turn."""
+        """A reduction over the rows goes to each thread's own memory, of the same name. They add those up in turn."""
         if isinstance(part, Statement):
             yield self._product(part, "team.multiply")
             return
@@ -98,7 +98,9 @@ class _Writer:
             totals = {each: f"total{n}" for n, each in enumerate(part.statements) if not each.target.strides[-1]}
             yield f"if ({part.extent} >= LANES) {{ VECTORS;"
             yield from (f"T {total} = {STARTS[str(each.reduction)]} - zero;" for each, total in totals.items())
-            yield loop(start, start := f"{stop} / LANES * LANES", "LANES") + variables
+            rest = f"{stop} / LANES * LANES"  # a thread's share starts on a whole vector
+            yield loop(start, rest, "LANES") + variables
+            start = rest
             yield from (self._assignment(each, totals.get(each), is_vector=True) for [each] in statements)
             yield "}"
             for each, total in totals.items():
