@@ -75,8 +75,9 @@ def outcome(folder: Path, stops, settings=SETTINGS):
     with chdir(folder):
         reuse_empty_store()
         made = 0
-        for number, stop in enumerate([*stops, None]):
-            process = start("fit", *(["--resume=latest"] if number else settings), prepare=stop)
+        for stop in [*stops, None]:
+            has_begun = Store().runs()  # a store that fails while a run is being opened has none to resume
+            process = start("fit", *(["--resume=latest"] if has_begun else settings), prepare=stop)
             process.join()
             made += process.exitcode != 0
             assert process.exitcode == 0 or Path("stopped").exists(), stop
