@@ -15,7 +15,7 @@ from mlflow.exceptions import MlflowException
 from lit_tennis.envs import TennisEnv
 from lit_tennis.learning.descent import Descent
 from lit_tennis.runs import tracker
-from lit_tennis.runs.store import Store
+from lit_tennis.runs.store import VERSION_TAG, Store
 from tests.helpers import BRIEF, artifact, checkpoint, reuse_empty_store, start, training_state
 
 SETTINGS = ["--config=d4pg", *BRIEF, "--run.max_frames=6144", "--run.checkpoint_every=768", "--run.eval_episodes=1"]
@@ -69,6 +69,10 @@ def random_stop(rng: random.Random, kind=None) -> Stop:
     return Stop(how, phase, 2 + rng.randint(1, PHASES[phase][3]), rng.uniform(0, 0.001))
 
 
+def training_runs():
+    return [run for run in Store().runs() if VERSION_TAG in run.data.tags]
+
+
 def outcome(folder: Path, stops, settings=SETTINGS):
     """All that a run leaves, after these stops, and how many of them came before it had finished."""
     folder.mkdir()
@@ -76,7 +80,7 @@ def outcome(folder: Path, stops, settings=SETTINGS):
         reuse_empty_store()
         made = 0
         for stop in [*stops, None]:
-            has_begun = Store().runs()  # a store that fails while a run is being opened has none to resume
+            has_begun = training_runs()  # a store that fails while a run is being opened has none to resume
             process = start("fit", *(["--resume=latest"] if has_begun else settings), prepare=stop)
             process.join()
             made += process.exitcode != 0
@@ -84,7 +88,7 @@ def outcome(folder: Path, stops, settings=SETTINGS):
             Path("stopped").unlink(missing_ok=True)
 
         store = Store()
-        [run] = store.runs()
+        [run] = training_runs()
         assert run.info.status == "FINISHED"
         keys = ("eval/score", "eval/fresh_score", "train/score", "train/updates", "loss/critic")
         logs = {key: [(p.step, p.value) for p in store.client.get_metric_history(run.info.run_id, key)] for key in keys}
