@@ -69,7 +69,8 @@ class Tracker:
 
         if (unsent := self._folder.with_name(UNSENT)).exists():
             for key, value, step in json.loads(unsent.read_text()):
-                self.log({key: value}, step)
+                if step <= frames:  # a later one was kept for a checkpoint that a kill cut off, and is played again
+                    self.log({key: value}, step)
             self._steps = {}
 
     @property

@@ -1,4 +1,5 @@
 import errno
+import json
 import os
 import random
 import shutil
@@ -258,3 +259,11 @@ def test_the_returns_are_measured_anew_when_gamma_changes(cli):
     before = checkpoint()["Experience"]["returns"]["reach"]
     cli("fit", "--resume=latest", "--run.max_frames=320", "--data.gamma=0.1")
     assert checkpoint()["Experience"]["returns"]["reach"] < min(17 / 0.9, before / 2)  # no reward is below -17
+
+
+def test_points_that_were_kept_for_a_checkpoint_that_was_never_written_are_logged_once(cli):
+    cli.fit("--run.max_frames=512")
+    unsent = artifact("last.ckpt").parent.with_name("unsent.json")
+    unsent.write_text(json.dumps([["train/updates", 32.0, 768]]))
+    cli("fit", "--resume=latest", "--run.max_frames=1024")
+    assert steps_of("train/updates") == [256, 512, 768, 1024]
