@@ -23,4 +23,4 @@ def fresh_score(history: int, seed: int) -> float:
 
 if __name__ == "__main__":
     for history in map(int, sys.argv[1:] or (3, 1)):
-        print(f"history {history}: {spread([fresh_score(history, seed) for seed in SEEDS[:3]])}", flush=True)
+        print(f"history {history}: {spread([fresh_score(history, seed) for seed in SEEDS])}", flush=True)
