@@ -236,7 +236,7 @@ class Experience(LightningDataModule):
         ]
         require_room([*needs, *others], self._ranks.device, self.trainer.num_devices)
 
-    def teach(self, student: Student, *, compiled_for: int = 0, hurried_updates: int = 0) -> None:
+    def teach(self, student: Student, *, hurried_updates: int = 0) -> None:
         """Explore with this student's policy. With `hurried_updates`, skip the warm-up and give each round so many."""
         # A trial of each, so that one that does not suit the task stops the run before it starts.
         assert self.collecting
@@ -244,7 +244,6 @@ class Experience(LightningDataModule):
         if self.guidance:
             self.guidance.guide(self.spaces)
         self._student, self._hurried_updates = student, hurried_updates
-        self._compiled_for = 0 if self.collecting.in_workers else compiled_for
         self.replay = self._new_replay()
         self.returns = Returns(self.collecting.env.courts * self.actors, self.spaces.rows, self.gamma)
         self._fixed = FixedSettings(self, "data", LIVE + LIVE_WITHOUT_WORKERS * (not self.collecting.in_workers))
@@ -344,7 +343,8 @@ class Experience(LightningDataModule):
         frames, policy = self.collecting.frames, self._student.policy
         if not self.collecting.is_started:
             hold = self.random_hold if self.spaces.action_size <= (self.max_held_actions or math.inf) else 1
-            settings = self.noise, self.guidance, self._compiled_for, hold, bool(self.pool), self._student.sight
+            compiled_for = 0 if self.collecting.in_workers else self._student.compiled_for
+            settings = self.noise, self.guidance, compiled_for, hold, bool(self.pool), self._student.sight
             self._explorer = Explorer(policy, self.spaces, *settings)
             self.collecting.start(self._explorer)
             self._watch = Watch(policy.modules(), learns=False)

@@ -26,6 +26,8 @@ class Student(Protocol):
     """What the policy sees of the task's spaces."""
     return_scale: Any
     updates: int
+    compiled_for: int
+    """The number of rows for which its policy is compiled, or 0."""
 
     @property
     def needs_whole_court(self) -> bool: ...
@@ -58,7 +60,7 @@ class Teacher(Protocol):
 
     def require_room(self, others: Sequence[Need], whole_court: bool) -> None: ...
 
-    def teach(self, student: Student, *, compiled_for: int, hurried_updates: int) -> None: ...
+    def teach(self, student: Student, *, hurried_updates: int) -> None: ...
 
 
 class Round(NamedTuple):

@@ -69,8 +69,7 @@ class Agent(nn.Module):
         self.groups = list(policy_groups(self.sight, options["policy_per"]).values())
         self.needs_whole_court = has_joint_rows(spaces, centralised, options["policy_per"])
         self.encoder = self._build_encoder(critic_only or ())
-        self.normalisers = list(dict.fromkeys(each.normaliser for each in self.encoder.inputs))
-        for normaliser in self.normalisers if normalise else ():
+        for normaliser in self.encoder.normalisers if normalise else ():
             normalise.initialise(normaliser)  # type: ignore[union-attr]
 
         actor, self.critics = self._build_networks(network, algorithm, centralised)
@@ -137,16 +136,18 @@ class Agent(nn.Module):
                 statistics.update(normaliser, seen, ranks.sum)
 
     def move_to_task(self, spaces: Spaces, task: object) -> None:
-        fits = self.spaces.fits(spaces) and not (self.needs_whole_court and self.spaces.names != spaces.names)
+        fits = self.spaces.fits(spaces) and self._suits_agents_of(spaces)
         require(fits, f"this Learner has {self.spaces}, and the task has {spaces}: make a new one")
         self.description |= {"task": describe(task), "game": spaces.game}
 
     def require_order_of(self, spaces: Spaces) -> None:
         """Before taking weights that were learnt on them, since the same shapes may hide other names."""
-        is_same = spaces.has_order_of(self.spaces) and not (
-            self.needs_whole_court and self.spaces.names != spaces.names
-        )
+        is_same = spaces.has_order_of(self.spaces) and self._suits_agents_of(spaces)
         require(is_same, f"the checkpoint is for another task: it has {spaces}, and this task has {self.spaces}")
+
+    def _suits_agents_of(self, spaces: Spaces) -> bool:
+        """Networks that read a whole court know each seat by its place."""
+        return not self.needs_whole_court or self.spaces.names == spaces.names
 
     def flatten(self) -> None:
         """Call it on the device that will train, since a move undoes it. The critics own any layer that is shared."""

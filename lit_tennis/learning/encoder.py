@@ -34,6 +34,7 @@ class Encoder:
 
     def __init__(self, inputs: list[Input], joint: JointRows | None) -> None:
         self.inputs, self.joint = inputs, joint
+        self.normalisers = list(dict.fromkeys(each.normaliser for each in inputs))
 
     def observation(self, parts: dict[str, Tensor], in_play: Tensor, seat: Tensor) -> Tensor:
         columns = [each.normaliser(each.raw(parts)) for each in self.inputs]
@@ -48,7 +49,7 @@ class Encoder:
 
     def seen(self, rows: Rows) -> Iterator[tuple[Normaliser, Tensor]]:
         """Each normaliser, with what its own seats observed in these rows."""
-        for normaliser in dict.fromkeys(each.normaliser for each in self.inputs):
+        for normaliser in self.normalisers:
             own = [each for each in self.inputs if each.normaliser is normaliser]
             chosen = (slice(None) if each.seat is None else rows["seat"] == each.seat for each in own)
             yield (

@@ -296,7 +296,9 @@ class Learner(LightningModule):
     def is_finite(self) -> bool:
         if not self._is_learning:
             return True
-        return self.agent.is_finite(*self._critics_latest[:1], *(each.variance for each in self.agent.normalisers))
+        return self.agent.is_finite(
+            *self._critics_latest[:1], *(each.variance for each in self.agent.encoder.normalisers)
+        )
 
     # Setting up
 
@@ -335,8 +337,8 @@ class Learner(LightningModule):
             history = self.policy.history
             require(history == lesson.history, f"this Learner's policy needs data.history to be {history}")
             is_trial = bool(self.trainer.fast_dev_run)  # type: ignore[attr-defined]
-            self.agent.compiled_for = seats = lesson.seats * (self.compiles and not is_trial)
-            teacher.teach(self.agent, compiled_for=seats, hurried_updates=self.policy_delay * is_trial)
+            self.agent.compiled_for = lesson.seats * (self.compiles and not is_trial)
+            teacher.teach(self.agent, hurried_updates=self.policy_delay * is_trial)
             self._is_flat = self._is_learning = False
             self._fixed, self._first_tuning = FixedSettings(self, "model", LIVE), self._tuning
             self._restored: dict[str, Any] | None = None

@@ -30,7 +30,7 @@ MOST_GRAPHS = 8  # each holds its own memory
 
 
 class WholeRound:
-    """The same three stages as in `training_step`, as compiled code on a CPU or as a CUDA graph."""
+    """The same three stages as in the learner's own loop, as compiled code on a CPU or as a CUDA graph."""
 
     def __init__(self, learner: Any, descents: Sequence[Descent], guard: Guard) -> None:
         self.learner, self.descents, self.guard = learner, descents, guard

@@ -109,7 +109,7 @@ class Replay:
     def state_dict(self) -> dict[str, Any]:
         """Oldest first, and without the empty room."""
         return {
-            "steps": self.steps.read(self.steps.oldest_first(np.arange(len(self.steps)))),
+            "steps": self.steps.read(self.steps.oldest_first()),
             "oldest": (self.steps.written - len(self.steps)) % self.steps.size,
             "finished": self.storage.finished.state_dict(),
             "priorities": self._saved_priorities(self.tree) if self.tree else None,

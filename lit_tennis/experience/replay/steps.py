@@ -56,9 +56,9 @@ class Steps:
     def __len__(self) -> int:
         return min(self.written, self.size)
 
-    def oldest_first(self, places: np.ndarray) -> np.ndarray:
-        """The slots that stand at these places in the order of writing."""
-        return (places + self.written - len(self)) % self.size
+    def oldest_first(self) -> np.ndarray:
+        """Every slot, in the order of writing."""
+        return np.arange(self.written - len(self), self.written) % self.size
 
     def previous(self, slots: np.ndarray) -> np.ndarray:
         return (slots - self.back[slots]) % self.size

@@ -52,7 +52,7 @@ class StepStorage(Storage):
 
     def drawable(self) -> Tensor:
         """Every row, oldest first."""
-        rows = self.steps.rows_of(self.steps.oldest_first(np.arange(len(self.steps))))
+        rows = self.steps.rows_of(self.steps.oldest_first())
         finished = np.arange(self.finished.dropped, self.finished.count) + self.border
         return torch.from_numpy(np.concatenate([finished, rows[self.steps.can_draw(rows)]]))
 
