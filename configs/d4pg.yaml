@@ -22,6 +22,8 @@ model:
   lr_half_life: 3_000  # so that what is learnt stays learnt
   tau: 0.04
   action_penalty: 1e-3
+  averaging: 0
+  precondition: false
 
 data:
   task:
@@ -33,9 +35,9 @@ data:
   updates_per_frame: 0.0625  # one update for each step of the 16 courts
   batch_size: 256
   buffer_size: 2e6
+  recency: 0
   gamma: 0.98
   n_step: 3
-  n_step_if_endless: null
   reward:
     class_path: lit_tennis.experience.GroundedReward
     init_args: {fault_factor: 8, air_cost: 0.001}

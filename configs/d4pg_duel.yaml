@@ -22,6 +22,8 @@ model:
   lr_half_life: 12_000  # so that what is learnt stays learnt
   tau: 0.02
   action_penalty: 1e-3
+  averaging: 0
+  precondition: false
 
 data:
   task:
@@ -33,9 +35,9 @@ data:
   updates_per_frame: 0.0625
   batch_size: 256
   buffer_size: 1e6
+  recency: 0
   gamma: 0.99
   n_step: 5
-  n_step_if_endless: null
   self_play:
     class_path: lit_tennis.experience.SelfPlay
     init_args: {snapshot_every: 150_000, latest_chance: 0.1}  # mostly its past selves, so that it beats them all

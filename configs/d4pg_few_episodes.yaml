@@ -5,7 +5,7 @@ format_version: 3
 model:
   algorithm:
     class_path: lit_tennis.learning.D4PG
-    init_args: {v_min: -0.1, v_max: 0.3, atoms: 32}
+    init_args: {v_min: -0.1, v_max: 0.3, atoms: 32, target_noise: 0.1}
   network:
     class_path: lit_tennis.policy.MLP
     init_args: {hidden: [64, 64], change_gains: [1, 1, 0, 0, 6, 4, 0, 0], activation: relu}
@@ -38,7 +38,6 @@ data:
   buffer_size: 200_000
   gamma: 0.98
   n_step: 4
-  n_step_if_endless: null
   priorities:
     class_path: lit_tennis.experience.Priorities
   reward:

@@ -23,6 +23,8 @@ model:
   lr_half_life: 3_000  # so that what is learnt stays learnt
   tau: 0.04
   action_penalty: 1e-3
+  averaging: 0
+  precondition: false
 
 data:
   task:
@@ -39,7 +41,6 @@ data:
   buffer_size: 2e6
   gamma: 0.98
   n_step: 3
-  n_step_if_endless: null
   priorities:
     class_path: lit_tennis.experience.Priorities
     init_args: {alpha: 0.6, beta: 0.4, anneal_updates: 10_000}

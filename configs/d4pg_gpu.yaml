@@ -29,6 +29,8 @@ model:
   tau: 0.04
   action_penalty: 1e-3
   cuda_graphs: true
+  averaging: 0
+  precondition: false
 
 data:
   task:
@@ -40,9 +42,9 @@ data:
   updates_per_frame: 0.002  # four updates for each step of all courts
   batch_size: 8192
   buffer_size: 4e6
+  recency: 0
   gamma: 0.98
   n_step: 3
-  n_step_if_endless: null
   reward:
     class_path: lit_tennis.experience.GroundedReward
     init_args: {fault_factor: 8, air_cost: 0.001}

@@ -15,6 +15,9 @@ model:
   critic_lr: 2e-3
   lr_half_life: 5_000
   tau: 0.02
+  action_penalty: 1e-4
+  averaging: 0
+  precondition: false
 
 data:
   task:
@@ -26,9 +29,9 @@ data:
   updates_per_frame: 0.5
   batch_size: 256
   buffer_size: 20_000
+  recency: 0
   gamma: 0.98
   n_step: 3
-  n_step_if_endless: null
   noise:
     class_path: lit_tennis.experience.Gaussian
     init_args: {scale: 0.15}

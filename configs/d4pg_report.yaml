@@ -27,6 +27,8 @@ model:
   policy_delay: 1
   action_penalty: 0
   max_grad_norm: 1
+  averaging: 0
+  precondition: false
 
 data:
   task:
@@ -38,6 +40,7 @@ data:
   updates_per_frame: 1
   batch_size: 64
   buffer_size: 100_000
+  recency: 0
   gamma: 0.99
   n_step: 1
   noise:

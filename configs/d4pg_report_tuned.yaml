@@ -25,6 +25,8 @@ model:
   policy_delay: 1
   action_penalty: 0
   max_grad_norm: 1
+  averaging: 0
+  precondition: false
 
 data:
   task:
@@ -36,9 +38,9 @@ data:
   updates_per_frame: 1
   batch_size: 64
   buffer_size: 100_000
+  recency: 0
   gamma: 0.99
   n_step: 5  # the report has 1
-  n_step_if_endless: null
   noise:
     class_path: lit_tennis.experience.Gaussian
     init_args: {scale: 0.1}

@@ -26,6 +26,8 @@ model:
   lr_half_life: 6_000
   tau: 0.04
   action_penalty: 1e-3
+  averaging: 0
+  precondition: false
 
 data:
   task:
@@ -38,9 +40,9 @@ data:
   updates_per_frame: 0.125  # a frame costs more here than on the simulator
   batch_size: 256
   buffer_size: 500_000
+  recency: 0
   gamma: 0.98
   n_step: 3
-  n_step_if_endless: null
   reward:
     class_path: lit_tennis.experience.GroundedReward
     init_args: {fault_factor: 8, air_cost: 0.001}

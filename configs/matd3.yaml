@@ -22,13 +22,10 @@ data:
   steps_per_round: 16
   random_frames: 5_000
   random_hold: 3
-  max_held_actions: null
   updates_per_frame: 0.125
   batch_size: 256
   buffer_size: 5e5
   gamma: 0.95
-  n_step: 3  # carries a failure back to its cause
-  n_step_if_endless: 1  # where none can happen, longer returns only add the team-mates' noise
   noise:
     class_path: lit_tennis.experience.Gaussian
     init_args: {scale: 0.5}  # enough to find another way to share the work

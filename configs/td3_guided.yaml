@@ -18,6 +18,9 @@ model:
   tau: 0.04
   policy_delay: 2
   action_penalty: 1e-3
+  climb_all_critics: false
+  averaging: 0
+  precondition: false
 
 data:
   task:
@@ -29,6 +32,7 @@ data:
   buffer_size: 500_000
   updates_per_frame: 1
   batch_size: 128
+  recency: 0
   gamma: 0.97
   n_step: 1
   noise:

@@ -5,6 +5,7 @@ format_version: 3
 model:
   algorithm:
     class_path: lit_tennis.learning.TD3
+    init_args: {target_noise: 0.1}
   network:
     class_path: lit_tennis.policy.MLP
     init_args: {hidden: [128, 128], actor_hidden: [64, 64], layer_norm: false, activation: relu}
@@ -14,6 +15,10 @@ model:
   critic_lr: 2e-3
   lr_half_life: 5_000
   tau: 0.02
+  action_penalty: 1e-4
+  climb_all_critics: false
+  averaging: 0
+  precondition: false
 
 data:
   task:
@@ -25,9 +30,9 @@ data:
   updates_per_frame: 0.5
   batch_size: 256
   buffer_size: 20_000
+  recency: 0
   gamma: 0.98
   n_step: 3
-  n_step_if_endless: null
   noise:
     class_path: lit_tennis.experience.Gaussian
     init_args: {scale: 0.15}

@@ -124,7 +124,7 @@ def experience(**settings):
         "updates_per_frame": 1 / 16,
         "random_hold": 1,
         "n_step": 5,
-        "n_step_if_endless": None,
+        "recency": 0,
     }
     return Experience(**small | plain | {"noise": Gaussian(0.3)} | settings)
 
@@ -132,7 +132,8 @@ def experience(**settings):
 def plain_model():
     """Eager and small, with the parts that adapt to a task turned off, so that a test can reckon what it does."""
     parts = {"network": MLP((16, 16), layer_norm=False, activation="relu"), "normalise": None, "scale_rewards": False}
-    rates = {"tau": 0.02, "critic_lr": 1e-3, "lr_half_life": None, "weight_decay": 0}
+    rates = {"tau": 0.02, "actor_lr": 1e-3, "critic_lr": 1e-3, "lr_half_life": None, "weight_decay": 0}
+    rates |= {"action_penalty": 1e-4, "climb_all_critics": False, "averaging": 0, "precondition": False}
     return parts | rates | {"algorithm": D4PG(-0.1, 0.5, 51, 1, 0), "policy_per": "spaces", "compile": False}
 
 

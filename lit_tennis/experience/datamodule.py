@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from functools import partial
 from itertools import compress
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -34,7 +34,7 @@ from lit_tennis.experience.replay.buffer import Replay
 from lit_tennis.experience.replay.priorities import Priorities
 from lit_tennis.experience.replay.shaping import Reward, ScaledReward, ShapedReward, Shaping
 from lit_tennis.experience.replay.steps import Steps
-from lit_tennis.experience.replay.views import NStep, Observations, View
+from lit_tennis.experience.replay.views import NStep, Observations, View, fitting_n_step
 from lit_tennis.experience.returns import Returns
 from lit_tennis.experience.rounds import Lesson, Loader, Round, Student
 from lit_tennis.experience.shares import own_shares, reopen_episodes, save_shares
@@ -48,7 +48,7 @@ FIXED_ON_RESUME = (
 )
 FIXED_BY_FINISHED_ROWS = r"data\.(gamma|shaping|views)"
 # What is read anew in each round, so that a callback may change it. Workers have copies of the noise and the guide.
-LIVE = r"batch_size|updates_per_\w+|n_step\w*|noise_half_life|self_play\.\w+|priorities\.(beta|anneal_updates)"
+LIVE = r"batch_size|updates_per_\w+|n_step|noise_half_life|self_play\.\w+|priorities\.(beta|anneal_updates)"
 LIVE_WITHOUT_WORKERS = r"|noise\.\w+|guidance\.(until_episode|fade|noise)"
 
 
@@ -60,8 +60,7 @@ class Experience(LightningDataModule):
         max_frames: int = MAX_FRAMES,
         steps_per_round: int = 32,
         random_frames: int = 5_000,
-        random_hold: float = 5.0,
-        max_held_actions: int | None = 4,
+        random_hold: float = 8.0,
         noise: Noise | None = None,
         noise_half_life: int | None = None,
         guidance: Guidance | None = None,
@@ -72,11 +71,11 @@ class Experience(LightningDataModule):
         reward: Reward | None = None,
         shaping: Shaping | None = None,
         gamma: float = 0.99,
-        n_step: int = 3,
-        n_step_if_endless: int | None = 1,
+        n_step: int | Literal["auto"] = "auto",
         history: int = 1,
         views: list[View] | None = None,
         buffer_size: int = 1_000_000,
+        recency: float = 0.75,
         priorities: Priorities | None = None,
         batch_size: int = 128,
         updates_per_frame: float = 1.0,
@@ -89,8 +88,7 @@ class Experience(LightningDataModule):
             max_frames: Stop after the round that reaches this many frames. A frame is one step of one court.
             steps_per_round: How many steps each court plays between two visits to the learner.
             random_frames: How many frames of uniformly random actions come before the first update.
-            random_hold: The mean number of steps for which each of the random actions is held.
-            max_held_actions: A task with more actions than this holds none, whatever `random_hold` is.
+            random_hold: The mean number of steps for which an action is held, in the first half of those frames.
             noise: The exploration process. By default, Gaussian.
             noise_half_life: The noise falls as 1 / (1 + frames / this). By default, it stays constant.
             guidance: A guide for the early episodes.
@@ -101,12 +99,12 @@ class Experience(LightningDataModule):
             reward: T, the reward on reaching a state. By default, the environment's own.
             shaping: F, a term added to it.
             gamma: The discount for each step.
-            n_step: How many rewards a target sums before it bootstraps.
-            n_step_if_endless: A smaller `n_step`, for as long as every episode has ended at a time limit.
+            n_step: How many rewards a target sums before it bootstraps. With `auto`, more while episodes end early.
             history: How many of its last observations the policy sees.
             views: Your own steps in the making of each sample.
             buffer_size: Rows in the replay buffer. Each agent adds one for each frame.
-            priorities: Prioritised replay. By default, sampling is uniform.
+            recency: The share of each batch that favours new rows. The rest is drawn uniformly.
+            priorities: Prioritised replay, in place of that.
             batch_size: Rows in each update.
             updates_per_frame: The ratio of updates to frames from then on.
             updates_per_episode: Further updates for each finished episode: many while episodes are short.
@@ -125,21 +123,20 @@ class Experience(LightningDataModule):
         require_range("data.steps_per_round", steps_per_round, 1, 10_000)
         require_range("data.random_frames", random_frames, 0)
         require_range("data.random_hold", random_hold, 1)
-        require_range("data.max_held_actions", 1 if max_held_actions is None else max_held_actions, 1)
         require_positive("data.updates_per_frame", updates_per_frame)
         require_range("data.updates_per_episode", updates_per_episode, 0, 100_000)
         require_range("data.buffer_size", buffer_size, 2, 10**9)
         require_range("data.batch_size", batch_size, 2, buffer_size)
         require_range("data.gamma", gamma, 0, 1)
-        require_range("data.n_step", n_step, 1, 1000)
-        require_range("data.n_step_if_endless", 1 if n_step_if_endless is None else n_step_if_endless, 1)
+        require_range("data.n_step", 1 if n_step == "auto" else n_step, 1, 1000)
+        require_range("data.recency", recency, 0, 1)
         if noise_half_life is not None:
             require_positive("data.noise_half_life", noise_half_life)
         require_range("data.actors", actors, 1, 1024)
         require_range("data.last_actor_noise", last_actor_noise, 0)
         self.task = Tennis() if task is None else as_task(task)
         self.max_frames, self.steps_per_round = max_frames, steps_per_round
-        self.random_frames, self.random_hold, self.max_held_actions = random_frames, random_hold, max_held_actions
+        self.random_frames, self.random_hold = random_frames, random_hold
         self.updates_per_frame, self.updates_per_episode = updates_per_frame, updates_per_episode
         self.batch_size, self.buffer_size, self.priorities = batch_size, buffer_size, priorities
         self.gamma, self.n_step, self.reward, self.shaping = gamma, n_step, reward or ScaledReward(), shaping
@@ -148,7 +145,7 @@ class Experience(LightningDataModule):
         in_workers = actors > 1 or asynchronous
         require(not (self.task.exclusive and in_workers), "data.actors: this task has room for one player only")
 
-        self.n_step_if_endless, self.self_play = n_step_if_endless, self_play
+        self.recency, self.self_play = recency, self_play
         self.history, self.views = history, views
         self.scoreboard = Scoreboard()
         self.collecting: Collecting | None = None
@@ -263,6 +260,7 @@ class Experience(LightningDataModule):
             rows_per_slot=self._rows_per_slot,
             courts=self.collecting.env.courts * self.actors,
             priorities=self.priorities,
+            recency=self.recency,
             device=self._ranks.device,
             frames_to_come=self._frames_to_come,
             saved=saved,
@@ -270,8 +268,7 @@ class Experience(LightningDataModule):
         )
 
     def _n_step(self) -> int:
-        is_endless = self.n_step_if_endless and not self.scoreboard.has_terminated
-        return min(self.n_step, self.n_step_if_endless or 1) if is_endless else self.n_step
+        return fitting_n_step(self.replay.steps) if self.n_step == "auto" else self.n_step
 
     def train_dataloader(self) -> Loader:
         rounds = math.ceil(max(self.max_frames - self.scoreboard.frames, 0) / self.frames_per_round)
@@ -342,9 +339,8 @@ class Experience(LightningDataModule):
         assert self.collecting
         frames, policy = self.collecting.frames, self._student.policy
         if not self.collecting.is_started:
-            hold = self.random_hold if self.spaces.action_size <= (self.max_held_actions or math.inf) else 1
             compiled_for = 0 if self.collecting.in_workers else self._student.compiled_for
-            settings = self.noise, self.guidance, compiled_for, hold, bool(self.pool), self._student.sight
+            settings = self.noise, self.guidance, compiled_for, bool(self.pool), self._student.sight
             self._explorer = Explorer(policy, self.spaces, *settings)
             self.collecting.start(self._explorer)
             self._watch = Watch(policy.modules(), learns=False)
@@ -358,6 +354,8 @@ class Experience(LightningDataModule):
         self._explorer.follow(
             policy,
             warming_up=bool(self._starts_at_random) and frames < self.random_frames,
+            # Held actions reach further, but tip a body over, so it must also be seen without them.
+            random_hold=self.random_hold if 2 * frames < self.random_frames else 1.0,
             guide_chance=self.guidance.probability(self.scoreboard.episodes) if self.guidance else 0.0,
             noise_level=1 / (1 + frames / (self.noise_half_life or math.inf)),
         )
@@ -390,7 +388,8 @@ class Experience(LightningDataModule):
         self.scoreboard.record_round(
             collected, self._ranks, solved_score=self.solved_score, updates=self._student.updates
         )
-        seen = Round(partial(self.replay.rows_in, np.concatenate([self.replay.add(*each) for each in kept])))
+        new_rows = partial(self.replay.rows_in, np.concatenate([self.replay.add(*each) for each in kept]))
+        seen = Round(new_rows, recent_rows=partial(self.replay.recent_rows, self.gamma))
         if self._student.return_scale:
             rewards = [(played.first_court, reward, played.status) for played, reward in kept]
             seen = seen._replace(returns=self.returns.measure(rewards, not self.scoreboard.has_terminated, self._ranks))

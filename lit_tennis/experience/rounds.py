@@ -77,6 +77,8 @@ class Round(NamedTuple):
     """Under prioritised replay, it takes a new priority for each of those rows."""
     noise_seed: int = 0
     """For the noise on this rank's target actions."""
+    recent_rows: Callable[[], Rows] = dict
+    """Gives some that were played lately, each with all the rewards that have followed it, or else nothing."""
     is_last: bool = False
     learnt: Callable[[], None] = lambda: None
     """To be called once the round's updates are made."""

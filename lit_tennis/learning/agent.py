@@ -19,6 +19,7 @@ from lit_tennis.experience.memory import Need
 from lit_tennis.experience.replay.views import Rows
 from lit_tennis.learning import maths
 from lit_tennis.learning.algorithm import Algorithm
+from lit_tennis.learning.averaging import Averaging
 from lit_tennis.learning.critics import Blinkered, Critics, Unlocked
 from lit_tennis.learning.encoder import Encoder, Input, places_of
 from lit_tennis.learning.objectives import Objective
@@ -80,7 +81,7 @@ class Agent(nn.Module):
         for objective in objectives or ():
             objective.build(self.row_spaces)
         self.return_scale = ReturnScale(*algorithm.value_range) if scale_rewards else None
-        self.updates = 0
+        self.updates, self.averaging = 0, Averaging()
         self.compiled_for = 0  # the rows of a step, if the policy acts through compiled code
         self.inherited = False  # whether its weights come from another run
 

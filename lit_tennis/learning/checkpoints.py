@@ -27,7 +27,7 @@ PARTS: dict[str, Any] = {"algorithm": Algorithm, "network": Network, "normalise"
 FACTORIES: dict[str, Any] = {"optimizer": Optimizer, "lr_scheduler": LRScheduler}
 FIXED_ON_RESUME = (
     r"algorithm(?!\.target_noise)|network|normalise(?!\.game)|scale_rewards|centralised|policy_per|\w+_frames"
-    r"|critic_only|optimizer|lr_scheduler"
+    r"|critic_only|precondition|optimizer|lr_scheduler"
 )
 
 
@@ -37,6 +37,7 @@ def entries(agent: Agent, algorithm: Algorithm, settings: dict[str, Any]) -> dic
         "format_version": FORMAT_VERSION,
         "hyper_parameters": describe(settings),
         "updates": agent.updates,
+        "actor_lead": agent.averaging.lead,
         "support": support_of(algorithm),
         "policy": agent.policy_weights(),
         "policy_description": agent.description,

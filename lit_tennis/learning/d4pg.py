@@ -21,7 +21,7 @@ class D4PG(Algorithm):
         v_max: float = 5.0,
         atoms: int = 64,
         critics: int = 2,
-        target_noise: float = 0.1,
+        target_noise: float = 0.2,
         target_noise_clip: float = 0.3,
     ) -> None:
         """A critic that predicts the distribution of the return, over fixed atoms.

@@ -23,12 +23,14 @@ from lit_tennis.learning import checkpoints, maths
 from lit_tennis.learning.agent import Agent, has_joint_rows, memory_need
 from lit_tennis.learning.algorithm import Algorithm
 from lit_tennis.learning.batches import Batch, Batches, batches_of, example_batch
+from lit_tennis.learning.bias import bias_metrics
 from lit_tennis.learning.critics import Critics
 from lit_tennis.learning.d4pg import D4PG
 from lit_tennis.learning.descent import Owner, descents_of, updating
 from lit_tennis.learning.guard import Guard
 from lit_tennis.learning.objectives import Objective
 from lit_tennis.learning.optimisers import (
+    FlatAdam,
     OptimizerFactory,
     Rates,
     SchedulerFactory,
@@ -44,8 +46,10 @@ from lit_tennis.policy.ensemble import AnyPolicy, PolicyPer
 from lit_tennis.policy.saving import require_same_actor, spaces_of
 
 # What is read anew in each round, so that a callback may change it.
-LIVE = r"\w+_lr|lr_half_life|weight_decay|tau|policy_delay|action_penalty|max_grad_norm|algorithm\.target_noise\w*"
+LIVE = r"\w+_lr|lr_half_life|weight_decay|tau|policy_delay|action_penalty|averaging|max_grad_norm"
+LIVE += r"|algorithm\.target_noise\w*"
 RUNNING_STATISTICS = RunningStatistics()
+PENALTY_PER_ACTION = 1.25e-3  # so that each joint is kept from saturating as firmly, however many there are
 
 
 class Learner(LightningModule):
@@ -64,12 +68,15 @@ class Learner(LightningModule):
         objectives: list[Objective] | None = None,
         tau: float = 0.05,
         policy_delay: int = 2,
-        action_penalty: float = 1e-4,
-        actor_lr: float = 1e-3,
-        critic_lr: float = 2e-3,
+        climb_all_critics: bool = True,
+        action_penalty: float | None = None,
+        averaging: float = 0.015,
+        actor_lr: float = 5e-4,
+        critic_lr: float = 1.5e-3,
         lr_half_life: int | None = 50_000,
         weight_decay: float = 0.01,
         max_grad_norm: float | None = None,
+        precondition: bool = True,
         optimizer: OptimizerFactory | None = None,
         lr_scheduler: SchedulerFactory | None = None,
         compile: bool = True,
@@ -90,12 +97,15 @@ class Learner(LightningModule):
             objectives: Further losses, each with its own parameters.
             tau: The online networks' weight in each soft update of the targets.
             policy_delay: The actor and the targets move on every so many updates of the critics.
-            action_penalty: The weight of the actor's squared output before the tanh, which keeps it from saturating.
+            climb_all_critics: Whether the actor climbs the mean of the critics, or only the first, as in the papers.
+            action_penalty: The weight of the actor's mean squared output before the tanh. By default, 0.00125 an action.
+            averaging: The policy that plays is the mean of the actor over about this share of its latest updates.
             actor_lr: The actor's learning rate.
             critic_lr: The critics' learning rate.
             lr_half_life: Learning rates fall as 1 / (1 + updates / this). With null, they stay constant.
             weight_decay: As in AdamW. It keeps networks from overfitting when there are many updates for each row.
             max_grad_norm: Each optimiser's gradient is clipped to this norm.
+            precondition: Whether our AdamW steps along the axes on which each layer's gradient is uncorrelated.
             optimizer: A torch optimiser in place of AdamW. An `lr` of its own replaces the two rates above.
             lr_scheduler: A torch scheduler for each optimiser. It steps once for each update of the critics.
             compile: Compile the update and the policy. It needs a C++ compiler, and usually takes a few seconds, once.
@@ -119,7 +129,8 @@ class Learner(LightningModule):
         require_positive("model.tau", tau)
         require_range("model.tau", tau, 0, 1)
         require_range("model.policy_delay", policy_delay, 1)
-        require_range("model.action_penalty", action_penalty, 0)
+        require_range("model.action_penalty", action_penalty or 0, 0)
+        require_range("model.averaging", averaging, 0, 1)
         require_range("model.weight_decay", weight_decay, 0)
         for key, value in (("max_grad_norm", max_grad_norm), ("lr_half_life", lr_half_life)):
             if value is not None:
@@ -137,6 +148,7 @@ class Learner(LightningModule):
         self.action_penalty, self.max_grad_norm, self.weight_decay = action_penalty, max_grad_norm, weight_decay
         self.wait_for_frames, self.fill_frames, self.cuda_graphs = wait_for_frames, fill_frames, cuda_graphs
         self.optimizer, self.lr_scheduler, self.scale_rewards = optimizer, lr_scheduler, scale_rewards
+        self.climb_all_critics, self.averaging, self.precondition = climb_all_critics, averaging, precondition
         self.centralised, self.policy_per = centralised, policy_per
         self.critic_only, self.objectives = critic_only, objectives
         self.compiles = compile  # a torch module's `compile` is a method
@@ -152,13 +164,16 @@ class Learner(LightningModule):
             self.agent.observe(round_.new_rows(), self.normalise, self._ranks)
         if round_.updates:
             batches = self._batches(round_)
-            with updating(self._ranks):
+            actor, window = self.agent.actor_weights, self.averaging * (self.updates + round_.updates)
+            with updating(self._ranks), self.agent.averaging.newest(actor, new_updates=round_.updates, window=window):
                 row_losses = self._whole_round(batches) if self._whole_round.applies() else self._one_by_one(batches)
+                self._follow_gradients(round_.updates)
             if round_.set_priorities:
                 round_.set_priorities(self.algorithm.priority(row_losses))
             self._ranks.average_(self.agent.layer_statistics)
             self._follow_values(backups=round_.updates * self.tau / self.policy_delay)
             self._rates.after_round(new_updates=round_.updates, updates=self.updates)
+        self._round = round_._replace(rows=None, set_priorities=None)
         round_.learnt()
 
     def _one_by_one(self, batches: Batches) -> Tensor:
@@ -189,6 +204,12 @@ class Learner(LightningModule):
             weights.follow_changes()
         return batches
 
+    def _follow_gradients(self, new_updates: int) -> None:
+        with torch.autocast(self.device.type, enabled=False):
+            for optimiser in self.trainer.optimizers:
+                if isinstance(optimiser, FlatAdam):
+                    optimiser.bases.follow(new_updates=new_updates, updates=self.updates, ranks=self._ranks)
+
     def _follow_values(self, backups: float) -> None:
         if scale := self.agent.return_scale:
             furthest = (self.algorithm.value(self._critics_latest[2]) - scale.middle).abs().max()
@@ -218,8 +239,9 @@ class Learner(LightningModule):
     def actor_loss(self, observation: Tensor) -> Tensor:
         """From normalised observations to the number that the actor lowers. A subclass may replace it."""
         before_tanh = self.actor(observation).float()
-        value = self.algorithm.value(self.critics[0](observation, before_tanh.tanh()).float())
-        return self.action_penalty * before_tanh.square().mean() - value.mean()
+        action, critics = before_tanh.tanh(), self.critics if self.climb_all_critics else [self.critics[0]]
+        values = [self.algorithm.value(critic(observation, action).float()).mean() for critic in critics]
+        return self.action_penalty * before_tanh.square().mean() - sum(values[1:], values[0]) / len(values)
 
     # Playing without noise
 
@@ -279,7 +301,7 @@ class Learner(LightningModule):
         _, losses, outputs, target = self._critics_latest
         values = self.algorithm.value(outputs)
         metrics = {"loss/critic": losses.mean(), "q/mean": values.mean(), "q/max": values.max()}
-        metrics |= self.algorithm.diagnose(target)
+        metrics |= self.algorithm.diagnose(target) | bias_metrics(self.agent, self.algorithm, self._round)
         others = {each.objective: each.latest[0] for each in self._descents[1:] if each.latest}
         others |= {term: loss for each in self._descents for term, loss in each.losses.items()}
         names = {self._descents[1].objective: "loss/actor"}
@@ -347,6 +369,8 @@ class Learner(LightningModule):
         parts: tuple[str, ...] = ("algorithm", "network", "normalise", "scale_rewards", "centralised")
         parts += ("policy_per", "wait_for_frames", "fill_frames", "critic_only", "objectives")
         self.agent = Agent(spaces, task, history=history, **{name: getattr(self, name) for name in parts})
+        if self.action_penalty is None:
+            self.action_penalty = PENALTY_PER_ACTION * self.agent.row_spaces.action_size
 
     def configure_optimizers(self) -> tuple[list[Optimizer], list[Any]]:
         """The actor's optimiser comes first, then the critics', and then one for each objective with parameters."""
@@ -355,7 +379,7 @@ class Learner(LightningModule):
         rates = [("actor", self.actor_lr), ("critics", self.critic_lr)]
         rates += [(type(objective).__name__, objective.lr) for objective in self.agent.objective_weights]
         optimisers = [
-            make_optimiser(self.optimizer, weights, name, lr, self.weight_decay)
+            make_optimiser(self.optimizer, weights, name, lr, self.weight_decay, self.precondition)
             for weights, (name, lr) in zip(self.agent.weights, rates, strict=True)
         ]
         with naming("model.lr_scheduler"):
@@ -436,7 +460,7 @@ class Learner(LightningModule):
         require_unchanged({"data.history": history}, {"data.history": self.policy.history}, "data")
         checkpoints.require_same_shapes(checkpoint["state_dict"], self)
         self.agent.require_order_of(saved)
-        self.agent.updates = checkpoint["updates"]
+        self.agent.updates, self.agent.averaging.lead = checkpoint["updates"], checkpoint["actor_lead"]
         # Our counters say where the run is. Lightning's would take a finished epoch for the end, whatever the budget.
         checkpoint.pop("loops", None)
         self._restored = checkpoint if self._trainer else None

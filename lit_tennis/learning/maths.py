@@ -46,6 +46,16 @@ def expectation(*, logits: Tensor, atoms: Tensor) -> Tensor:
     return (logits.softmax(-1) * atoms).sum(-1)
 
 
+def value_bias(*, values: Tensor, reward: Tensor, discount: Tensor, next_values: Tensor) -> Tensor:
+    """The mean of Q less the return, from long returns that are still cut short. Four of [B] to one number.
+
+    A return shows only the share 1 - discount of a bias, since the value that it ends on has the bias too.
+    """
+    _check_batch(values, reward, discount, next_values)
+    shown = (1 - discount).sum()
+    return (values - reward - discount * next_values).sum() / shown.where(shown > 0, len(values))
+
+
 def soft_update(*, targets: list[Tensor], sources: list[Tensor], tau: float | Tensor) -> None:
     """target <- (1 - tau) * target + tau * source, in place."""
     with torch.no_grad():

@@ -7,10 +7,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from lit_tennis.core.errors import naming, require
+from lit_tennis.learning.bases import Bases, first_bases
 from lit_tennis.learning.weights import FlatWeights
 
 OptimizerFactory = Callable[[Iterable], Optimizer]
@@ -20,21 +22,41 @@ SchedulerFactory = Callable[[Optimizer], LRScheduler]
 class FlatAdam(Optimizer):
     """AdamW in one fused operation. On small networks torch's own spends longer on bookkeeping than on sums.
 
-    As torch's LBFGS does, it keeps all its state under its first parameter.
+    As torch's LBFGS does, it keeps all its state under its first parameter. With `precondition`, its moments lie
+    along the axes of `bases`.
     """
 
-    def __init__(self, weights: FlatWeights, name: str, lr: float, weight_decay: float = 0.0) -> None:
+    def __init__(
+        self, weights: FlatWeights, name: str, lr: float, weight_decay: float = 0.0, precondition: bool = False
+    ) -> None:
         defaults = {"lr": lr, "betas": (0.9, 0.999), "eps": 1e-8, "weight_decay": weight_decay}
         super().__init__([{"params": weights.parameters, "name": name}], defaults)
         self.weights, self._lr = weights, weights.values.new_zeros(())
         moments = {key: torch.zeros_like(weights.values) for key in ("exp_avg", "exp_avg_sq")}
-        self.state[weights.parameters[0]] = moments | {"count": weights.values.new_zeros(())}
+        bases = first_bases(weights) if precondition else {}
+        self.state[weights.parameters[0]] = moments | {"count": weights.values.new_zeros(())} | bases
+
+    @property
+    def bases(self) -> Bases:
+        return Bases(self.weights, self.state[self.weights.parameters[0]])
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None
         self.weights.link_gradients()
+        [group], parts = self.param_groups, self.weights.trainable_parts
+        with torch.autocast(self._lr.device.type, enabled=False):
+            if (bases := self.bases).layers:
+                change = torch.zeros_like(self.weights.values)
+                self._adamw(change, bases.along_axes(self.weights.gradient))
+                for values, own in zip(parts(self.weights.values), parts(bases.along_weights(change)), strict=True):
+                    values.mul_(1 - group["lr"] * group["weight_decay"]).add_(own)
+            else:
+                self._adamw(self.weights.values, self.weights.gradient)
+        return loss
+
+    def _adamw(self, moved: Tensor, gradient: Tensor) -> None:
         [group], state = self.param_groups, self.state[self.weights.parameters[0]]
-        flats = (self.weights.values, self.weights.gradient, state["exp_avg"], state["exp_avg_sq"])
+        flats = (moved, gradient, state["exp_avg"], state["exp_avg_sq"])
         values, gradients, means, squares = map(self.weights.trainable_parts, flats)
         torch._fused_adamw_(
             values,
@@ -51,7 +73,6 @@ class FlatAdam(Optimizer):
             amsgrad=False,
             maximize=False,
         )
-        return loss
 
 
 class AdamOnTensors:
@@ -59,7 +80,7 @@ class AdamOnTensors:
 
     def __init__(self, optimiser: FlatAdam) -> None:
         self.optimiser, self.weights = optimiser, optimiser.weights
-        self.state = dict(optimiser.state[self.weights.parameters[0]])
+        self.state, self.bases = dict(optimiser.state[self.weights.parameters[0]]), optimiser.bases
         self.numbers, self._values = self.weights.values.new_zeros(8), [0.0]
 
     def follow(self, max_grad_norm: float | None) -> bool:
@@ -79,18 +100,27 @@ class AdamOnTensors:
         gradient, count = self.weights.gradient, self.state["count"].add_(1)
         clip = (max_norm / (gradient.square().sum().sqrt() + 1e-6)).clamp(max=1)
         size, unbiased = lr / (1 - (count * log_beta_1).exp()), (1 - (count * log_beta_2).exp()).rsqrt()
-        flats = (self.weights.values, gradient, self.state["exp_avg"], self.state["exp_avg_sq"])
-        for values, slope, mean, square in zip(*map(self.weights.trainable_parts, flats), strict=True):
-            mean.lerp_(slope.mul_(clip), rate_1)
-            square.lerp_(slope * slope, rate_2)
-            values.mul_(kept).sub_(size * mean / (square.sqrt() * unbiased + eps))
+        parts, means, squares = self.weights.trainable_parts, self.state["exp_avg"], self.state["exp_avg_sq"]
+        with torch.autocast(gradient.device.type, enabled=False):
+            slopes = self.bases.along_axes(gradient.mul_(clip))
+            for slope, mean, square in zip(parts(slopes), parts(means), parts(squares), strict=True):
+                mean.lerp_(slope, rate_1)
+                square.lerp_(slope * slope, rate_2)
+            changes = self.bases.along_weights(size * means / (squares.sqrt() * unbiased + eps))
+        for values, change in zip(parts(self.weights.values), parts(changes), strict=True):
+            values.mul_(kept).sub_(change)
 
 
 def make_optimiser(
-    factory: OptimizerFactory | None, weights: FlatWeights, name: str, lr: float, weight_decay: float
+    factory: OptimizerFactory | None,
+    weights: FlatWeights,
+    name: str,
+    lr: float,
+    weight_decay: float,
+    precondition: bool,
 ) -> Optimizer:
     if factory is None:
-        return FlatAdam(weights, name, lr, weight_decay)
+        return FlatAdam(weights, name, lr, weight_decay, precondition)
     group = {"params": weights.parameters, "name": name} | ({"weight_decay": weight_decay} if weight_decay else {})
     if isinstance(factory, partial):  # the command line's has a null where no rate was given
         has_rate = factory.keywords.get("lr") is not None

@@ -38,8 +38,14 @@ class ReturnScale(nn.Module):
         """
         factor = (self.widening + PROMPT_GAIN * (self.filled - FILL)).clamp(min=0).exp()
         self.unit.copy_(factor * returns.reach / (FILL * self.radius))
-        zero, limit = returns.centre - self.middle * self.unit, 2 * self.radius + abs(self.middle)
+        zero, limit = self._zero(returns), 2 * self.radius + abs(self.middle)
         return ((reward.double() - zero * (1 - discount.double())) / self.unit).clamp(-limit, limit).float()
+
+    def unscaled(self, values: Tensor, returns: Extent) -> Tensor:
+        return self._zero(returns) + self.unit * values.double()
+
+    def _zero(self, returns: Extent) -> Tensor:
+        return returns.centre - self.middle * self.unit
 
     def follow(self, furthest: Tensor, backups: float) -> None:
         """Take a batch's value that lies furthest from the middle, after the targets have moved by so many backups."""

@@ -9,7 +9,7 @@ from lit_tennis.learning.algorithm import Algorithm
 class TD3(Algorithm):
     outputs = 1
 
-    def __init__(self, critics: int = 2, target_noise: float = 0.1, target_noise_clip: float = 0.3) -> None:
+    def __init__(self, critics: int = 2, target_noise: float = 0.2, target_noise_clip: float = 0.3) -> None:
         """Twin critics that each predict one value, and learn from the smaller of their targets'.
 
         Args:

@@ -11,6 +11,7 @@ import torch
 from torch.testing import assert_close
 
 from lit_tennis.cli.arguments import build_from
+from lit_tennis.core.migrations.configs import drop_switches
 from lit_tennis.core.yaml_files import read_settings
 from lit_tennis.envs import Gymnasium
 from lit_tennis.experience import Experience
@@ -179,6 +180,7 @@ def test_format_2_with_a_frozen_layer_trains_on(name, release_0_3):
     importlib.import_module("tests.learning.test_habits")  # for its network
     before, learner = torch.load(name), Learner.load_from_checkpoint(name)
     settings = {key: value for key, value in before["Experience"]["settings"].items() if not isinstance(value, dict)}
+    drop_switches(settings)
     data = Experience(Gymnasium(**before["Experience"]["settings"]["task"]["init_args"]), max_frames=1000, **settings)
     trainer().fit(learner, data, ckpt_path=name)
     assert learner.updates > before["updates"]

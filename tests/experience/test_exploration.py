@@ -58,27 +58,26 @@ def test_ornstein_uhlenbeck_noise_restarts_only_on_courts_that_do():
 
 def test_random_actions_are_uniform_and_are_held_within_an_episode():
     explorer = silent_explorer(Gaussian())
-    explorer.random_hold, explorer.warming_up = 4, torch.tensor(True)
+    explorer.random_hold, explorer.warming_up = torch.tensor(4.0), torch.tensor(True)
     first, second, third = (act(explorer, starting)["action"] for starting in (True, False, True))
     assert (first == second).all(-1).float().mean() == pytest.approx(3 / 4, abs=0.02)
     assert (second != third).all()
     assert second.var() == pytest.approx(1 / 3, abs=0.01)
 
 
-@pytest.mark.parametrize(("most", "share"), [(2, 3 / 4), (1, 0)])
-def test_a_task_with_many_actions_holds_none(most, share):
-    data = {"task": Tennis(1), "random_hold": 4, "max_held_actions": most, "max_frames": 320, "random_frames": 400}
-    actions = stored_rows(train(data=data))["action"]
-    assert 1 - len(actions.unique(dim=0)) / len(actions) == pytest.approx(share, abs=0.1)
+def test_only_the_first_half_of_the_warm_up_holds_its_actions():
+    data = {"task": "Pendulum-v1", "random_hold": 4, "max_frames": 640, "random_frames": 640}
+    first, second = stored_rows(train(data=data))["action"].chunk(2)
+    assert len(first.unique()) / len(first) == pytest.approx(1 / 4, abs=0.07)
+    assert len(second.unique()) == len(second)
 
 
-def test_returns_are_short_until_an_episode_terminates():
-    def discounts(task, frames):
-        data = {"task": task, "gamma": 0.5, "n_step": 3, "n_step_if_endless": 1, "max_frames": frames}
-        return set(stored_rows(train(data=data))["discount"].tolist())
+def test_automatic_returns_are_short_unless_episodes_terminate():
+    def discounts(task):
+        return stored_rows(train(data={"task": task, "gamma": 0.99, "n_step": "auto", "max_frames": 320}))["discount"]
 
-    assert discounts("Pendulum-v1", 320) == discounts(Tennis(1), 8) == {0.5}  # the first ball lands in the second round
-    assert discounts(Tennis(1), 16) >= {0.125, 0}
+    assert_close(discounts("Pendulum-v1").unique(), torch.tensor([0.99]))
+    assert_close(discounts(Tennis(1)).unique()[:2], torch.tensor([0, 0.99**3]))
 
 
 def test_the_noise_halves_over_its_half_life():

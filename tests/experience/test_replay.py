@@ -22,6 +22,15 @@ def test_uniform_replay_forgets_its_oldest_rows():
     assert_close(frequencies(buffer, 14), torch.tensor([0] * 5 + [1 / 9] * 9), atol=0.005, rtol=0)
 
 
+@pytest.mark.parametrize("steps", [19, 47])
+def test_recency_draws_its_share_as_the_newest_of_eight(steps):
+    buffer = replay(20, recency=0.75)
+    add_numbered(buffer, 0, steps)
+    newest_of_eight = torch.randint(20, (200_000, 8)).amax(1).bincount(minlength=20) / 200_000
+    expected = (0.75 * newest_of_eight + 0.25 / 20)[1:]  # the oldest slot holds only a first observation
+    assert_close(frequencies(buffer, steps)[-19:], expected / expected.sum(), atol=0.004, rtol=0)
+
+
 @pytest.mark.parametrize("capacity", [50, 5000])
 def test_frequencies_follow_priority_to_the_alpha_and_new_rows_get_the_largest(capacity):
     buffer, priority = replay(capacity, priorities=Priorities(alpha=0.5, floor=1e-9)), torch.arange(1.0, 41) ** 2

@@ -35,7 +35,7 @@ def layers_of(network, *inputs):
 def test_the_tuned_report_changes_only_what_it_says():
     report, tuned = (build_from([f"--config={name}"]).config for name in ("d4pg_report", "d4pg_report_tuned"))
     report["model"] |= {"tau": 0.01, "compile": True}
-    report["data"] |= {"n_step": 5, "n_step_if_endless": None}
+    report["data"] |= {"n_step": 5}
     assert tuned == report
 
 

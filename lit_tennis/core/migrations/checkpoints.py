@@ -9,6 +9,8 @@ import torch
 from lit_tennis.core.errors import reading, require
 from lit_tennis.core.migrations.configs import (
     FORMAT_VERSION,
+    OLD_LEARNING,
+    drop_switches,
     keep_court_size,
     respell_wrappers,
     upgraded_record,
@@ -112,7 +114,8 @@ def _from_format_2(checkpoint: dict[str, Any]) -> None:
         reach = 0.4 * float(scale["unit"]) * (support[-1] - support[0])  # which gives the same unit
         if scale["largest"] > 0:
             returns |= {"steps": float(scale["moments"][0]), "records": [reach] * 16, "count": 100, "reach": reach}
-    checkpoint |= {"state_dict": state, "probe": None, "lacks_frozen_weights": True}
+    checkpoint |= {"state_dict": state, "probe": None, "lacks_frozen_weights": True, "actor_lead": None}
+    checkpoint["hyper_parameters"] |= OLD_LEARNING
     checkpoint.setdefault("knows_settings", True)
     checkpoint["spaces"] = checkpoint["policy_description"]
 
@@ -123,7 +126,8 @@ def _from_format_2(checkpoint: dict[str, Any]) -> None:
         keep_court_size(data["settings"].get("task"), agents)
         respell_wrappers(data["settings"].get("task"))
         data["settings"].setdefault("self_play", None)
-        data["settings"] |= {"history": 1, "views": None}
+        data["settings"] |= {"history": 1, "views": None, "recency": 0.0}
+        drop_switches(data["settings"])
         if (task := data["settings"].get("task")) and task["class_path"] == "lit_tennis.envs.Gymnasium":
             task["init_args"]["action_repeat"] = 1
         del data["layout"][3]  # n_step

@@ -7,6 +7,7 @@ from lit_tennis.core.errors import require
 
 FORMAT_VERSION = 3
 
+OLD_LEARNING = {"climb_all_critics": False, "averaging": 0.0, "precondition": False}
 OLD_DEFAULTS: dict[str, dict[str, Any]] = {
     "trainer": {"accelerator": "auto"},
     "model": {
@@ -14,21 +15,23 @@ OLD_DEFAULTS: dict[str, dict[str, Any]] = {
         "scale_rewards": False,
         "policy_per": "spaces",
         "tau": 0.02,
+        "actor_lr": 1e-3,
         "critic_lr": 1e-3,
         "lr_half_life": None,
         "weight_decay": 0.0,
         "compile": False,
+        "action_penalty": 1e-4,
+        **OLD_LEARNING,
     },
     "data": {
         "steps_per_round": 8,
         "random_frames": 2_000,
         "random_hold": 1.0,
-        "max_held_actions": None,
         "updates_per_frame": 0.0625,
         "batch_size": 256,
         "buffer_size": 500_000,
         "n_step": 5,
-        "n_step_if_endless": None,
+        "recency": 0.0,
         "self_play": None,
     },
     "run": {"max_frames": 200_000, "eval_every": 20_000, "eval_episodes": 32, "final_episodes": 100},
@@ -41,6 +44,7 @@ OLD_PARTS = {
 }
 OLD_ARGUMENTS: dict[str, dict[str, Any]] = {
     "D4PG": {"v_min": -0.1, "v_max": 0.5, "atoms": 51, "critics": 1, "target_noise": 0.0},
+    "TD3": {"target_noise": 0.1},
     "MLP": {"layer_norm": False, "activation": "relu"},
     "Tennis": {"courts": 16},
     "Duel": {"courts": 16},
@@ -55,7 +59,7 @@ IGNORED_FLAGS = (
 
 def upgraded_config(config: dict[str, Any], name: str) -> dict[str, Any]:
     """A file that the user has named. With no version it is today's, unless it is a run's whole record."""
-    version = config.get("format_version")
+    version, config = config.get("format_version"), _without_switches(config)
     if version is None:
         return upgraded_record(config) if _is_whole(config) else config
     require(
@@ -72,7 +76,7 @@ def upgraded_record(config: dict[str, Any], agents: int | None = None) -> dict[s
     """The config that a run recorded. `agents` is the number on each of its courts, if that is known."""
     if "format_version" in config:
         return upgraded_config(config, "this run's config")
-    config = _with_moved_keys(config)
+    config = _with_moved_keys(_without_switches(config))
     flags, task = config["trainer"], config["data"].get("task")
     for flag in (*IGNORED_FLAGS, *["limit_val_batches"] * bool(flags.get("limit_val_batches"))):
         flags.pop(flag, None)
@@ -116,6 +120,21 @@ def respell_wrappers(task: dict[str, Any] | None) -> None:
             each = {each["class_path"]: each.get("init_args")}
         is_bare = isinstance(each, str)
         wrappers[place] = each.replace(":", ".") if is_bare else {k.replace(":", "."): v for k, v in each.items()}
+
+
+def drop_switches(data: dict[str, Any], prefix: str = "") -> None:
+    """Two settings told tasks apart, and rules that follow the play have replaced them."""
+    data.pop(f"{prefix}max_held_actions", None)
+    if data.pop(f"{prefix}n_step_if_endless", None) == 1 and data.get(f"{prefix}n_step") != 1:
+        data[f"{prefix}n_step"] = "auto"
+
+
+def _without_switches(config: dict[str, Any]) -> dict[str, Any]:
+    drop_switches(config := dict(config), "data.")
+    if isinstance(config.get("data"), dict):
+        config["data"] = dict(config["data"])
+        drop_switches(config["data"])
+    return config
 
 
 def _with_moved_keys(config: dict[str, Any]) -> dict[str, Any]:

@@ -31,6 +31,7 @@ class Worker(NamedTuple):
 class Explorer(nn.Module):
     # Buffers, so that they travel to worker processes with the weights.
     warming_up: Tensor
+    random_hold: Tensor
     guide_chance: Tensor
     noise_level: Tensor
 
@@ -41,7 +42,6 @@ class Explorer(nn.Module):
         noise: Noise,
         guidance: Guidance | None,
         compiled_for: int = 0,
-        random_hold: float = 1.0,
         has_opponent: bool = False,
         sight: Spaces | None = None,
     ) -> None:
@@ -50,7 +50,7 @@ class Explorer(nn.Module):
         self.spec = Composite()  # without which TorchRL would make a trial call
         # In evaluation mode, so that batch norm acts on its running statistics.
         self.policy = frozen_copy(policy).eval()
-        self.spaces, self.noise, self.guidance, self.random_hold = spaces, noise, guidance, random_hold
+        self.spaces, self.noise, self.guidance = spaces, noise, guidance
         self.sight = sight or spaces
         self.opponent = frozen_copy(self.policy) if has_opponent else None
         self.low, self.high = spaces.bounds().astype(np.float32)
@@ -58,6 +58,7 @@ class Explorer(nn.Module):
         self.copying: tuple[list[Tensor], list[Tensor]] | None = None
         self.followed: tuple[float, ...] = ()
         self.register_buffer("warming_up", torch.tensor(False))
+        self.register_buffer("random_hold", torch.tensor(1.0))
         self.register_buffer("guide_chance", torch.tensor(0.0))
         self.register_buffer("noise_level", torch.tensor(1.0))
 
@@ -76,17 +77,17 @@ class Explorer(nn.Module):
         self.guide: Act | None = self.guidance.guide(self.spaces) if self.guidance else None
 
     @torch.no_grad()
-    def follow(self, policy: AnyPolicy, *, warming_up: bool, guide_chance: float, noise_level: float) -> None:
+    def follow(
+        self, policy: AnyPolicy, *, warming_up: bool, random_hold: float, guide_chance: float, noise_level: float
+    ) -> None:
         """Take the weights and statistics of the learner's policy, which is always the same one."""
         # Walking the modules again on every round would cost more than the copy.
         if not self.copying:
             self.copying = tensors_of(self.policy), tensors_of(policy)
         torch._foreach_copy_(*self.copying)
-        if (warming_up, guide_chance, noise_level) != self.followed:
-            self.followed = warming_up, guide_chance, noise_level
-            for buffer, value in zip(
-                (self.warming_up, self.guide_chance, self.noise_level), self.followed, strict=True
-            ):
+        if (values := (warming_up, random_hold, guide_chance, noise_level)) != self.followed:
+            self.followed, buffers = values, (self.warming_up, self.random_hold, self.guide_chance, self.noise_level)
+            for buffer, value in zip(buffers, values, strict=True):
                 buffer.fill_(value)
 
     def copy_anew(self, policy: AnyPolicy) -> None:
@@ -102,7 +103,7 @@ class Explorer(nn.Module):
     def exploring(self) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
         """For one round: from observations, and which courts start, to actions that the environment will clip."""
         scale = self.noise_level.item() * self.noise_factor / 2 * (self.high - self.low)
-        warming_up, guide_chance = bool(self.warming_up), self.guide_chance.item()
+        warming_up, hold, guide_chance = bool(self.warming_up), self.random_hold.item(), self.guide_chance.item()
         if not self.acts:
             self.acts = self._acting()  # a worker holds the weights that it shares only by now
         act, opponent, seating = self.acts[0], self.acts[-1], self.seating
@@ -113,7 +114,7 @@ class Explorer(nn.Module):
                 last_noise[starting] = 0
             last_noise[...] = self.noise(last_noise, rng.standard_normal(last_noise.shape, np.float32))
             noise, seen = last_noise * scale, self.history(observation)
-            action = self._random_action(starting) if warming_up else act(seen) + noise
+            action = self._random_action(starting, hold) if warming_up else act(seen) + noise
 
             if guidance and self.guide:
                 self.guided = guided = np.where(starting, rng.random(len(starting)) < guide_chance, self.guided)
@@ -131,11 +132,11 @@ class Explorer(nn.Module):
 
         return explore
 
-    def _random_action(self, starting: np.ndarray) -> np.ndarray:
+    def _random_action(self, starting: np.ndarray, hold: float) -> np.ndarray:
         """Actions that change on every step cancel out, and go nowhere. Held ones build up speed."""
         action = self.rng.uniform(self.low, self.high, self.held.shape).astype(np.float32)
-        if self.random_hold > 1:
-            holds = (self.rng.random(action.shape[:2]) > 1 / self.random_hold) & ~starting[:, None]
+        if hold > 1:
+            holds = (self.rng.random(action.shape[:2]) > 1 / hold) & ~starting[:, None]
             self.held[:] = action = np.where(holds[..., None], self.held, action)
         return action
 

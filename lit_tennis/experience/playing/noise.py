@@ -24,7 +24,7 @@ class Gaussian(Noise):
         scale: The standard deviation, or one for each action.
     """
 
-    scale: float | list[float] = 0.15
+    scale: float | list[float] = 0.2
 
     def __post_init__(self) -> None:
         for scale in np.ravel(self.scale):

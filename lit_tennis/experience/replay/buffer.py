@@ -19,10 +19,11 @@ from lit_tennis.experience.replay.finished import FinishedRows
 from lit_tennis.experience.replay.priorities import Priorities, PrioritySampler
 from lit_tennis.experience.replay.shaping import ShapedReward
 from lit_tennis.experience.replay.steps import Steps
-from lit_tennis.experience.replay.storage import StepStorage, UniformSampler
-from lit_tennis.experience.replay.views import Rows, View
+from lit_tennis.experience.replay.storage import AgeSampler, StepStorage
+from lit_tennis.experience.replay.views import RECENT_SLOTS, NStep, Rows, View
 
 CHUNK = 2**14  # slots at a time, so that loading needs little memory of its own
+RECENT_ROWS, FOLLOWED_STEPS = 128, 1000
 
 
 class Replay:
@@ -36,6 +37,7 @@ class Replay:
         rows_per_slot: int,
         courts: int,
         priorities: Priorities | None = None,
+        recency: float = 0.0,
         device: torch.device | str = "cpu",
         frames_to_come: float = math.inf,
         saved: Sequence[dict[str, Any]] = (),
@@ -43,7 +45,8 @@ class Replay:
     ) -> None:
         """It keeps up to `rows`, and begins with those of the `saved` states.
 
-        It takes room for no more than the frames to come can fill, which changes none of its draws.
+        The first of `views` makes the returns. It takes room for no more than the frames to come can fill, which
+        changes none of its draws.
         """
         self.most_rows, self.priorities, self.shaped_reward = rows, priorities, shaped_reward
         self.capacity, stored = max(rows // rows_per_slot, 2), sum(len(each["steps"]["back"]) for each in saved)
@@ -59,7 +62,7 @@ class Replay:
         self.tree = priorities and PrioritySampler(self.storage.border + finished.count, priorities, self.generator)
         self.buffer = TensorDictReplayBuffer(
             storage=self.storage,
-            sampler=self.tree or UniformSampler(),
+            sampler=self.tree or AgeSampler(recency),
             writer=RoundRobinWriter(compilable=True),
             collate_fn=_whole,
         )
@@ -102,6 +105,14 @@ class Replay:
         """As they were played, without the user's views."""
         rows = self.steps.rows_of(slots)
         return self.storage.viewed(torch.from_numpy(rows[self.steps.can_draw(rows)]), self._own_views)
+
+    def recent_rows(self, gamma: float) -> Rows:
+        """An even spread of the newest rows, whose returns go on for as long as they are known, or none."""
+        rows = self.steps.rows_of(self.steps.newest(RECENT_SLOTS))
+        if not len(rows := rows[self.steps.can_draw(rows)]):
+            return {}
+        index = torch.from_numpy(rows[np.linspace(0, len(rows) - 1, RECENT_ROWS, dtype=int)])
+        return self.storage.viewed(index, [NStep(lambda: FOLLOWED_STEPS, gamma), *self._own_views[1:]])
 
     def update_priorities(self, index: Tensor, priority: Tensor) -> None:
         self.buffer.update_priority(index, priority.cpu())

@@ -58,7 +58,11 @@ class Steps:
 
     def oldest_first(self) -> np.ndarray:
         """Every slot, in the order of writing."""
-        return np.arange(self.written - len(self), self.written) % self.size
+        return self.newest(len(self))
+
+    def newest(self, count: int) -> np.ndarray:
+        """At most so many slots, in the order of writing."""
+        return np.arange(self.written - min(count, len(self)), self.written) % self.size
 
     def previous(self, slots: np.ndarray) -> np.ndarray:
         return (slots - self.back[slots]) % self.size

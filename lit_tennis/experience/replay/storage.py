@@ -1,4 +1,4 @@
-"""The steps as a TorchRL storage, which is written in slots and read in rows, and uniform draws from it."""
+"""The steps as a TorchRL storage, which is written in slots and read in rows, and draws from it."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +14,8 @@ from lit_tennis.envs.base import unchecked
 from lit_tennis.experience.replay.finished import FinishedRows
 from lit_tennis.experience.replay.steps import Steps
 from lit_tennis.experience.replay.views import RESERVED, Rows, View
+
+NEWEST_OF = 8  # a draw that favours new rows is as the newest of so many uniform ones
 
 
 class StepStorage(Storage):
@@ -57,8 +59,13 @@ class StepStorage(Storage):
         return torch.from_numpy(np.concatenate([finished, rows[self.steps.can_draw(rows)]]))
 
 
-class UniformSampler(RandomSampler):
+class AgeSampler(RandomSampler):
     """It draws a row by its age, so that the size of the ring changes no draw, and again if it holds no step."""
+
+    def __init__(self, recency: float) -> None:
+        """That share of the draws favours new rows, and the rest are uniform."""
+        super().__init__()
+        self.recency = recency
 
     def sample(self, storage: Any, batch_size: int) -> tuple[Tensor, dict[str, Tensor]]:
         steps, finished, drawn = storage.steps, storage.finished, np.zeros(0, int)
@@ -66,6 +73,10 @@ class UniformSampler(RandomSampler):
         while len(drawn) < batch_size:
             tries = int((1.02 * (batch_size - len(drawn)) + 32) * (stored + len(finished)) / len(storage))
             places = torch.randint(stored + len(finished), (tries,), generator=storage.generator).numpy()
+            if self.recency:
+                chosen, draws = torch.rand(2, tries, generator=storage.generator, dtype=torch.float64).numpy()
+                ages = ((stored + len(finished)) * (1 - (1 - draws) ** (1 / NEWEST_OF))).astype(int)
+                places = np.where(chosen < self.recency, (stored - 1 - ages) % (stored + len(finished)), places)
             rows = (places + (steps.written - len(steps)) * steps.seats) % (steps.size * steps.seats)
             is_finished, is_step = places >= stored, steps.can_draw(rows)
             rows = np.where(is_finished, places - stored + finished.dropped + storage.border, rows)
