@@ -1,4 +1,4 @@
-"""The presets that need no tuning, on Gymnasium's tasks and on Tennis. It needs the extras `mujoco` and `box2d`.
+"""The presets that need no tuning, on many bodies. It needs the extras `mujoco`, `box2d` and `dm-control`.
 
 Each run is a `fit` process in the MLflow experiment `tasks`. A run that is there already is not made again, so the
 command can be stopped and repeated. It then prints the table and draws the curves.
@@ -11,63 +11,76 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks.common import SECONDS, SEEDS, command, fit_once, runs_named, spread
+from benchmarks.common import SECONDS, command, fit_once, runs_named, spread
 from lit_tennis.runs.plots import render, score_axes
 from lit_tennis.runs.store import Store
 from lit_tennis.studies.comparison import Group
 from lit_tennis.studies.plots import draw_bands
 
+SEEDS = (211, 212, 213, 214, 215)  # the usual ones informed the defaults
 FRAMES = {
-    "Hopper-v4": 100_000,
-    "HalfCheetah-v4": 100_000,
-    "Walker2d-v4": 100_000,
-    "LunarLanderContinuous-v3": 100_000,
     "Ant-v4": 100_000,
-    "BipedalWalker-v3": 200_000,
-    "Pendulum-v1": 20_000,
-    "Tennis": 300_000,
+    "Humanoid-v4": 100_000,
+    "HalfCheetah-v4": 100_000,
+    "Hopper-v4": 100_000,
+    "Walker2d-v4": 100_000,
+    "quadruped-run": 50_000,
+    "walker-run": 50_000,
+    "cheetah-run": 50_000,
+    "LunarLanderContinuous-v3": 100_000,
 }
-TASKS = {"d4pg_auto": list(FRAMES), "td3_auto": list(FRAMES)[:3]}
-LAST = "benchmark/last_score"
+CHANGES = {
+    "adam": "--model.precondition=false",
+    "uniform": "--data.recency=0",
+    "newest": "--model.averaging=0",
+    "3-step": "--data.n_step=3",
+}
+LAST, BEST = "benchmark/last_score", "eval/fresh_score"
 
 
-def measure(store: Store, preset: str, task: str, seed: int) -> None:
-    options = [f"--config={preset}", f"--task={task}", f"--run.max_frames={FRAMES[task]}", "--run.final_episodes=100"]
-    run = fit_once(store, "tasks", f"{preset}-{task}", seed, *options, f"--run.stop_when_solved={task == 'Tennis'}")
-    if LAST not in run.data.metrics:
+def task_options(task: str) -> list[str]:
+    if "-v" in task:
+        return [f"--task={task}"]
+    return [f"--task=shimmy:dm_control/{task}-v0", "--data.task.action_repeat=2"]
+
+
+def measure(store: Store, setting: str, task: str, seed: int) -> None:
+    """A setting is a preset, or one of the changes to the defaults."""
+    options = [*task_options(task), f"--run.max_frames={FRAMES[task]}", CHANGES.get(setting, f"--config={setting}")]
+    run = fit_once(store, "tasks", f"{setting}-{task}", seed, *options)
+    if (last := run.data.metrics.get(LAST)) is None:
         path = store.require_file(run, "last.ckpt")
-        last, _ = command("evaluate", str(path), "--episodes=20", f"--seed={seed}", "--json")
-        store.client.log_metric(run.info.run_id, LAST, json.loads(last)["score"])
-    print(f"{run.info.run_name}: {run.data.metrics['eval/fresh_score']:.1f}", flush=True)
+        last = json.loads(command("evaluate", str(path), "--episodes=20", f"--seed={seed}", "--json")[0])["score"]
+        store.client.log_metric(run.info.run_id, LAST, last)
+    best, seconds = run.data.metrics[BEST], run.data.metrics[SECONDS]
+    print(f"{run.info.run_name}: last {last:.0f}, best {best:.0f}, {seconds:.0f} s", flush=True)
 
 
-def report(store: Store, output: Path) -> None:
-    figure = Figure(figsize=(12, 5.4), layout="constrained")
-    print("| Preset | Task | Runs | Best policy | Last policy | CPU seconds | Frames to solve |")
-    for task, axes in zip(FRAMES, figure.subplots(2, 4).flat, strict=True):
-        groups = [Group(preset, runs_named(store, f"{preset}-{task}"), {}) for preset in TASKS]
+def report(store: Store, settings: list[str], output: Path) -> None:
+    figure = Figure(figsize=(10, 7.5), layout="constrained")
+    print("| Setting | Task | Runs | Last policy | Best policy | CPU seconds |")
+    for task, axes in zip(FRAMES, figure.subplots(3, 3).flat, strict=True):
+        groups = [Group(setting, runs_named(store, f"{setting}-{task}"), {}) for setting in settings]
         draw_bands(score_axes(axes, task), store, groups, "eval/score")
         for group in (group for group in groups if group.runs):
-            metrics, style = [run.data.metrics for run in group.runs], ".2f" if task == "Tennis" else ",.0f"
-            cells = [spread([run[key] for run in metrics], style) for key in ("eval/fresh_score", LAST)]
-            cells += [spread([run.get(key, float("inf")) for run in metrics]) for key in (SECONDS, "solved/frames")]
-            print(f"| `{group.name}` | {task} | {len(metrics)} | {' | '.join(cells)} |")
-    figure.legend(figure.axes[0].lines, TASKS, loc="outside lower center", ncols=len(TASKS), frameon=False)
+            cells = [spread([run.data.metrics[key] for run in group.runs]) for key in (LAST, BEST, SECONDS)]
+            print(f"| `{group.name}` | {task} | {len(group.runs)} | {' | '.join(cells)} |")
+    figure.legend(figure.axes[0].lines, settings, loc="outside lower center", ncols=len(settings), frameon=False)
     output.write_bytes(render(figure, "png"))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("--presets", nargs="*", choices=TASKS, default=list(TASKS))
-    parser.add_argument("--tasks", nargs="+", choices=FRAMES, help="default: all for d4pg_auto, and three for td3_auto")
-    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS[:3])
+    parser.add_argument("--settings", nargs="+", choices=["d4pg_auto", "td3_auto", *CHANGES], default=["d4pg_auto"])
+    parser.add_argument("--tasks", nargs="*", choices=FRAMES, default=list(FRAMES))
+    parser.add_argument("--seeds", type=int, nargs="+", help="default: three, and five for LunarLander")
     parser.add_argument("--jobs", type=int, default=1, help="runs at once")
     parser.add_argument("--output", type=Path, default=Path("tasks.png"))
     args = parser.parse_args()
 
     store = Store(create=True)
-    pairs = [(preset, task) for preset in args.presets for task in args.tasks or TASKS[preset]]
-    runs = [(*pair, seed) for seed in args.seeds for pair in pairs]
+    seeds = {task: args.seeds or (SEEDS if task.startswith("Lunar") else SEEDS[:3]) for task in args.tasks}
+    runs = [(setting, task, seed) for setting in args.settings for task in args.tasks for seed in seeds[task]]
     with ThreadPoolExecutor(args.jobs) as pool:
         list(pool.map(lambda run: measure(store, *run), runs))
-    report(store, args.output)
+    report(store, args.settings, args.output)

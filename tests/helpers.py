@@ -174,7 +174,8 @@ def steps_of(key, run="latest"):
 def training_state(saved):
     """All of a checkpoint that two equal runs share: not their ids, clocks or Lightning's own counters."""
     experience = saved["Experience"] | {"scoreboard": saved["Experience"]["scoreboard"] | {"seconds": 0}}
-    return {key: saved[key] for key in ("state_dict", "optimizer_states", "updates")} | {"experience": experience}
+    learnt = {key: saved[key] for key in ("state_dict", "optimizer_states", "actor_lead", "updates")}
+    return learnt | {"experience": experience}
 
 
 def assert_identical(ours, theirs, where=""):

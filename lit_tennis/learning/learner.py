@@ -98,7 +98,7 @@ class Learner(LightningModule):
             tau: The online networks' weight in each soft update of the targets.
             policy_delay: The actor and the targets move on every so many updates of the critics.
             climb_all_critics: Whether the actor climbs the mean of the critics, or only the first, as in the papers.
-            action_penalty: The weight of the actor's mean squared output before the tanh. By default, 0.00125 an action.
+            action_penalty: The weight of the actor's mean squared output before the tanh. If null, 0.00125 an action.
             averaging: The policy that plays is the mean of the actor over about this share of its latest updates.
             actor_lr: The actor's learning rate.
             critic_lr: The critics' learning rate.

@@ -29,7 +29,9 @@ class FlatAdam(Optimizer):
     def __init__(
         self, weights: FlatWeights, name: str, lr: float, weight_decay: float = 0.0, precondition: bool = False
     ) -> None:
-        defaults = {"lr": lr, "betas": (0.9, 0.999), "eps": 1e-8, "weight_decay": weight_decay}
+        # Whenever the axes move, the large squares leak into the small ones, so they must be forgotten sooner.
+        betas = (0.9, 0.99 if precondition else 0.999)
+        defaults = {"lr": lr, "betas": betas, "eps": 1e-8, "weight_decay": weight_decay}
         super().__init__([{"params": weights.parameters, "name": name}], defaults)
         self.weights, self._lr = weights, weights.values.new_zeros(())
         moments = {key: torch.zeros_like(weights.values) for key in ("exp_avg", "exp_avg_sq")}

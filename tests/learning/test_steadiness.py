@@ -1,0 +1,126 @@
+"""What lets one setting serve many bodies: preconditioning, the averaged actor, and values that do not gamble."""
+
+import math
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from pytorch_lightning.callbacks import LambdaCallback
+from torch import nn
+from torch.testing import assert_close
+
+from lit_tennis.core.ranks import Ranks
+from lit_tennis.experience import Experience
+from lit_tennis.learning import D4PG, Learner, maths
+from lit_tennis.learning.optimisers import AdamOnTensors, FlatAdam
+from lit_tennis.learning.weights import FlatWeights
+from tests.helpers import train, trainer
+
+
+def fitted_line(precondition, inputs, targets, rounds=250):
+    """The loss of a linear regression, after rounds of four steps."""
+    nn.init.zeros_((layer := nn.Linear(inputs.shape[1], targets.shape[1], bias=False)).weight)
+    optimiser = FlatAdam(weights := FlatWeights(layer.parameters()), "line", 0.01, precondition=precondition)
+    ranks = Ranks(trainer().strategy)
+    for update in range(1, 4 * rounds + 1):
+        weights.gradient.zero_()
+        weights.link_gradients()
+        (loss := (layer(inputs) - targets).square().mean()).backward()
+        optimiser.step()
+        if update % 4 == 0:
+            optimiser.bases.follow(new_updates=4, updates=update, ranks=ranks)
+    return loss.item()
+
+
+def test_preconditioning_finds_the_small_directions_of_inputs_that_move_together():
+    torch.manual_seed(0)
+    inputs = torch.randn(256, 1) + 0.03 * torch.randn(256, 12)
+    targets = inputs.diff() @ torch.randn(11, 16)
+    assert fitted_line(True, inputs, targets) < 0.1 * fitted_line(False, inputs, targets)
+
+
+@pytest.mark.parametrize("on_tensors", [False, True])
+def test_a_preconditioned_step_is_torchs_adamw_on_the_turned_weights(on_tensors):
+    torch.manual_seed(0)
+    layer, axes = nn.Linear(5, 3), torch.linalg.qr(torch.randn(5, 5)).Q
+    turned, bias = nn.Parameter(layer.weight.detach() @ axes), nn.Parameter(layer.bias.detach().clone())
+    theirs = torch.optim.AdamW([turned, bias], lr=0.01, betas=(0.9, 0.99), weight_decay=0.1)
+    ours = FlatAdam(weights := FlatWeights(layer.parameters()), "layer", 0.01, 0.1, precondition=True)
+    ours.bases.layers[0].axes.copy_(axes)
+    if on_tensors:
+        (ours := AdamOnTensors(ours)).follow(None)
+    for inputs in torch.randn(10, 8, 5):
+        theirs.zero_grad()
+        weights.gradient.zero_()
+        weights.link_gradients()
+        (layer(inputs).sin().sum() + nn.functional.linear(inputs, turned @ axes.T, bias).sin().sum()).backward()
+        ours.step()
+        theirs.step()
+    assert_close((layer.weight, layer.bias), (turned @ axes.T, bias))
+
+
+def test_the_actor_between_rounds_is_the_running_mean_of_the_one_that_learns():
+    """Only random frames are played, and the targets follow the newest weights, so both runs learn alike."""
+
+    def actors(averaging):
+        seen = []
+        keep = LambdaCallback(on_train_batch_end=lambda _, each, *__: seen.append(each.agent.actor_weights.values + 0))
+
+        class OnRandomPlay(Learner):
+            def on_train_batch_end(self, *arguments):
+                super().on_train_batch_end(*arguments)
+                self.trainer.datamodule._explorer.copying = [torch.zeros(1)], [torch.zeros(1)]  # it keeps its first
+
+        train({"averaging": averaging}, learner=OnRandomPlay, callbacks=[keep])
+        return seen[3:]
+
+    newest, means = actors(0), actors(0.5)
+    mean = newest[0]
+    for rounds, (weights, found) in enumerate(zip(newest[1:], means[1:], strict=True), 1):
+        mean = weights + (mean - weights) * math.exp(-1 / (0.5 * rounds))
+        assert_close(found, mean)
+    assert (means[-1] - newest[-1]).abs().max() > 1e-3
+
+
+def test_a_constant_bias_is_found_whole_from_returns_that_are_cut_short():
+    """Each step pays 1 for ever with a gamma of 0.9, so the true value is 10."""
+    discount, values = 0.9 ** torch.tensor([1.0, 3, 20]), torch.full((3,), 12.5)
+    bias = maths.value_bias(values=values, reward=10 * (1 - discount), discount=discount, next_values=values)
+    assert bias.item() == pytest.approx(2.5, abs=1e-4)
+
+
+class Wager(gymnasium.Env):
+    """The action is a stake. What is kept pays 1, and what is staked pays 4 or nothing, as the next state shows."""
+
+    observation_space, action_space = gymnasium.spaces.Box(0, 1, (3,)), gymnasium.spaces.Box(0, 1, (1,))
+
+    def __init__(self, chance):
+        self.chance = chance
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = np.zeros(3, np.float32)
+        return self.state, {}
+
+    def step(self, action):
+        is_placed, stake, has_won = self.state
+        if is_placed:
+            return self.state, float(1 - stake + 4 * stake * has_won), True, False, {}
+        self.state = np.array([1, action[0], self.np_random.random() < self.chance], np.float32)
+        return self.state, 0.0, False, False, {}
+
+
+@pytest.mark.parametrize(("chance", "best_stake"), [(0.15, 0), (0.5, 1)])
+def test_the_defaults_take_a_risk_only_if_it_pays_on_average(chance, best_stake):
+    torch.manual_seed(0)
+    data = Experience(lambda: Wager(chance), max_frames=6000, random_frames=4000, updates_per_frame=0.5)
+    trainer().fit(learner := Learner(), data)
+    assert learner(torch.zeros(3)).item() == pytest.approx(best_stake, abs=0.2)
+    assert abs(learner.metrics()["q/bias"]) < 0.4
+
+
+def test_the_logged_return_is_in_the_unit_of_the_rewards():
+    data = {"task": lambda: gymnasium.wrappers.TransformReward(Wager(0), lambda _: 100), "gamma": 0.5}
+    metrics = train({"algorithm": D4PG(), "scale_rewards": True}, data).metrics()
+    assert metrics["q/return"] == pytest.approx((150 + 100) / 2, abs=3)
