@@ -20,6 +20,7 @@ from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs.base import Status
 from lit_tennis.envs.naming import TaskLike, as_task
 from lit_tennis.envs.tennis import Tennis
+from lit_tennis.experience.automatic import fitting_hold, fitting_n_step
 from lit_tennis.experience.memory import Need, require_room
 from lit_tennis.experience.pacing import Pacing
 from lit_tennis.experience.playing.collecting import Collecting
@@ -34,7 +35,7 @@ from lit_tennis.experience.replay.buffer import Replay
 from lit_tennis.experience.replay.priorities import Priorities
 from lit_tennis.experience.replay.shaping import Reward, ScaledReward, ShapedReward, Shaping
 from lit_tennis.experience.replay.steps import Steps
-from lit_tennis.experience.replay.views import NStep, Observations, View, fitting_n_step
+from lit_tennis.experience.replay.views import NStep, Observations, View
 from lit_tennis.experience.returns import Returns
 from lit_tennis.experience.rounds import Lesson, Loader, Round, Student
 from lit_tennis.experience.shares import own_shares, reopen_episodes, save_shares
@@ -60,7 +61,7 @@ class Experience(LightningDataModule):
         max_frames: int = MAX_FRAMES,
         steps_per_round: int = 32,
         random_frames: int = 5_000,
-        random_hold: float = 8.0,
+        random_hold: float | Literal["auto"] = "auto",
         noise: Noise | None = None,
         noise_half_life: int | None = None,
         guidance: Guidance | None = None,
@@ -88,7 +89,7 @@ class Experience(LightningDataModule):
             max_frames: Stop after the round that reaches this many frames. A frame is one step of one court.
             steps_per_round: How many steps each court plays between two visits to the learner.
             random_frames: How many frames of uniformly random actions come before the first update.
-            random_hold: The mean number of steps for which an action is held, in the first half of those frames.
+            random_hold: The mean number of steps for which each is held. With `auto`, more in a slow system.
             noise: The exploration process. By default, Gaussian.
             noise_half_life: The noise falls as 1 / (1 + frames / this). By default, it stays constant.
             guidance: A guide for the early episodes.
@@ -122,7 +123,7 @@ class Experience(LightningDataModule):
         require_range("run.max_frames", max_frames, 1)
         require_range("data.steps_per_round", steps_per_round, 1, 10_000)
         require_range("data.random_frames", random_frames, 0)
-        require_range("data.random_hold", random_hold, 1)
+        require_range("data.random_hold", 1 if random_hold == "auto" else random_hold, 1)
         require_positive("data.updates_per_frame", updates_per_frame)
         require_range("data.updates_per_episode", updates_per_episode, 0, 100_000)
         require_range("data.buffer_size", buffer_size, 2, 10**9)
@@ -268,7 +269,12 @@ class Experience(LightningDataModule):
         )
 
     def _n_step(self) -> int:
-        return fitting_n_step(self.replay.steps) if self.n_step == "auto" else self.n_step
+        return fitting_n_step(self.replay) if self.n_step == "auto" else self.n_step
+
+    def _hold(self, frames: int) -> float:
+        if self.random_hold != "auto":
+            return self.random_hold
+        return fitting_hold(self.replay) if 2 * frames < self.random_frames else 1  # a body is also seen upright
 
     def train_dataloader(self) -> Loader:
         rounds = math.ceil(max(self.max_frames - self.scoreboard.frames, 0) / self.frames_per_round)
@@ -354,8 +360,7 @@ class Experience(LightningDataModule):
         self._explorer.follow(
             policy,
             warming_up=bool(self._starts_at_random) and frames < self.random_frames,
-            # Held actions reach further, but tip a body over, so it must also be seen without them.
-            random_hold=self.random_hold if 2 * frames < self.random_frames else 1.0,
+            random_hold=self._hold(frames),
             guide_chance=self.guidance.probability(self.scoreboard.episodes) if self.guidance else 0.0,
             noise_level=1 / (1 + frames / (self.noise_half_life or math.inf)),
         )

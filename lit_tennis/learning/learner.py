@@ -70,7 +70,7 @@ class Learner(LightningModule):
         policy_delay: int = 2,
         climb_all_critics: bool = True,
         action_penalty: float | None = None,
-        averaging: float = 0.015,
+        averaging: float = 0.04,
         actor_lr: float = 5e-4,
         critic_lr: float = 1.5e-3,
         lr_half_life: int | None = 50_000,

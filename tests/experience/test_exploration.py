@@ -65,11 +65,12 @@ def test_random_actions_are_uniform_and_are_held_within_an_episode():
     assert second.var() == pytest.approx(1 / 3, abs=0.01)
 
 
-def test_only_the_first_half_of_the_warm_up_holds_its_actions():
-    data = {"task": "Pendulum-v1", "random_hold": 4, "max_frames": 640, "random_frames": 640}
+@pytest.mark.parametrize(("task", "hold"), [("MountainCarContinuous-v0", 8), ("HalfCheetah-v5", 1)])
+def test_a_slow_system_gets_held_actions_for_half_of_the_warm_up(task, hold):
+    data = {"task": task, "random_hold": "auto", "max_frames": 1280, "random_frames": 1280}
     first, second = stored_rows(train(data=data))["action"].chunk(2)
-    assert len(first.unique()) / len(first) == pytest.approx(1 / 4, abs=0.07)
-    assert len(second.unique()) == len(second)
+    assert len(first.unique(dim=0)) / len(first) == pytest.approx(1 / hold, abs=0.07)
+    assert len(second.unique(dim=0)) == len(second)
 
 
 def test_automatic_returns_are_short_unless_episodes_terminate():

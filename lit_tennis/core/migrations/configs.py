@@ -124,7 +124,8 @@ def respell_wrappers(task: dict[str, Any] | None) -> None:
 
 def drop_switches(data: dict[str, Any], prefix: str = "") -> None:
     """Two settings told tasks apart, and rules that follow the play have replaced them."""
-    data.pop(f"{prefix}max_held_actions", None)
+    if data.pop(f"{prefix}max_held_actions", None) is not None and data.get(f"{prefix}random_hold") != 1:
+        data[f"{prefix}random_hold"] = "auto"
     if data.pop(f"{prefix}n_step_if_endless", None) == 1 and data.get(f"{prefix}n_step") != 1:
         data[f"{prefix}n_step"] = "auto"
 

@@ -20,10 +20,10 @@ from lit_tennis.experience.replay.priorities import Priorities, PrioritySampler
 from lit_tennis.experience.replay.shaping import ShapedReward
 from lit_tennis.experience.replay.steps import Steps
 from lit_tennis.experience.replay.storage import AgeSampler, StepStorage
-from lit_tennis.experience.replay.views import RECENT_SLOTS, NStep, Rows, View
+from lit_tennis.experience.replay.views import NStep, Rows, View
 
 CHUNK = 2**14  # slots at a time, so that loading needs little memory of its own
-RECENT_ROWS, FOLLOWED_STEPS = 128, 1000
+RECENT_SLOTS, RECENT_ROWS, FOLLOWED_STEPS = 5_000, 128, 1000
 
 
 class Replay:
@@ -106,13 +106,13 @@ class Replay:
         rows = self.steps.rows_of(slots)
         return self.storage.viewed(torch.from_numpy(rows[self.steps.can_draw(rows)]), self._own_views)
 
-    def recent_rows(self, gamma: float) -> Rows:
-        """An even spread of the newest rows, whose returns go on for as long as they are known, or none."""
+    def recent_rows(self, gamma: float, n_step: int = FOLLOWED_STEPS) -> Rows:
+        """An even spread of the newest rows, or none. By default, their returns go on for as long as they are known."""
         rows = self.steps.rows_of(self.steps.newest(RECENT_SLOTS))
         if not len(rows := rows[self.steps.can_draw(rows)]):
             return {}
         index = torch.from_numpy(rows[np.linspace(0, len(rows) - 1, RECENT_ROWS, dtype=int)])
-        return self.storage.viewed(index, [NStep(lambda: FOLLOWED_STEPS, gamma), *self._own_views[1:]])
+        return self.storage.viewed(index, [NStep(lambda: n_step, gamma), *self._own_views[1:]])
 
     def update_priorities(self, index: Tensor, priority: Tensor) -> None:
         self.buffer.update_priority(index, priority.cpu())

@@ -25,7 +25,6 @@ Rows = dict[str, Any]
     in_play, next_in_play [B, S]
 """
 
-LONG_RETURN, RECENT_SLOTS = 3, 5_000
 RESERVED = {"index", "mass", "weight", "white_noise", "extra"}  # for what is added after the views
 
 
@@ -47,17 +46,6 @@ class NStep(View):
         walked, gamma = (steps.ahead, steps.status, steps.shaped_reward), float(np.float32(self.gamma))
         _walk_ahead(*walked, self.n_step(), gamma, _seats(rows), last, reward, discount)
         return {"reward": steps.tensor(reward), "discount": steps.tensor(discount), "last_slot": torch.from_numpy(last)}
-
-
-def fitting_n_step(steps: Steps) -> int:
-    """`LONG_RETURN` if nearly all of the recent episodes have terminated, and 1 if half or more met a time limit.
-
-    A longer return carries an ending back to its cause, before the critics' optimism can feed on itself. It also
-    charges an action for the noise and the old actions that followed it. Where endings are rare, that is all it does.
-    """
-    status = steps.status[steps.newest(RECENT_SLOTS)]
-    terminated, timed_out = (np.count_nonzero(status == each.value) for each in (Status.TERMINATED, Status.TRUNCATED))
-    return 1 + round((LONG_RETURN - 1) * max(terminated - timed_out, 0) / max(terminated + timed_out, 1))
 
 
 @dataclass

@@ -1,0 +1,38 @@
+"""The settings that `auto` takes from recent play."""
+
+import numpy as np
+import torch
+
+from lit_tennis.envs.base import Status
+from lit_tennis.experience.replay.buffer import RECENT_SLOTS, Replay
+
+LONG_RETURN = 3
+LONGEST_HOLD, QUICKEST = 8, 0.1
+
+
+def fitting_n_step(replay: Replay) -> int:
+    """`LONG_RETURN` if nearly all of the recent episodes have terminated, and 1 if half or more met a time limit.
+
+    A longer return carries an ending back to its cause, before the critics' optimism can feed on itself. It also
+    charges an action for the noise and the old actions that followed it. Where endings are rare, that is all it does.
+    """
+    status = replay.steps.status[replay.steps.newest(RECENT_SLOTS)]
+    terminated, timed_out = (np.count_nonzero(status == each.value) for each in (Status.TERMINATED, Status.TRUNCATED))
+    return 1 + round((LONG_RETURN - 1) * max(terminated - timed_out, 0) / max(terminated + timed_out, 1))
+
+
+def fitting_hold(replay: Replay) -> int:
+    """Half the steps in which the quickest tenth of the readings forget their values.
+
+    A slow system averages away actions that change on every step, so they must be held to move it. A quick one feels
+    each in full, and held ones only tip it over.
+    """
+    if not (rows := replay.recent_rows(gamma=1, n_step=1)):
+        return 1
+    times = []
+    for name, part in rows["observation"].items():
+        before, after = (each[:, :, 0].flatten(0, 1).double() for each in (part, rows["next_observation"][name]))
+        spread, change = (after - after.mean(0)).square().mean(0), (after - before).square().mean(0)
+        times.append((2 * spread / change)[change > 0])  # 1 / (1 - the correlation from one step to the next)
+    known = torch.cat(times)
+    return int((known.quantile(QUICKEST) / 2).clamp(1, LONGEST_HOLD)) if len(known) else 1
