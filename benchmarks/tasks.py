@@ -50,7 +50,8 @@ def measure(store: Store, setting: str, task: str, seed: int) -> None:
     run = fit_once(store, "tasks", f"{setting}-{task}", seed, *options)
     if (last := run.data.metrics.get(LAST)) is None:
         path = store.require_file(run, "last.ckpt")
-        last = json.loads(command("evaluate", str(path), "--episodes=20", f"--seed={seed}", "--json")[0])["score"]
+        printed, _ = command("evaluate", str(path), options[0], "--episodes=20", f"--seed={seed}", "--json")
+        last = json.loads(printed)["score"]
         store.client.log_metric(run.info.run_id, LAST, last)
     best, seconds = run.data.metrics[BEST], run.data.metrics[SECONDS]
     print(f"{run.info.run_name}: last {last:.0f}, best {best:.0f}, {seconds:.0f} s", flush=True)

@@ -17,7 +17,7 @@ def fitting_n_step(replay: Replay) -> int:
     charges an action for the noise and the old actions that followed it. Where endings are rare, that is all it does.
     """
     status = replay.steps.status[replay.steps.newest(RECENT_SLOTS)]
-    terminated, timed_out = (np.count_nonzero(status == each.value) for each in (Status.TERMINATED, Status.TRUNCATED))
+    terminated, timed_out = (int((status == each.value).sum()) for each in (Status.TERMINATED, Status.TRUNCATED))
     return 1 + round((LONG_RETURN - 1) * max(terminated - timed_out, 0) / max(terminated + timed_out, 1))
 
 

@@ -31,7 +31,7 @@ class Layer(NamedTuple):
 
 def first_bases(weights: FlatWeights) -> dict[str, Tensor]:
     """What an optimiser's state starts with."""
-    state = {}
+    state: dict[str, Tensor] = {}
     for place, parameter in enumerate(weights.parameters):
         if parameter.ndim == 2 and 1 < parameter.shape[1] <= MOST_INPUTS:
             axes = torch.eye(parameter.shape[1], dtype=parameter.dtype, device=parameter.device)

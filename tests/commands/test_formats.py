@@ -118,9 +118,18 @@ def release_0_3():
         archive.extractall(filter="data")
 
 
+def config_of_format_2(name):
+    """As it is read today, where `auto` stands for the two settings that switched between tasks."""
+    config = read_settings(artifact("config.yaml", name))
+    for switch, setting in (("n_step_if_endless", "n_step"), ("max_held_actions", "random_hold")):
+        if config["data"].pop(switch):
+            config["data"][setting] = "auto"
+    return config
+
+
 @pytest.mark.parametrize("name", ["prioritised", "team", "duel", "auto", "tennis"])
 def test_format_2_resumes_whole_and_with_its_own_settings(name, release_0_3, cli):
-    before, config = torch.load(artifact("last.ckpt", name)), read_settings(artifact("config.yaml", name))
+    before, config = torch.load(artifact("last.ckpt", name)), config_of_format_2(name)
     scores = steps_of("eval/score", name)
     cli("fit", f"--resume={name}")
     after = checkpoint(name)
@@ -166,7 +175,7 @@ def test_the_runs_configs_and_exports_of_format_2_open(release_0_3, cli):
         for policy in (name, *Path("exports").glob(f"{name}.*")):
             assert_close(torch.from_numpy(find_policy(str(policy)).act(rows.numpy())), script(rows), atol=1e-4, rtol=0)
         assert json.loads(cli("evaluate", name, "--episodes=2", "--json").out)["episodes"] == 2
-        config = read_settings(artifact("config.yaml", name))
+        config = config_of_format_2(name)
         assert as_far_as_in(config, build_from([f"--config={artifact('config.yaml', name)}"]).config) == config
     assert (
         json.loads(cli("evaluate", "exports/auto.onnx", "--task=tests.envs.own:Reach", "--json").out)["episode_length"]

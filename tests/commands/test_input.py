@@ -79,7 +79,7 @@ def test_with_no_preset_the_default_parts_can_be_set_and_are_recorded():
     assert (model["algorithm"]["init_args"]["v_max"], model["network"]["init_args"]["hidden"]) == (50, [64])
     assert settings("--data.noise=null")["data"]["noise"]["class_path"] == "lit_tennis.experience.Gaussian"
     td3 = settings("--model.algorithm=TD3")["model"]["algorithm"]
-    assert td3 == settings("--config=td3_pendulum")["model"]["algorithm"] == describe(TD3())
+    assert td3 == settings("--config=td3_auto")["model"]["algorithm"] == describe(TD3())
 
 
 CHOICES = {

@@ -17,7 +17,19 @@ from tests.helpers import assert_identical, train
 
 AUTO = {"algorithm": D4PG(), "network": MLP((40, 24)), "normalise": RunningStatistics(), "scale_rewards": True}
 AUTO |= {"weight_decay": 0.1, "lr_half_life": 10, "max_grad_norm": 0.5, "policy_delay": 3}
-AUTO |= {"climb_all_critics": True, "averaging": 0.5}
+AUTO |= {"climb_all_critics": True, "averaging": 0.5, "precondition": True}
+
+
+@pytest.fixture(autouse=True)
+def steady_axes(monkeypatch):
+    """After so few gradients, rounding would choose most of the axes. So they turn early, to the same ones each time."""
+
+    def axes(covariance):
+        square = torch.randn(covariance.shape, generator=torch.Generator().manual_seed(0))
+        return Mock(eigenvectors=torch.linalg.qr(square).Q)
+
+    monkeypatch.setattr("lit_tennis.learning.bases.SHORTEST_WAIT", 4)
+    monkeypatch.setattr(torch.linalg, "eigh", axes)
 
 
 class InDoubles(View):
