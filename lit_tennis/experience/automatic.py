@@ -1,6 +1,5 @@
 """The settings that `auto` takes from recent play."""
 
-import numpy as np
 import torch
 
 from lit_tennis.envs.base import Status

@@ -22,7 +22,7 @@ AUTO |= {"climb_all_critics": True, "averaging": 0.5, "precondition": True}
 
 @pytest.fixture(autouse=True)
 def steady_axes(monkeypatch):
-    """After so few gradients, rounding would choose most of the axes. So they turn early, to the same ones each time."""
+    """After so few gradients, rounding would choose most of the axes. So they turn early, to fixed ones."""
 
     def axes(covariance):
         square = torch.randn(covariance.shape, generator=torch.Generator().manual_seed(0))
