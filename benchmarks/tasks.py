@@ -32,7 +32,6 @@ FRAMES = {
 CHANGES = {
     "adam": "--model.precondition=false",
     "uniform": "--data.recency=0",
-    "newest": "--model.averaging=0",
     "3-step": "--data.n_step=3",
 }
 LAST, BEST = "benchmark/last_score", "eval/fresh_score"

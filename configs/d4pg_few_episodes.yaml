@@ -19,8 +19,7 @@ model:
   scale_rewards: false
   actor_lr: 2e-3
   critic_lr: 3e-3
-  lr_half_life: 6_000
-  averaging: 0.1
+  lr_half_life: 20_000
   tau: 0.05
   policy_delay: 3
   action_penalty: 1e-3
@@ -39,7 +38,6 @@ data:
   buffer_size: 200_000
   gamma: 0.98
   n_step: 4
-  recency: 0.25
   reward:
     class_path: lit_tennis.experience.GroundedReward
     init_args: {fault_factor: 8, air_cost: 0.001, miss_cost: 0.02}
