@@ -12,8 +12,8 @@ from lit_tennis.learning.weights import FlatWeights
 class Averaging:
     """It keeps how far the newest weights lead their mean. So a callback's change to a weight moves both."""
 
-    def __init__(self, lead: Tensor | None = None) -> None:
-        self.lead = lead
+    def __init__(self) -> None:
+        self.lead: Tensor | None = None
 
     @contextmanager
     def newest(self, weights: FlatWeights, *, new_updates: int, window: float) -> Iterator[None]:

@@ -47,7 +47,7 @@ RULES = ["--model.precondition=true", "--model.averaging=0.3", "--data.recency=0
 ENDLESS = ["--config=d4pg", *BRIEF, "--run.max_frames=1e9", "--run.eval_every=null", "--run.final_episodes=0"]
 
 
-@pytest.mark.parametrize(("preset", "options"), [("d4pg", RULES), ("td3", EVERYTHING)])
+@pytest.mark.parametrize(("preset", "options"), [("d4pg", []), ("d4pg", RULES), ("td3", EVERYTHING)])
 def test_a_resumed_run_equals_an_unbroken_one_even_after_a_move(preset, options, cli, tmp_path, monkeypatch):
     for folder in ("here", "unbroken"):
         (tmp_path / folder).mkdir()

@@ -61,18 +61,18 @@ def test_a_preconditioned_step_is_torchs_adamw_on_the_turned_weights(on_tensors)
 
 
 def test_the_actor_between_rounds_is_the_running_mean_of_the_one_that_learns():
-    """Only random frames are played, and the targets follow the newest weights, so both runs learn alike."""
+    """The first policy plays throughout, and the targets follow the newest weights, so both runs learn alike."""
 
     def actors(averaging):
         seen = []
         keep = LambdaCallback(on_train_batch_end=lambda _, each, *__: seen.append(each.agent.actor_weights.values + 0))
 
-        class OnRandomPlay(Learner):
+        class OnFirstPolicy(Learner):
             def on_train_batch_end(self, *arguments):
                 super().on_train_batch_end(*arguments)
                 self.trainer.datamodule._explorer.copying = [torch.zeros(1)], [torch.zeros(1)]  # it keeps its first
 
-        train({"averaging": averaging}, learner=OnRandomPlay, callbacks=[keep])
+        train({"averaging": averaging}, learner=OnFirstPolicy, callbacks=[keep])
         return seen[3:]
 
     newest, means = actors(0), actors(0.5)
