@@ -22,7 +22,7 @@ if sys.argv[:1] == ["-m"] and "lit_tennis" in sys.orig_argv[-len(sys.argv)] and 
 
 
 def train(
-    task: TaskLike,
+    task: TaskLike | None,
     config: str | os.PathLike[str] = "d4pg_auto",
     max_frames: int | None = None,
     seed: int | None = None,
@@ -32,6 +32,7 @@ def train(
 
     Args:
         task: `Tennis`, a Gymnasium id, `module:name`, or an environment, its class, or a function that gives one.
+            With None it is the config's, and a run that only learns offline then has no environment.
         config: A preset's name, or a file.
         max_frames: How many steps of the environment to train for. By default, the config's.
         seed: By default, the config's.

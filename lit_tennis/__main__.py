@@ -10,7 +10,8 @@ COMMANDS = {
     "fit": "train a policy, for example with --task Hopper-v5 or --config d4pg",
     "evaluate": "score a policy without noise",
     "export": "write a policy as TorchScript, ONNX or torch.export",
-    "watch": "record a policy at play, as a GIF",
+    "watch": "film a policy at play, as a GIF",
+    "record": "write a policy's episodes as a Minari dataset",
     "compare": "tabulate and plot runs, grouped by their settings",
     "sweep": "run a config over seeds, or search its settings",
 }

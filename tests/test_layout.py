@@ -5,7 +5,19 @@ import ast
 from tests.helpers import ROOT
 
 PACKAGE = ROOT / "lit_tennis"
-DOORS = {"__init__", "__main__", "fit", "evaluate", "export", "watch", "compare", "sweep", "compat", "interop"}
+DOORS = {
+    "__init__",
+    "__main__",
+    "fit",
+    "evaluate",
+    "export",
+    "watch",
+    "record",
+    "compare",
+    "sweep",
+    "compat",
+    "interop",
+}
 FLOORS = ["cli", "studies", "runs", "learning", "experience", "envs", "policy", "tennis", "core"]
 
 

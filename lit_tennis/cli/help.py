@@ -12,6 +12,7 @@ OPTIONS = {
     "--run.name NAME": "the run's name in MLflow",
     "--data.task.options JSON": "your environment's keyword arguments",
     "--run.stop_when_solved true": "stop as soon as the task is solved",
+    "--data.demonstrations DATA": "learn from a Minari dataset too: its id or path",
     "--resume RUN": "go on with a run: its id, its name, or `latest`",
     "--init RUN": "start a new run from another's networks",
     "--unity PATH": "train on a Unity build",
@@ -40,6 +41,7 @@ def print_every_setting(arguments: Sequence[str]) -> None:
     from pytorch_lightning.cli import LightningArgumentParser
 
     from lit_tennis.experience.datamodule import MAX_FRAMES
+    from lit_tennis.experience.settings import OF_THE_RUN
     from lit_tennis.runs.building import CLASSES, Start
     from lit_tennis.runs.config.sources import DEFAULTS
 
@@ -47,7 +49,10 @@ def print_every_setting(arguments: Sequence[str]) -> None:
     parser.description = "Train a policy. --config takes a file or a preset's name, and may be repeated."
     parser.add_class_arguments(Start)
     for key, cls in CLASSES.items():
-        parser.add_class_arguments(cls, key, skip={"max_frames"}, fail_untyped=False)
+        parser.add_class_arguments(cls, key, skip=set(OF_THE_RUN), fail_untyped=False)
     parser.add_argument("--run.max_frames", type=int, default=MAX_FRAMES, help="How many frames to train for.")
+    parser.add_argument(
+        "--run.offline_updates", type=int, default=0, help="Updates on demonstrations, before any play."
+    )
     parser.set_defaults({key: value for key, value in DEFAULTS.items() if key.startswith("trainer.")})
     parser.parse_args(list(arguments))

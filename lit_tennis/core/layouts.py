@@ -8,6 +8,13 @@ import numpy as np
 Layout = dict[str, Any]
 Path = tuple[Any, ...]
 
+ACHIEVED, DESIRED = "achieved_goal", "desired_goal"  # the keys of a task with goals
+
+
+def box(size: int) -> Layout:
+    """The layout of a task that states none."""
+    return {"type": "Box", "shape": [size], "dtype": "float32"}
+
 
 def sizes_of_parts(layout: Layout, path: Path = ()) -> dict[Path, int]:
     """How many columns each innermost part takes, in the order in which they are joined."""

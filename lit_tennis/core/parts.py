@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lit_tennis.core.layouts import Layout, Path, sizes_of_parts
+from lit_tennis.core.layouts import Layout, Path, box, sizes_of_parts
 from lit_tennis.core.spaces import Spaces
 
 STATE = "state"
@@ -30,7 +30,7 @@ def parts_of(spaces: Spaces) -> dict[str, Part]:
     parts = {}
     for rows in groups:
         own, start = spaces.by_seat[rows[0]], 0
-        layout = own.observation_layout or {"type": "Box", "shape": [own.observation_size], "dtype": "float32"}
+        layout = own.observation_layout or box(own.observation_size)
         for path, size in sizes_of_parts(layout).items():
             names = [*(spaces.names[rows[0] :][:1] if spaces.is_padded else ()), *(path or ["observation"])]
             name = "/".join(str(each).replace("/", "//") for each in names)

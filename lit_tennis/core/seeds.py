@@ -18,6 +18,7 @@ class Stream(IntEnum):
     REPLAY = 4
     TARGET_NOISE = 5
     FINAL = 6  # the evaluation of a run's best policy
+    RECORDING = 7
 
 
 def derive_seeds(seed: int, stream: Stream, *owner: int, count: int) -> list[int]:

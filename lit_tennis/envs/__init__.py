@@ -6,9 +6,10 @@ with start_method_kept():
     import torchrl  # noqa: F401
 
 from lit_tennis.core.spaces import Spaces
+from lit_tennis.envs.absent import Absent
 from lit_tennis.envs.base import BatchedEnv, Outcome, Task
 from lit_tennis.envs.gym import Gymnasium
 from lit_tennis.envs.tennis import Duel, Tennis, TennisEnv
 from lit_tennis.envs.unity.task import Unity
 
-__all__ = ["BatchedEnv", "Duel", "Gymnasium", "Outcome", "Spaces", "Task", "Tennis", "TennisEnv", "Unity"]
+__all__ = ["Absent", "BatchedEnv", "Duel", "Gymnasium", "Outcome", "Spaces", "Task", "Tennis", "TennisEnv", "Unity"]

@@ -20,6 +20,7 @@ from torchrl.envs import EnvBase
 
 from lit_tennis.core.spaces import Seat, Spaces
 from lit_tennis.envs.boundary import are_finite, checked, clipped
+from lit_tennis.envs.goals import Goals
 
 Scoring = Literal["max", "mean", "min", "sum"]
 
@@ -125,6 +126,13 @@ class BatchedEnv(EnvBase):
 
     def snapshot(self) -> dict[str, np.ndarray] | None:
         """Writable views of all that an exact resume needs, or None if the environment cannot be saved."""
+        return None
+
+    def own_spaces(self) -> list[tuple[Any, Any]] | None:
+        """Each agent's Gymnasium spaces, of observations and of actions, if the task has such."""
+        return None
+
+    def goals(self) -> Goals | None:
         return None
 
     def begin(self, mask: np.ndarray | None = None) -> np.ndarray:
@@ -241,6 +249,8 @@ class Task(ABC):
     """How many courts each worker trains on."""
     evaluation_courts: int = 1
     """The least number of courts that an evaluation should use."""
+    action_repeat: int = 1
+    """For how many of the task's own steps each action is held."""
     exclusive: bool = False
     """Whether only one environment can exist, and it cannot be made again. There are then no evaluations."""
     one_at_a_time: bool = False

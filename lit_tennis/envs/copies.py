@@ -10,6 +10,7 @@ import numpy as np
 from lit_tennis.core.errors import require
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs.base import BatchedEnv, Outcome
+from lit_tennis.envs.goals import Goals, goals_of
 from lit_tennis.envs.side_by_side import Choice, SideBySide
 from lit_tennis.envs.spaces import STEP_RETURNS, as_spaces, first_observation, one_number, one_observation, success_in
 from lit_tennis.policy.layouts import as_action
@@ -67,6 +68,12 @@ class GymnasiumEnv(Copies):
     def __init__(self, envs: Sequence[Any], seeds: Sequence[int], rules: Rules) -> None:
         spaces = as_spaces(envs[0].observation_space, envs[0].action_space, envs[0].metadata.get("game"))
         super().__init__(envs, seeds, spaces, rules)
+
+    def own_spaces(self) -> list[tuple[Any, Any]]:
+        return [(self.envs[0].observation_space, self.envs[0].action_space)]
+
+    def goals(self) -> Goals | None:
+        return goals_of(self.envs[0])
 
     def reset_court(self, court: int, seed: int | None) -> None:
         observation = first_observation(self.envs[court].reset(seed=seed))

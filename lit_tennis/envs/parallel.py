@@ -40,6 +40,10 @@ class PettingZooEnv(Copies):
     def scored_teams(self) -> dict[str, list[int]]:
         return self.spaces.teams()
 
+    def own_spaces(self) -> list[tuple[Any, Any]]:
+        agents = sorted(self.names, key=self.names.__getitem__)
+        return [(self.envs[0].observation_space(agent), self.envs[0].action_space(agent)) for agent in agents]
+
     def reset_court(self, court: int, seed: int | None) -> None:
         result = self.envs[court].reset(seed=seed)
         require(isinstance(result, tuple), "the task's `reset` must return (observations, infos)")

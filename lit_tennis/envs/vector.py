@@ -13,6 +13,7 @@ from lit_tennis.core.seeds import BAND
 from lit_tennis.envs.base import BatchedEnv, Outcome, Played, Status
 from lit_tennis.envs.boundary import checked
 from lit_tennis.envs.copies import Rules
+from lit_tennis.envs.goals import Goals, goals_of
 from lit_tennis.envs.spaces import (
     STEP_RETURNS,
     SUCCESS_KEYS,
@@ -50,6 +51,12 @@ class VectorCourts(BatchedEnv):
     def reseed(self, seeds: Sequence[int]) -> None:
         """Not every VectorEnv takes a list. Gymnasium's count up from one seed, and must not leave its band."""
         self._unused_seeds = [min(seeds[0], (seeds[0] // BAND + 1) * BAND - self.courts)]
+
+    def own_spaces(self) -> list[tuple[Any, Any]]:
+        return [(self.vector.single_observation_space, self.vector.single_action_space)]
+
+    def goals(self) -> Goals | None:
+        return goals_of(self.vector)
 
     def restart(self, mask: np.ndarray) -> np.ndarray:
         if mask.all():

@@ -14,7 +14,10 @@ def fitting_n_step(replay: Replay) -> int:
 
     A longer return carries an ending back to its cause, before the critics' optimism can feed on itself. It also
     charges an action for the noise and the old actions that followed it. Where endings are rare, that is all it does.
+    Under hindsight it is 1, since a row with a new goal spans one step.
     """
+    if replay.has_hindsight:
+        return 1
     status = replay.steps.status[replay.steps.newest(RECENT_SLOTS)]
     terminated, timed_out = (int((status == each.value).sum()) for each in (Status.TERMINATED, Status.TRUNCATED))
     return 1 + round((LONG_RETURN - 1) * max(terminated - timed_out, 0) / max(terminated + timed_out, 1))

@@ -12,11 +12,12 @@ from pytorch_lightning import LightningDataModule
 
 from lit_tennis.core.changes import FixedSettings, first_change, require_unchanged
 from lit_tennis.core.compiling.python import Watch
-from lit_tennis.core.describe import arguments_of
-from lit_tennis.core.errors import ADVICE, reading, require, require_kind, require_positive, require_range
+from lit_tennis.core.describe import arguments_of, describe
+from lit_tennis.core.errors import ADVICE, reading, require
 from lit_tennis.core.ranks import Ranks
 from lit_tennis.core.seeds import Stream, one_seed
 from lit_tennis.core.spaces import Spaces
+from lit_tennis.envs.absent import Absent
 from lit_tennis.envs.base import Status
 from lit_tennis.envs.naming import TaskLike, as_task
 from lit_tennis.envs.tennis import Tennis
@@ -31,26 +32,28 @@ from lit_tennis.experience.playing.noise import Gaussian, Noise
 from lit_tennis.experience.playing.rollouts import Rollout
 from lit_tennis.experience.playing.scoreboard import Scoreboard
 from lit_tennis.experience.playing.selfplay import Pool, RatedTrial, SelfPlay
+from lit_tennis.experience.recorded.demonstrations import Demonstrations
+from lit_tennis.experience.recorded.source import Source, name_of
 from lit_tennis.experience.replay.buffer import Replay
+from lit_tennis.experience.replay.hindsight import hindsight_for
 from lit_tennis.experience.replay.priorities import Priorities
 from lit_tennis.experience.replay.shaping import Reward, ScaledReward, ShapedReward, Shaping
-from lit_tennis.experience.replay.steps import Steps
 from lit_tennis.experience.replay.views import NStep, Observations, View
 from lit_tennis.experience.returns import Returns
 from lit_tennis.experience.rounds import Lesson, Loader, Round, Student
+from lit_tennis.experience.settings import (
+    FIXED_BY_FINISHED_ROWS,
+    FIXED_ON_RESUME,
+    LIVE,
+    LIVE_WITHOUT_WORKERS,
+    OF_THE_RUN,
+    memory_needs,
+    require_sound,
+)
 from lit_tennis.experience.shares import own_shares, reopen_episodes, save_shares
 
 MAX_FRAMES = 100_000
-WORKER_BYTES = 300e6  # what each holds for itself, beside the libraries that all of them share
-# What the networks and scores depend on. A task's other arguments only say how it is run.
-FIXED_ON_RESUME = (
-    r"data\.(history|random_frames|reward|self_play$|priorities\.(alpha|floor)"
-    r"|task(?!\.(courts|one_at_a_time|side_by_side|path|port|timeout|time_scale|realtime|roll_call_steps)$))"
-)
-FIXED_BY_FINISHED_ROWS = r"data\.(gamma|shaping|views)"
-# What is read anew in each round, so that a callback may change it. Workers have copies of the noise and the guide.
-LIVE = r"batch_size|updates_per_\w+|n_step|noise_half_life|self_play\.\w+|priorities\.(beta|anneal_updates)"
-LIVE_WITHOUT_WORKERS = r"|noise\.\w+|guidance\.(until_episode|fade|noise)"
+OFFLINE_ROUND = 32  # updates
 
 
 class Experience(LightningDataModule):
@@ -59,6 +62,7 @@ class Experience(LightningDataModule):
         task: TaskLike | None = None,
         *,
         max_frames: int = MAX_FRAMES,
+        offline_updates: int = 0,
         steps_per_round: int = 32,
         random_frames: int = 5_000,
         random_hold: float | Literal["auto"] = "auto",
@@ -75,6 +79,9 @@ class Experience(LightningDataModule):
         n_step: int | Literal["auto"] = "auto",
         history: int = 1,
         views: list[View] | None = None,
+        hindsight: bool | Literal["auto"] = "auto",
+        demonstrations: Any = None,
+        cloning: float = 1.5,
         buffer_size: int = 1_000_000,
         recency: float = 0.75,
         priorities: Priorities | None = None,
@@ -87,6 +94,7 @@ class Experience(LightningDataModule):
         Args:
             task: What to learn. By default, Tennis. From Python, also an id, or an environment or what makes one.
             max_frames: Stop after the round that reaches this many frames. A frame is one step of one court.
+            offline_updates: How many updates learn from the demonstrations alone, before any play.
             steps_per_round: How many steps each court plays between two visits to the learner.
             random_frames: How many frames of uniformly random actions come before the first update.
             random_hold: The mean number of steps for which each is held. With `auto`, more in a slow system.
@@ -103,6 +111,9 @@ class Experience(LightningDataModule):
             n_step: How many rewards a target sums before it bootstraps. With `auto`, more while episodes end early.
             history: How many of its last observations the policy sees.
             views: Your own steps in the making of each sample.
+            hindsight: Whether steps are also learnt with goals that they led to. With `auto`, where the task allows.
+            demonstrations: A Minari dataset's id or path. From Python, also the dataset, or a list of episodes.
+            cloning: How firmly the actor is held to their actions. It fades as the run's own frames outnumber them.
             buffer_size: Rows in the replay buffer. Each agent adds one for each frame.
             recency: The share of each batch that favours new rows. The rest is drawn uniformly.
             priorities: Prioritised replay, in place of that.
@@ -111,31 +122,7 @@ class Experience(LightningDataModule):
             updates_per_episode: Further updates for each finished episode: many while episodes are short.
         """
         super().__init__()
-        require_kind("data.noise", noise, Noise, "Gaussian()")
-        require_kind("data.guidance", guidance, Guidance, "ScriptedGuidance(32)")
-        require_kind("data.self_play", self_play, SelfPlay, "SelfPlay()")
-        require_kind("data.reward", reward, Reward, "ScaledReward()")
-        require_kind("data.shaping", shaping, Shaping, "BallTracking()")
-        require_kind("data.priorities", priorities, Priorities, "Priorities()")
-        for view in views or ():
-            require_kind("each of data.views", view, View, "an instance of your own subclass of View")
-        require_range("data.history", history, 1, 1000)
-        require_range("run.max_frames", max_frames, 1)
-        require_range("data.steps_per_round", steps_per_round, 1, 10_000)
-        require_range("data.random_frames", random_frames, 0)
-        require_range("data.random_hold", 1 if random_hold == "auto" else random_hold, 1)
-        require_positive("data.updates_per_frame", updates_per_frame)
-        require_range("data.updates_per_episode", updates_per_episode, 0, 100_000)
-        require_range("data.buffer_size", buffer_size, 2, 10**9)
-        require_range("data.batch_size", batch_size, 2, buffer_size)
-        require_range("data.gamma", gamma, 0, 1)
-        require_range("data.n_step", 1 if n_step == "auto" else n_step, 1, 1000)
-        require_range("data.recency", recency, 0, 1)
-        if noise_half_life is not None:
-            require_positive("data.noise_half_life", noise_half_life)
-        require_range("data.actors", actors, 1, 1024)
-        require_range("data.last_actor_noise", last_actor_noise, 0)
-        self.task = Tennis() if task is None else as_task(task)
+        self.task = as_task(task) if task is not None else Tennis() if max_frames else Absent()
         self.max_frames, self.steps_per_round = max_frames, steps_per_round
         self.random_frames, self.random_hold = random_frames, random_hold
         self.updates_per_frame, self.updates_per_episode = updates_per_frame, updates_per_episode
@@ -143,11 +130,11 @@ class Experience(LightningDataModule):
         self.gamma, self.n_step, self.reward, self.shaping = gamma, n_step, reward or ScaledReward(), shaping
         self.noise, self.noise_half_life, self.guidance = noise or Gaussian(), noise_half_life, guidance
         self.actors, self.asynchronous, self.last_actor_noise = actors, asynchronous, last_actor_noise
-        in_workers = actors > 1 or asynchronous
-        require(not (self.task.exclusive and in_workers), "data.actors: this task has room for one player only")
+        self.recency, self.self_play, self.history, self.views = recency, self_play, history, views
+        self.hindsight, self.offline_updates, self.cloning = hindsight, offline_updates, cloning
+        self.demonstrations, self._given = name_of(demonstrations), demonstrations
+        require_sound(self)
 
-        self.recency, self.self_play = recency, self_play
-        self.history, self.views = history, views
         self.scoreboard = Scoreboard()
         self.collecting: Collecting | None = None
         self.pool: Pool | None = None
@@ -160,6 +147,10 @@ class Experience(LightningDataModule):
         self._ranks = ranks = Ranks(self.trainer.strategy)
         self.scoreboard = Scoreboard()
         self.seed = ranks.broadcast(torch.initial_seed())
+        self._source = Source(self._given) if self._is_fitting and self.demonstrations else None
+        if isinstance(self.task, Absent):
+            require(not self.max_frames, "run.max_frames is above 0, so name an environment with --task")
+            self.task.spaces = self._source.spaces if self._source else None
         self.collecting = Collecting(
             self.task,
             seed=self.seed,
@@ -171,6 +162,9 @@ class Experience(LightningDataModule):
         )
         env, self.frames_per_round = self.collecting.env, self.collecting.frames_per_round * ranks.count
         self.solved_score = env.solved_score
+        self.goals = env.goals() if self._is_fitting else None
+        wish = self.hindsight if self._is_fitting else False
+        self._hindsight = hindsight_for(self.goals, wish, self.task.action_repeat, says=not ranks.own)
         self.lesson(ranks.broadcast(env.spaces))
         if not self._is_fitting:
             return
@@ -182,12 +176,14 @@ class Experience(LightningDataModule):
                 [seat.spaces for seat in compress(self.spaces.seats, side)] for side in self.spaces.sides()
             )
             require(first == second, "data.self_play needs two sides whose agents have the same spaces")
+        if self._source and not isinstance(self.task, Absent):
+            self._source.require_fit(self.spaces, self.task.action_repeat)
         self.require_room([], whole_court=False)
         self._pacing = Pacing()
 
     @property
     def _settings(self) -> dict[str, Any]:
-        return {key: value for key, value in arguments_of(self).items() if key != "max_frames"}
+        return {key: value for key, value in arguments_of(self).items() if key not in OF_THE_RUN}
 
     def lesson(self, order: Spaces | None = None) -> Lesson:
         """A set, or a Dict built from one, has another order in each process. Networks know only the one given."""
@@ -198,9 +194,8 @@ class Experience(LightningDataModule):
         self.spaces, self.scoreboard.endings.teams = env.spaces, env.scored_teams
         if not self._is_fitting:
             self.collecting.close()  # it was built only to show its spaces
-        return Lesson(
-            self.task, env.spaces, self.history, self.batch_size, bool(self.priorities), env.courts * env.agents
-        )
+        columns = bool(self.priorities), bool(self.demonstrations or self._hindsight)
+        return Lesson(self.task, env.spaces, self.history, self.batch_size, *columns, env.courts * env.agents)
 
     @property
     def _frames_to_come(self) -> float:
@@ -215,23 +210,13 @@ class Experience(LightningDataModule):
     def require_room(self, others: Sequence[Need], whole_court: bool) -> None:
         """In memory, for our own needs and these."""
         assert self.trainer
-        spaces, frames = self.spaces, self.frames_per_round / self._ranks.count
-        row = 4 * (2 * spaces.observation_size * self.history + spaces.action_size + 8)
-        stored = Steps.bytes_per_slot(spaces) * min(self.buffer_size / self._rows_per_slot, self._frames_to_come)
-        drawn = (frames * self.updates_per_frame + self.updates_per_episode) * self.batch_size
-        needs = [
-            Need(2 * stored, "the replay", "data.buffer_size", on_device=True),
-            Need(4 * self.buffer_size * bool(self.priorities), "the priorities", "data.buffer_size"),
-            Need(2 * stored, "saving the replay", "data.buffer_size"),
-            Need(5 * row * frames * spaces.rows, "a round's frames", "data.steps_per_round or data.task.courts"),
-            Need(
-                3 * row * drawn * (spaces.rows if whole_court else 1),
-                "a round's batches",
-                "data.steps_per_round or data.updates_per_frame",
-                on_device=True,
-            ),
-            Need(WORKER_BYTES * self.actors * (self.actors > 1), "the workers", "data.actors"),
-        ]
+        needs = memory_needs(
+            self,
+            frames=self.frames_per_round / self._ranks.count,
+            slots=min(self.buffer_size / self._rows_per_slot, self._frames_to_come),
+            recorded_slots=self._source.slots if self._source else 0,
+            whole_court=whole_court,
+        )
         require_room([*needs, *others], self._ranks.device, self.trainer.num_devices)
 
     def teach(self, student: Student, *, hurried_updates: int = 0) -> None:
@@ -243,6 +228,7 @@ class Experience(LightningDataModule):
             self.guidance.guide(self.spaces)
         self._student, self._hurried_updates = student, hurried_updates
         self.replay = self._new_replay()
+        self.recorded = self._new_demonstrations(self._source) if self._source else None
         self.returns = Returns(self.collecting.env.courts * self.actors, self.spaces.rows, self.gamma)
         self._fixed = FixedSettings(self, "data", LIVE + LIVE_WITHOUT_WORKERS * (not self.collecting.in_workers))
         self._starts_at_random: bool | None = None
@@ -252,33 +238,53 @@ class Experience(LightningDataModule):
 
     def _new_replay(self, saved: Sequence[dict[str, Any]] = ()) -> Replay:
         assert self.collecting
-        views = [NStep(self._n_step, self.gamma), Observations(self.history, self._student.needs_whole_court)]
-        return Replay(
-            self.spaces,
-            views,
-            ShapedReward(self.spaces, self.reward, self.shaping, self.gamma),
-            rows=self.buffer_size,
-            rows_per_slot=self._rows_per_slot,
-            courts=self.collecting.env.courts * self.actors,
-            priorities=self.priorities,
-            recency=self.recency,
-            device=self._ranks.device,
-            frames_to_come=self._frames_to_come,
-            saved=saved,
-            users_views=self.views or (),
-        )
+        size = {"rows": self.buffer_size, "rows_per_slot": self._rows_per_slot, "frames_to_come": self._frames_to_come}
+        courts = self.collecting.env.courts * self.actors
+        return self._replay(**size, courts=courts, priorities=self.priorities, recency=self.recency, saved=saved)
 
-    def _n_step(self) -> int:
-        return fitting_n_step(self.replay) if self.n_step == "auto" else self.n_step
+    def _new_demonstrations(self, source: Source) -> Demonstrations:
+        room = {"rows": 8 * source.slots, "rows_per_slot": 1, "frames_to_come": source.slots / 2}  # it never fills
+        episodes = map(self._to_learn_from, source.rollouts(self.spaces, self._student.needs_whole_court))
+        return Demonstrations(self._replay(**room, courts=1), episodes, source.frames)
+
+    def _replay(self, **options: Any) -> Replay:
+        returns = NStep(lambda: fitting_n_step(replay) if self.n_step == "auto" else self.n_step, self.gamma)
+        replay: Replay = Replay(
+            self.spaces,
+            [returns, Observations(self.history, self._student.needs_whole_court)],
+            ShapedReward(self.spaces, self.reward, self.shaping, self.gamma),
+            device=self._ranks.device,
+            hindsight=self._hindsight,
+            users_views=self.views or (),
+            **options,
+        )
+        return replay
+
+    @property
+    def _warm_up_frames(self) -> int:
+        """Recorded frames stand in for most of them, and offline updates for all."""
+        recorded = self.recorded.frames if self.recorded else 0
+        return max(self.random_frames - recorded, self.random_frames // 10) * (not self.scoreboard.offline_updates)
 
     def _hold(self, frames: int) -> float:
         if self.random_hold != "auto":
             return self.random_hold
-        return fitting_hold(self.replay) if 2 * frames < self.random_frames else 1  # a body is also seen upright
+        return fitting_hold(self.replay) if 2 * frames < self._warm_up_frames else 1  # a body is also seen upright
+
+    @property
+    def offline_updates_left(self) -> int:
+        """They come before any play, or not at all."""
+        return max(self.offline_updates - self.scoreboard.offline_updates, 0) * (not self.scoreboard.frames)
+
+    @property
+    def _is_over(self) -> bool:
+        return self.scoreboard.frames >= self.max_frames and not self.offline_updates_left
 
     def train_dataloader(self) -> Loader:
         rounds = math.ceil(max(self.max_frames - self.scoreboard.frames, 0) / self.frames_per_round)
-        return Loader(self.next_round, rounds + self._just_resumed)
+        return Loader(
+            self.next_round, rounds + math.ceil(self.offline_updates_left / OFFLINE_ROUND) + self._just_resumed
+        )
 
     def val_dataloader(self) -> Loader:
         return Loader(lambda: self.selection_trial, 1)
@@ -321,22 +327,43 @@ class Experience(LightningDataModule):
     def next_round(self) -> Round:
         if self._just_resumed:  # an empty round, in which the callbacks make up for an evaluation that a stop cut off
             self._just_resumed = False
-            return Round(is_last=self.scoreboard.frames >= self.max_frames)
-        round_, due = self._play()
-        while self._hurried_updates and not self._ranks.all(self.replay.can_give(self.batch_size)):
+            return Round(is_last=self._is_over)
+        is_first = not self.scoreboard.clock
+        if self.recorded and is_first:
+            self.scoreboard.has_terminated = self.recorded.has_terminated
+            self.returns.measure_recorded(*self.recorded.outcomes, not self.recorded.has_terminated, self._ranks)
+        round_, due = self._study() if self.offline_updates_left else self._play()
+        while self._hurried_updates and not (self.recorded or self._ranks.all(self.replay.can_give(self.batch_size))):
             self._play()
-        round_ = round_._replace(is_last=self.scoreboard.frames >= self.max_frames, learnt=self._on_learnt)
-        if not (due := self._hurried_updates or due):
-            return round_
-
-        updates, rank = self._student.updates, self._ranks.own
-        rows = self.replay.sample(due, self.batch_size, seed=one_seed(self.seed, Stream.REPLAY, rank), updates=updates)
-        return round_._replace(
-            updates=due,
-            rows=rows,
-            set_priorities=partial(self.replay.update_priorities, rows["index"]) if self.priorities else None,
-            noise_seed=one_seed(self.seed, Stream.TARGET_NOISE, rank) + updates,
+        round_ = round_._replace(
+            new_rows=self.recorded.spread if self.recorded and is_first else round_.new_rows,
+            returns=self.returns.extent(not self.scoreboard.has_terminated),
+            is_last=self._is_over,
+            learnt=self._on_learnt,
         )
+        return self._with_batches(round_, due) if (due := self._hurried_updates or due) else round_
+
+    def _with_batches(self, round_: Round, due: int) -> Round:
+        updates, rank = self._student.updates, self._ranks.own
+        draw = {"seed": one_seed(self.seed, Stream.REPLAY, rank), "updates": updates}
+        if self.recorded:
+            cloning = self.cloning * self.recorded.trust(self.scoreboard.frames)
+            rows, set_priorities = self.recorded.mixed_with(self.replay, due, self.batch_size, cloning=cloning, **draw)
+        else:
+            rows = self.replay.sample(due, self.batch_size, **draw)
+            set_priorities = partial(self.replay.update_priorities, rows["index"]) if self.priorities else None
+        if self.replay.has_hindsight:
+            round_ = round_._replace(returns=self.returns.span(rows["reward"], rows["discount"], self._ranks))
+        noise_seed = one_seed(self.seed, Stream.TARGET_NOISE, rank) + updates
+        return round_._replace(updates=due, rows=rows, set_priorities=set_priorities, noise_seed=noise_seed)
+
+    def _study(self) -> tuple[Round, int]:
+        """A round of offline updates, with no play."""
+        assert self.recorded
+        self._fixed.require_unchanged()
+        due, self.is_whole = min(self.offline_updates_left, OFFLINE_ROUND), False
+        self.scoreboard.offline_updates += due
+        return Round(recent_rows=partial(self.recorded.replay.recent_rows, self.gamma)), due
 
     def _on_learnt(self) -> None:
         self.is_whole = True
@@ -357,12 +384,13 @@ class Experience(LightningDataModule):
             )
             self._explorer.copy_anew(policy)
             self._watch = Watch(policy.modules(), learns=False)
+        idleness = self.replay.new_goals.idleness if self.replay.new_goals else 0
         self._explorer.follow(
             policy,
-            warming_up=bool(self._starts_at_random) and frames < self.random_frames,
+            warming_up=bool(self._starts_at_random) and frames < self._warm_up_frames,
             random_hold=self._hold(frames),
             guide_chance=self.guidance.probability(self.scoreboard.episodes) if self.guidance else 0.0,
-            noise_level=1 / (1 + frames / (self.noise_half_life or math.inf)),
+            noise_level=(1 + idleness) / (1 + frames / (self.noise_half_life or math.inf)),
         )
         if self.pool:
             self._explorer.meet(self.pool.opponent(self.scoreboard.frames, self.seed, self._student.policy_weights))
@@ -387,19 +415,22 @@ class Experience(LightningDataModule):
             self._fixed.require_unchanged()
             collected = self._collect()
             kept = list(map(self._to_learn_from, collected))
+            problem = self._hindsight and self._hindsight.problem_with(collected, self.replay.steps.parts)
+        if self._hindsight and self._ranks.any(bool(problem)):
+            self._hindsight.give_up(problem or "another rank has found that it does not fit")
 
         self.is_whole = False
         self.collecting.accept()
         self.scoreboard.record_round(
             collected, self._ranks, solved_score=self.solved_score, updates=self._student.updates
         )
-        new_rows = partial(self.replay.rows_in, np.concatenate([self.replay.add(*each) for each in kept]))
+        new_rows = partial(self.replay.rows_in, np.concatenate([self.replay.add(*each) for each in kept]), frames)
         seen = Round(new_rows, recent_rows=partial(self.replay.recent_rows, self.gamma))
         if self._student.return_scale:
             rewards = [(played.first_court, reward, played.status) for played, reward in kept]
-            seen = seen._replace(returns=self.returns.measure(rewards, not self.scoreboard.has_terminated, self._ranks))
+            self.returns.measure(rewards, not self.scoreboard.has_terminated, self._ranks)
         if self._pacing.owed is None:
-            ready = self.collecting.frames >= self.random_frames and self.replay.can_give(self.batch_size)
+            ready = self.collecting.frames >= self._warm_up_frames and self.replay.can_give(self.batch_size)
             self._pacing.owed = 0.0 if self._ranks.all(ready) else None  # every rank must make every update
             return seen, 0
         new_episodes = (self.scoreboard.episodes - episodes) / self._ranks.count  # the same on every rank
@@ -415,6 +446,7 @@ class Experience(LightningDataModule):
             "frames": self.collecting.frames,
             "owed": self._pacing.owed,
             "starts_at_random": self._starts_at_random,
+            "gave_up_hindsight": bool(self._hindsight and not self._hindsight.is_on),
             "scoreboard": self.scoreboard.state_dict(),
             "returns": self.returns.state_dict(),
             "pool": self.pool.state_dict() if self.pool else None,
@@ -426,7 +458,12 @@ class Experience(LightningDataModule):
         if not self._is_fitting:
             return
         assert self.collecting
-        require_unchanged({"data": state["settings"]}, {"data": self._settings}, FIXED_ON_RESUME)
+        saved = dict(state["settings"])
+        if saved.get("task") == describe(Absent()):  # any that fits the networks may follow
+            del saved["task"]
+        require_unchanged({"data": saved}, {"data": self._settings}, FIXED_ON_RESUME)
+        if self._hindsight and state["gave_up_hindsight"]:
+            self._hindsight.give_up("it did not fit before this resume")
         if any(share["replay"]["finished"]["rows"] for share in state["ranks"]):
             require_unchanged({"data": state["settings"]}, {"data": self._settings}, FIXED_BY_FINISHED_ROWS)
         self.seed = self.collecting.seed = state["seed"]

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from lit_tennis.core.jit import jit
 from lit_tennis.core.ranks import Ranks
@@ -13,6 +14,8 @@ from lit_tennis.envs.base import Status
 LONGEST_STRETCH = 500  # steps. A longer episode is measured in stretches.
 LEVEL_STEPS = 1000  # the level of the rewards is their mean over about so many
 RECORDS = 16  # how many of the largest returns are kept
+RECORDED_STEPS = 250  # at a time, as if they were a round's
+STRAYS = 0.02  # the share of a sample that may lie beyond each end of a span
 NOVELTY = 30  # a rare return's hold on the scale is about this many times its share of the play
 
 
@@ -36,8 +39,9 @@ class Returns:
         self.level, self.steps = 0.0, 0.0
         self.records: list[float] = []
         self.count, self.reach = 0, 0.0
+        self.ends: list[float] = []
 
-    def measure(self, played: Sequence[tuple[int, np.ndarray, np.ndarray]], is_endless: bool, ranks: Ranks) -> Extent:
+    def measure(self, played: Sequence[tuple[int, np.ndarray, np.ndarray]], is_endless: bool, ranks: Ranks) -> None:
         """Take a round: each worker's first court, with its rewards and statuses, [courts, time, seats]."""
         rewards = np.concatenate([reward[status < Status.CUT_OFF.value] for _, reward, status in played]).astype(float)
         is_endless &= self.gamma < 1
@@ -58,13 +62,31 @@ class Returns:
             self.records, self.count = sorted([*self.records, finished], reverse=True)[:RECORDS], self.count + 1
         self.reach = bounded_reach(sorted([*self.records, unfinished], reverse=True), self.count + 1)
         self.steps += steps
-        if not is_endless:
+        self.level += is_endless * surplus / max(min(self.steps, LEVEL_STEPS), steps, 1)
+
+    def measure_recorded(self, reward: np.ndarray, status: np.ndarray, is_endless: bool, ranks: Ranks) -> None:
+        """Before any play, take whole episodes in a row, [time, seats]."""
+        for start in range(0, len(reward), RECORDED_STEPS):
+            own = np.s_[None, start : start + RECORDED_STEPS]
+            self.measure([(0, reward[own].copy(), status[own].copy())], is_endless, ranks)
+
+    def extent(self, is_endless: bool) -> Extent:
+        if not (is_endless and self.gamma < 1):
             return Extent(0.0, self.reach or 1.0)  # until the first reward, any unit will do
-        self.level += surplus / max(min(self.steps, LEVEL_STEPS), steps, 1)
         return Extent(self.level / (1 - self.gamma), self.reach or abs(self.level) or 1.0)
 
+    def span(self, reward: Tensor, discount: Tensor, ranks: Ranks) -> Extent:
+        """Under hindsight, whose rewards play may never see. It takes a sample's rows.
+
+        A goal may stay missed or stay met, so values run from the worst reward's for ever to the best one's.
+        """
+        lasting = (reward / (1 - discount).clamp(min=1 / LONGEST_STRETCH)).cpu().numpy()
+        ends = [*_of_all_ranks(np.quantile(lasting, [STRAYS, 1 - STRAYS]).tolist(), ranks).ravel().tolist(), *self.ends]
+        self.ends = low, high = [min(ends), max(ends)]
+        return Extent((low + high) / 2, (high - low) / 2 or abs(high) or 1.0)
+
     def state_dict(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in ("level", "steps", "records", "count", "reach")}
+        return {key: getattr(self, key) for key in ("level", "steps", "records", "count", "reach", "ends")}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         vars(self).update({key: state[key] for key in self.state_dict()})

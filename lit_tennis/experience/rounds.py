@@ -48,6 +48,7 @@ class Lesson(NamedTuple):
     history: int
     batch_size: int
     is_weighted: bool
+    clones: bool
     seats: int
     """On all the courts of one worker."""
 

@@ -64,6 +64,7 @@ class Agent(nn.Module):
             not isinstance(normalise, FixedStatistics) or (history == 1 and not critic_only),
             "model.normalise: FixedStatistics cannot serve data.history or model.critic_only. Use RunningStatistics.",
         )
+        options["relative_goals"] &= not isinstance(normalise, FixedStatistics)  # those are of the task's own values
         self.description = describe_policy(self.sight, network, task, critic_only or (), **options)
         self.policy = make_policy(self.sight, network, **options)
         self.members: list[Policy] = members_of(self.policy)
@@ -94,7 +95,7 @@ class Agent(nn.Module):
         for seat in range(len(self.spaces.seats) if self.needs_whole_court else 1):
             owner, member = seat if self.needs_whole_court else None, members.get(seat, self.members[0])
             seen, hidden = (places_of(parts, seat, critic_only, among=among) for among in (False, True))
-            inputs.append(Input(seen, member.history, member.normaliser, owner))
+            inputs.append(Input(seen, member.history, member.normaliser, owner, member.goals))
             hidden_sizes.append(sum(parts[name].size for name in hidden))
             if hidden:
                 normaliser = shared.setdefault((member, *hidden), Normaliser(hidden_sizes[-1]))

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.experience.replay.views import Rows
-from lit_tennis.experience.rounds import Round
+from lit_tennis.experience.rounds import Lesson, Round
 from lit_tennis.learning.encoder import Encoder
 from lit_tennis.learning.scale import ReturnScale
 
@@ -25,6 +25,8 @@ class Batch(NamedTuple):
     next_observation: Tensor
     white_noise: Tensor | None = None
     weight: Tensor | None = None
+    cloning: Tensor | None = None
+    """With goals or demonstrations, how firmly the actor is held to each row's action."""
     extra: Any = None
     """The columns that a user's views have added, by name."""
 
@@ -74,17 +76,19 @@ def as_batch(rows: Rows, encoder: Encoder) -> Batch:
         rows["discount"],
         encoder.observation(rows["next_observation"], rows["next_in_play"], rows["seat"]),
         weight=rows.get("weight"),
+        cloning=rows.get("cloning"),
         extra={name: extra(rows[name]) for name in rows.keys() - {*Batch._fields, *BOOKKEEPING}},
     )
 
 
-def example_batch(spaces: Spaces, rows: int, device: torch.device, *, with_noise: bool, with_weights: bool) -> Batch:
+def example_batch(spaces: Spaces, lesson: Lesson, device: torch.device, *, with_noise: bool) -> Batch:
     """Made-up rows of the right shapes, to trace a loss with."""
     generator = torch.Generator().manual_seed(0)
 
     def column(*size: int) -> Tensor:
-        return torch.rand(rows, *size, generator=generator).to(device)
+        return torch.rand(lesson.batch_size, *size, generator=generator).to(device)
 
     seen, acted = spaces.observation_size, spaces.action_size
-    extras = column(acted) if with_noise else None, column() if with_weights else None
+    extras = [column(acted) if with_noise else None]
+    extras += [column() if is_there else None for is_there in (lesson.is_weighted, lesson.clones)]
     return Batch(column(seen), column(acted), column(), column(), column(seen), *extras)

@@ -27,7 +27,7 @@ PARTS: dict[str, Any] = {"algorithm": Algorithm, "network": Network, "normalise"
 FACTORIES: dict[str, Any] = {"optimizer": Optimizer, "lr_scheduler": LRScheduler}
 FIXED_ON_RESUME = (
     r"algorithm(?!\.target_noise)|network|normalise(?!\.game)|scale_rewards|centralised|policy_per|\w+_frames"
-    r"|critic_only|precondition|optimizer|lr_scheduler"
+    r"|relative_goals|critic_only|precondition|optimizer|lr_scheduler"
 )
 
 

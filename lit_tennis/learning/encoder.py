@@ -10,7 +10,7 @@ from lit_tennis.core.parts import Part
 from lit_tennis.experience.replay.views import Rows
 from lit_tennis.learning.teams import JointRows
 from lit_tennis.policy.normaliser import Normaliser
-from lit_tennis.policy.policy import as_changes
+from lit_tennis.policy.policy import as_changes, as_way_to_goal
 
 
 class Input(NamedTuple):
@@ -22,11 +22,13 @@ class Input(NamedTuple):
     normaliser: Normaliser
     seat: int | None
     """Whose rows teach the normaliser, if not everyone's."""
+    goals: tuple[int, int, int] = (0, 0, 0)
+    """As its policy has them."""
 
     def raw(self, observation: dict[str, Tensor]) -> Tensor:
         frames = [observation[name][:, place, : self.history].float() for name, place in self.places.items()]
         stack = torch.cat(frames, -1) if len(frames) > 1 else frames[0]
-        return as_changes(stack.mT.flatten(1), self.history)
+        return as_changes(as_way_to_goal(stack.mT.flatten(1), self.goals), self.history)
 
 
 class Encoder:

@@ -14,7 +14,16 @@ from lit_tennis.core.compiling.python import Watch, is_known, own_python
 from lit_tennis.learning.batches import Batch
 from lit_tennis.learning.optimisers import FlatAdam
 
-LOSSES = ("critic_target", "critic_loss", "actor_loss", "actor", "critics", "manual_backward", "backward")
+LOSSES = (
+    "critic_target",
+    "critic_loss",
+    "actor_loss",
+    "cloning_loss",
+    "actor",
+    "critics",
+    "manual_backward",
+    "backward",
+)
 STEP_HOOKS = (
     "step",
     *(f"{whose}_{when}_hooks" for whose in ("_optimizer_step", "_global_optimizer") for when in ("pre", "post")),

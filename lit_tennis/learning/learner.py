@@ -62,6 +62,7 @@ class Learner(LightningModule):
         scale_rewards: bool = True,
         wait_for_frames: bool = False,
         fill_frames: bool = False,
+        relative_goals: bool = True,
         centralised: bool = False,
         policy_per: PolicyPer = "kind",
         critic_only: list[str] | None = None,
@@ -91,6 +92,7 @@ class Learner(LightningModule):
             scale_rewards: Shift and scale the values so that they fit the critics' range, whatever the task.
             wait_for_frames: While a stacked observation still holds an empty frame, do nothing and store nothing.
             fill_frames: Or else act as if the empty frames were copies of the first real one, and store nothing.
+            relative_goals: Whether the networks see `desired_goal` less `achieved_goal`, in the latter's place.
             centralised: Whether a critic sees its whole team's observations and actions. An actor sees only its own.
             policy_per: Which agents share a policy: those of one kind, all that have the same spaces, or none.
             critic_only: Keys of a Dict observation that only the critics see. The policy does not ask for them.
@@ -150,7 +152,7 @@ class Learner(LightningModule):
         self.optimizer, self.lr_scheduler, self.scale_rewards = optimizer, lr_scheduler, scale_rewards
         self.climb_all_critics, self.averaging, self.precondition = climb_all_critics, averaging, precondition
         self.centralised, self.policy_per = centralised, policy_per
-        self.critic_only, self.objectives = critic_only, objectives
+        self.critic_only, self.objectives, self.relative_goals = critic_only, objectives, relative_goals
         self.compiles = compile  # a torch module's `compile` is a method
         self.save_hyperparameters(self.settings)  # as plain data, so that a checkpoint holds no code
         self.agent: Agent = cast(Agent, None)
@@ -242,6 +244,13 @@ class Learner(LightningModule):
         action, critics = before_tanh.tanh(), self.critics if self.climb_all_critics else [self.critics[0]]
         values = [self.algorithm.value(critic(observation, action).float()).mean() for critic in critics]
         return self.action_penalty * before_tanh.square().mean() - sum(values[1:], values[0]) / len(values)
+
+    def cloning_loss(self, batch: Batch) -> Tensor:
+        """What goals or demonstrations add to the actor's loss, as in TD3+BC (Fujimoto and Gu 2021)."""
+        assert batch.cloning is not None
+        distance = (self.actor(batch.observation).float().tanh() - batch.action).square().mean(-1)
+        lowest, highest = self.algorithm.value_range  # so that a weight means the same beside any support
+        return (highest - lowest) / 10 * (batch.cloning * distance).mean()
 
     # Playing without noise
 
@@ -367,7 +376,7 @@ class Learner(LightningModule):
 
     def _build_agent(self, spaces: Spaces, task: object, history: int) -> None:
         parts: tuple[str, ...] = ("algorithm", "network", "normalise", "scale_rewards", "centralised")
-        parts += ("policy_per", "wait_for_frames", "fill_frames", "critic_only", "objectives")
+        parts += ("policy_per", "wait_for_frames", "fill_frames", "relative_goals", "critic_only", "objectives")
         self.agent = Agent(spaces, task, history=history, **{name: getattr(self, name) for name in parts})
         if self.action_penalty is None:
             self.action_penalty = PENALTY_PER_ACTION * self.agent.row_spaces.action_size
@@ -404,8 +413,9 @@ class Learner(LightningModule):
             len(self.trainer.optimizers) == len(self.agent.weights),
             "configure_optimizers must give the actor's, and then the critics', and then those of any objectives",
         )
-        columns = {"with_noise": self.algorithm.target_noise > 0, "with_weights": self._lesson.is_weighted}
-        example = example_batch(self.agent.row_spaces, self._lesson.batch_size, self.device, **columns)
+        example = example_batch(
+            self.agent.row_spaces, self._lesson, self.device, with_noise=self.algorithm.target_noise > 0
+        )
         self._guard = guard = Guard(self, example)
         self._descents = descents_of(self, list(map(Owner, self.agent.weights, optimisers)), guard)
         self._whole_round = WholeRound(self, self._descents, guard)

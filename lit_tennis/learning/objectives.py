@@ -44,7 +44,8 @@ class CriticObjective(Objective):
 
 class ActorObjective(Objective):
     def loss(self, learner: Any, batch: Batch) -> Tensor:
-        return learner.actor_loss(batch.observation)
+        loss = learner.actor_loss(batch.observation)
+        return loss if batch.cloning is None else loss + learner.cloning_loss(batch)
 
     def is_due(self, learner: Any) -> bool:
         return learner.updates % learner.policy_delay == 0

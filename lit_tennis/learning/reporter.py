@@ -12,6 +12,7 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import ModelCheckpoint, ProgressBar
 
 from lit_tennis.core.errors import require
+from lit_tennis.core.metrics import OFFLINE
 from lit_tennis.core.ranks import Ranks
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.experience.rounds import Examination
@@ -30,7 +31,8 @@ class Reporter(Callback):
     ranks: Ranks
     log_every: int
     eval_every: int | Literal["auto"] | None
-    eval_episodes, test_episodes = EVAL_EPISODES, TEST_EPISODES
+    eval_episodes: int | Literal["auto"] = "auto"
+    test_episodes = TEST_EPISODES
     order: Spaces | None = None
     """Of the agents and inputs, if the weights will come from another run."""
 
@@ -82,7 +84,7 @@ class Reporter(Callback):
             self._spent_steps, trainer.fit_loop.epoch_loop.max_steps = trainer.max_steps, trainer.global_step + 1
 
     def on_train_start(self, trainer: Trainer, learner: Any) -> None:
-        self.reported_at = self._frames_before = self.board.frames if self.reported_at is None else self.reported_at
+        self.reported_at = self._clock_before = self.board.clock if self.reported_at is None else self.reported_at
         self._steps = trainer.global_step
         self._last_log = (self.board.frames, learner.updates, self.board.seconds)
         self._advised: set[str] = set()
@@ -94,16 +96,16 @@ class Reporter(Callback):
         )
 
     def on_train_batch_end(self, trainer: Trainer, learner: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
-        self._frames_before = self.reported_at or 0
+        self._clock_before = self.reported_at or 0
         if self._spent_steps:
             trainer.fit_loop.epoch_loop.max_steps = self._spent_steps
         trainer.should_stop |= self._is_past_the_trainers_limits(trainer)
         if self.evaluates:
-            self.evaluation_owed |= self.is_due(self._evaluation_interval())
+            self.evaluation_owed |= self.is_due(self._evaluation_interval()) or self._has_just_studied()
             # Lightning validates on every `val_check_batch`-th step, and on a step that stops the fit.
             trainer.val_check_batch = 1 if self.evaluation_owed else sys.maxsize
             is_too_soon = self._watches_learning and not (learner.updates >= learner.policy_delay and self.board.window)
-            trainer.limit_val_batches = int(self.evaluated_at != self.board.frames and not is_too_soon)
+            trainer.limit_val_batches = int(self.evaluated_at != self.board.clock and not is_too_soon)
 
         self._report_scores()
         if self.is_due(self.log_every):
@@ -115,12 +117,12 @@ class Reporter(Callback):
             self._log(learner.metrics() | self._totals(), *self._unlogged)
         elif self._has_audience:
             self._log({}, *(self._unlogged if self.is_due(self.log_every) else self._monitored & set(self._unlogged)))
-        self.reported_at = self.board.frames
+        self.reported_at = self.board.clock
         self._save_on_steps_passed(trainer)
 
     def score(self, examination: Examination, player: Callable[[], SavedPolicy]) -> tuple[float, dict[str, float]]:
         """With the evaluation's other metrics. It is played by the first rank, for all."""
-        episodes = self.test_episodes if self._stage == "test" else self.eval_episodes
+        episodes = self.test_episodes if self._stage == "test" else self._eval_episodes()
         trial = examination(1 if self._is_trial else episodes)
 
         def play(still_working: Callable[[], None]) -> tuple[float, dict[str, float]]:
@@ -138,7 +140,7 @@ class Reporter(Callback):
         self, trainer: Trainer, learner: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         if trainer.state.fn == "fit":
-            self.evaluated_at, self.evaluation_owed = self.board.frames, False
+            self.evaluated_at, self.evaluation_owed = self.board.clock, False
             self.send({"eval/score": outputs} | self.evaluation)
 
     def teardown(self, trainer: Trainer, learner: Any, stage: str) -> None:
@@ -149,8 +151,9 @@ class Reporter(Callback):
         self.teardown(trainer, learner, "fit")
 
     def is_due(self, interval: int) -> bool:
-        """Whether this round passed a multiple of so many frames."""
-        return self.board.frames // interval > self._frames_before // interval
+        """Whether this round passed a multiple of so many frames, or before any play, of so many offline updates."""
+        start = self.board.offline_updates if self.board.frames else 0
+        return (self.board.clock - start) // interval > (self._clock_before - start) // interval
 
     def report(self, metrics: dict[str, float], frames: int | None = None) -> None:
         self._unlogged |= metrics
@@ -162,20 +165,35 @@ class Reporter(Callback):
     def send(self, metrics: dict[str, float], frames: int | None = None) -> None:
         """To the loggers. Lightning would give them its own count of steps."""
         for logger in self.trainer.loggers:
-            logger.log_metrics(metrics, frames or self.board.frames)
+            if self.board.offline_updates and not self.board.frames:
+                logger.log_metrics({OFFLINE + key: value for key, value in metrics.items()}, self.board.offline_updates)
+            if not self.experience.offline_updates_left:
+                logger.log_metrics(metrics, frames or self.board.frames)
+
+    def _has_just_studied(self) -> bool:
+        """Whether this round made the last offline updates, so that the policy that they gave is judged before play."""
+        return self._clock_before < self.board.clock == self.board.offline_updates >= self.experience.offline_updates
+
+    def _eval_episodes(self) -> int:
+        """A rate of success says less for each episode than a score does."""
+        if self.eval_episodes != "auto":
+            return self.eval_episodes
+        if self._stage != "fit" or not self.experience.goals:
+            return EVAL_EPISODES
+        return min(max(int(EVAL_EVERY / 2 / self.board.episode_length), EVAL_EPISODES), 4 * EVAL_EPISODES)
 
     def _evaluation_interval(self) -> int:
         """If it is left to us, it doubles until training plays at least twice the steps that evaluations do."""
         if self.eval_every != "auto":
             return self.eval_every or sys.maxsize
-        steps = self.eval_episodes * self.board.episode_length
+        steps = self._eval_episodes() * self.board.episode_length
         return EVAL_EVERY << max(math.ceil(math.log2(2 * steps / EVAL_EVERY)), 0)
 
     def _report_scores(self) -> None:
         board = self.board
         if board.latest and board.mean is not None:
             self.report({"train/score": statistics.fmean(board.latest), "train/score_100": board.mean})
-        if board.solved and board.solved["frames"] > self._frames_before:
+        if board.solved and board.solved["frames"] > self._clock_before - board.offline_updates:
             self.report({f"solved/{key}": value for key, value in board.solved.items()}, int(board.solved["frames"]))
 
     def _learning_metrics(self) -> dict[str, float]:

@@ -10,7 +10,7 @@ import torch
 from gymnasium import Space, spaces
 
 from lit_tennis.core.errors import UserError, require
-from lit_tennis.core.layouts import Layout, sizes_of_parts
+from lit_tennis.core.layouts import Layout, box, sizes_of_parts
 from lit_tennis.core.spaces import Spaces
 
 
@@ -57,7 +57,23 @@ def as_numpy(values: Any) -> Any:
 
 def as_action(spaces: Spaces, action: np.ndarray) -> Any:
     """From [..., size], with any padding, to what the task's `step` takes."""
-    return _part(spaces, spaces.action_layout or {"shape": [spaces.action_size], "dtype": "float32"}, action, 0)
+    return _part(spaces, spaces.action_layout or box(spaces.action_size), action, 0)
+
+
+def as_observation(spaces: Spaces, rows: np.ndarray) -> Any:
+    """From [rows, size], with any padding, to a batch in the task's own form."""
+    return _unflattened(spaces.observation_layout or box(spaces.observation_size), rows)
+
+
+def _unflattened(layout: Layout, rows: np.ndarray) -> Any:
+    if "parts" in layout:
+        starts = accumulate((sum(sizes_of_parts(part).values()) for part in layout["parts"]), initial=0)
+        parts = [_unflattened(part, rows[:, start:]) for part, start in zip(layout["parts"], starts, strict=False)]
+        return dict(zip(layout["keys"], parts, strict=True)) if "keys" in layout else tuple(parts)
+    if layout["type"] == "Box":
+        return rows[:, : math.prod(layout["shape"])].astype(layout["dtype"]).reshape(len(rows), *layout["shape"])
+    choices = [hot.argmax(1) for hot in np.split(rows, np.cumsum(layout["n"]), 1)[:-1]]
+    return np.stack(choices, 1).reshape(len(rows), *np.shape(layout["n"])) + layout["start"]
 
 
 def _part(spaces: Spaces, layout: Layout, action: np.ndarray, start: int) -> Any:

@@ -9,6 +9,7 @@ import torch
 
 from lit_tennis.core.errors import require
 from lit_tennis.core.files import write_atomically
+from lit_tennis.core.layouts import box
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.policy.exporting import export, format_of
 from lit_tennis.policy.layouts import as_action, flattened
@@ -94,6 +95,6 @@ class Player:
 
 
 def _flat(spaces: Spaces, observation: Any) -> np.ndarray:
-    flat = flattened(spaces.observation_layout or {"type": "Box", "shape": [spaces.observation_size]}, observation)
+    flat = flattened(spaces.observation_layout or box(spaces.observation_size), observation)
     require(np.isfinite(flat).all(), "the observation has a value that is not finite, so there is no action for it")
     return flat

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from lit_tennis.core.errors import ADVICE, require
+from lit_tennis.core.layouts import ACHIEVED, DESIRED
+from lit_tennis.core.parts import parts_of
 from lit_tennis.core.spaces import Spaces, narrow_radius_
 from lit_tennis.policy.networks import Network
 from lit_tennis.policy.normaliser import Normaliser
@@ -27,9 +29,11 @@ class Policy(nn.Module):
         wait_for_frames: bool = False,
         fill_frames: bool = False,
         history: int = 1,
+        relative_goals: bool = False,
     ) -> None:
         """With a history it takes stacks: each observed value, followed by its earlier ones from the newest."""
         super().__init__()
+        self.goals = goal_columns(spaces, history) if relative_goals else (0, 0, 0)
         spaces, self.history = spaces.stacked(history), history
         for key, is_set in (("wait_for_frames", wait_for_frames), ("fill_frames", fill_frames)):
             require(history == 1 or not is_set, f"model.{key} needs data.history to be 1")
@@ -52,7 +56,7 @@ class Policy(nn.Module):
         rows = observation.reshape(-1, self.observation_size)
         if self.fill_frames:
             rows = filled(rows, self.frame_size)
-        unit_action = self.actor(self.normaliser(as_changes(rows, self.history))).tanh()
+        unit_action = self.actor(self.normaliser(as_changes(as_way_to_goal(rows, self.goals), self.history))).tanh()
         if self.wait_for_frames:
             unit_action = torch.where(self.has_empty_frame(rows).unsqueeze(-1), 0.0, unit_action)
         action = self.action_centre + self.action_radius * unit_action.clamp(-1.0, 1.0)  # ONNX's tanh may pass 1
@@ -69,6 +73,23 @@ def as_changes(stack: Tensor, history: int) -> Tensor:
         return stack
     frames = stack.unflatten(-1, [-1, history])
     return torch.cat([frames[..., :1], frames[..., :-1] - frames[..., 1:]], -1).flatten(-2)
+
+
+def goal_columns(spaces: Spaces, history: int) -> tuple[int, int, int]:
+    """Where the achieved and the desired goal begin in a stack, and their size, which is 0 if there are none."""
+    achieved, desired = (parts_of(spaces).get(key) for key in (ACHIEVED, DESIRED))
+    if not (achieved and desired and achieved.size == desired.size):
+        return 0, 0, 0
+    return history * achieved.columns.start, history * desired.columns.start, history * achieved.size
+
+
+def as_way_to_goal(stack: Tensor, goals: tuple[int, int, int]) -> Tensor:
+    """The desired goal less the achieved one, in the latter's place. What is learnt at one goal then serves at all."""
+    achieved, desired, size = goals
+    if size == 0:
+        return stack
+    way = stack[..., desired : desired + size] - stack[..., achieved : achieved + size]
+    return torch.cat([stack[..., :achieved], way, stack[..., achieved + size :]], -1)
 
 
 def filled(stack: Tensor, frame_size: int) -> Tensor:

@@ -85,7 +85,7 @@ def describe_policy(
     spaces: Spaces, network: Network, task: object, critic_only: Sequence[str] = (), **options: Any
 ) -> Description:
     """`options` are the further arguments of `make_policy`."""
-    options = {"policy_per": "spaces", "history": 1} | options
+    options = {"policy_per": "spaces", "history": 1, "relative_goals": False} | options
     parts = {"network": network, "options": options, "task": task, "critic_only": critic_only}
     return describe({"format_version": FORMAT_VERSION} | asdict(spaces) | parts)
 

@@ -16,6 +16,8 @@ from lit_tennis.core.describe import describe
 from lit_tennis.core.errors import UserError, first_line, require, require_range
 from lit_tennis.core.migrations import FORMAT_VERSION
 from lit_tennis.experience import Experience
+from lit_tennis.experience.recorded.source import name_of
+from lit_tennis.experience.settings import OF_THE_RUN
 from lit_tennis.learning import Learner
 from lit_tennis.runs.config.merging import Config, as_list
 from lit_tennis.runs.config.schema import arguments, constructed, is_plain, parameters_of
@@ -87,11 +89,12 @@ def build(config: Config, past: Past) -> Fit:
         record["seed_everything"] = seed_everything(None if seed is True else seed, workers=True, verbose=False)
 
     made = _checked(config, make=True)
-    made["data"]["max_frames"] = made["run"].pop("max_frames")
+    made["data"] |= {key: made["run"].pop(key) for key in OF_THE_RUN}
     run, model, data = (constructed(CLASSES[key], made[key], key) for key in ("run", "model", "data"))
     if record["init"] and not past.checkpoint:
         record["init"], path = _initial_weights(record["init"], run.tracking_uri)
         run.origin = Origin(path)
+        model.relative_goals = record["model"]["relative_goals"] = run.origin.has_relative_goals  # as its weights need
     del record["resume"], record["ckpt_path"]
     del record["run"]["tracking_uri"]  # the store may move, and its address may hold a password
     require_unchanged(past.recorded, record, r"seed_everything|init$|run\.experiment")
@@ -105,12 +108,13 @@ def completed(config: Config) -> Config:
     del settings["task"], settings["unity"]  # data.task says it now
     # The caller's own callback or logger cannot be told from its attributes.
     settings["trainer"] = {key: value for key, value in settings["trainer"].items() if is_plain(value)}
+    settings["data"]["demonstrations"] = name_of(settings["data"]["demonstrations"])
     return describe(settings)
 
 
 def _checked(config: Config, *, make: bool) -> Config:
     sections = {key: parameters_of(cls) for key, cls in CLASSES.items()}
-    sections["run"]["max_frames"] = sections["data"].pop("max_frames")
+    sections["run"] |= {key: sections["data"].pop(key) for key in OF_THE_RUN}
     start = {key: value for key, value in config.items() if key not in sections}
     return arguments(start, parameters_of(Start), "", make=make) | {
         key: arguments(config[key], parameters, key, make=make) for key, parameters in sections.items()

@@ -18,10 +18,10 @@ def is_checkpoint(path: Path) -> bool:
 
 
 def frames_in(path: Path) -> int:
-    """0 for a file that does not say, and -1 for a damaged one, so that any whole copy is newer."""
+    """With any offline updates. A file that does not say has 0, and a damaged one -1, so any whole copy is newer."""
     try:
         if path.name == POLICY:
-            return policy_notes(path).get("frames", 0)
+            return _clock(policy_notes(path))
         if path.suffix == ".ckpt":
             from lit_tennis.learning.checkpoints import read_checkpoint  # Lightning takes seconds to import
 
@@ -33,11 +33,15 @@ def frames_in(path: Path) -> int:
 
 def frames_of(checkpoint: dict[str, Any]) -> int:
     boards = (value["scoreboard"] for value in checkpoint.values() if isinstance(value, dict) and "scoreboard" in value)
-    return next((board["frames"] for board in boards), 0)
+    return next(map(_clock, boards), 0)
+
+
+def _clock(counts: dict[str, Any]) -> int:
+    return counts.get("frames", 0) + counts.get("offline_updates", 0)
 
 
 def policy_notes(path: Path) -> dict[str, Any]:
-    """The description in a run's policy, to which the run adds its id as `run`, `frames` and `score`."""
+    """The description in a run's policy, to which the run adds its id as `run`, its counts and its `score`."""
     checked_members(path)
     with zipfile.ZipFile(path) as archive:
         names = [name for name in archive.namelist() if name.endswith("/description.json")]

@@ -2,6 +2,7 @@
 
 from mlflow.entities import Metric, Run
 
+from lit_tennis.core.metrics import OFFLINE
 from lit_tennis.runs.store import Store
 
 REWOUND_TAG = "lit_tennis.rewound_at."  # with a time, before which all points past the step in its value are void
@@ -12,7 +13,7 @@ def history(store: Store, run: Run, key: str) -> list[Metric]:
     """In order of their steps. Of several points at one step, the newest stands."""
     with store.reporting_errors():
         points = store.client.get_metric_history(run.info.run_id, key)
-    for time, step in _rewinds(run):
+    for time, step in () if key.startswith(OFFLINE) else _rewinds(run):
         points = [point for point in points if point.timestamp >= time or point.step <= step]
     return list({point.step: point for point in sorted(points, key=lambda p: (p.step, p.timestamp))}.values())
 
@@ -32,7 +33,7 @@ class Retrace:
         self._logged = {
             (key, point.step): point.value for key in run.data.metrics for point in history(store, run, key)
         }
-        self._until = max((step for _, step in self._logged), default=-1)
+        self._until = max((step for key, step in self._logged if not key.startswith(OFFLINE)), default=-1)
         self._repeated: list[Metric] = []
 
     def news(self, point: Metric) -> tuple[list[Metric], dict[str, str]]:
@@ -42,7 +43,7 @@ class Retrace:
             self._repeated += [point] * (point.step > self.frames)
             return [], {}
         has_ended_sooner = point.key == "eval/fresh_score" and point.step < self._until
-        if not (self.frames < point.step <= self._until or has_ended_sooner):
+        if point.key.startswith(OFFLINE) or not (self.frames < point.step <= self._until or has_ended_sooner):
             return [point], {}
         points = [Metric(each.key, each.value, point.timestamp, each.step) for each in [*self._repeated, point]]
         self._logged, self._repeated, self._until = {}, [], -1

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from lit_tennis.experience.playing.scoreboard import Scoreboard
 from lit_tennis.learning.agent import Agent
 from lit_tennis.policy.exporting import export, load_exported
 from lit_tennis.runs.files import CHECKPOINT, POLICY, frames_in, policy_notes
@@ -16,8 +17,8 @@ from lit_tennis.runs.tracker import SAVED_TAG, Tracker
 class Keeper:
     """Only the first rank has one."""
 
-    def __init__(self, tracker: Tracker, agent: Agent, judge: Judge) -> None:
-        self.tracker, self.agent, self.judge = tracker, agent, judge
+    def __init__(self, tracker: Tracker, agent: Agent, judge: Judge, board: Scoreboard) -> None:
+        self.tracker, self.agent, self.judge, self.board = tracker, agent, judge, board
 
     def take_over(self) -> None:
         """A run that was killed may have found a better policy after its last checkpoint."""
@@ -25,21 +26,21 @@ class Keeper:
         if path and frames_in(path) > 0 and policy_notes(path).get("score", -math.inf) > self.judge.best_score:
             self.judge.best_score, self.judge.best_weights = policy_notes(path)["score"], load_exported(path).weights
 
-    def write_policy(self, frames: int) -> None:
-        notes = {"run": self.tracker.id, "frames": frames}
+    def write_policy(self) -> None:
+        notes = {"run": self.tracker.id, "frames": self.board.frames, "offline_updates": self.board.offline_updates}
         notes |= {"score": self.judge.best_score} if self.judge.best_weights else {}
         policy = self.agent.exported(self.judge.best_weights)
         self.tracker.write(POLICY, export(replace(policy, description=policy.description | notes), "torchscript"))
 
 
-def run_to_go_on_with(store: Store, run_id: str | None, checkpoint: Path | None, frames: int) -> str | None:
+def run_to_go_on_with(store: Store, run_id: str | None, checkpoint: Path | None, clock: int) -> str | None:
     """A checkpoint from another store, or one older than its run's own, goes on as a new run."""
     if not (run := store.by_id(run_id or "")):
         return None
     if checkpoint and checkpoint.resolve() == (store.folder(run) / CHECKPOINT).resolve() and not store.is_remote(run):
         return run_id
     if last := store.fetch(run, CHECKPOINT):
-        return run_id if frames_in(last) <= frames else None
+        return run_id if frames_in(last) <= clock else None
     return None if has_lost_its_checkpoint(run) else run_id
 
 

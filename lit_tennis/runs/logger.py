@@ -5,6 +5,7 @@ from typing import Any
 
 from pytorch_lightning.loggers import Logger
 
+from lit_tennis.core.metrics import OFFLINE
 from lit_tennis.experience.playing.scoreboard import Scoreboard
 from lit_tennis.runs.tracker import Tracker, valid_key
 
@@ -30,4 +31,6 @@ class FrameLogger(Logger):
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         if self.tracker:
             frames = int(metrics.get("solved/frames", self.board.frames))  # that moment lies within the round
-            self.tracker.log({valid_key(key): value for key, value in metrics.items() if key != "epoch"}, frames)
+            for key in metrics.keys() - {"epoch"}:
+                step = self.board.offline_updates if key.startswith(OFFLINE) else frames
+                self.tracker.log({valid_key(key): metrics[key]}, step)

@@ -14,7 +14,7 @@ from lit_tennis.core.errors import UserError, require
 from lit_tennis.core.importing import see_working_folder
 from lit_tennis.core.migrations import upgraded_record
 from lit_tennis.core.yaml_files import read_settings
-from lit_tennis.envs import Duel, Gymnasium, Task, Tennis, Unity, making
+from lit_tennis.envs import Absent, Duel, Gymnasium, Task, Tennis, Unity, making
 from lit_tennis.envs.naming import as_task
 from lit_tennis.envs.tennis import GAME, SPACES
 from lit_tennis.policy import MLP
@@ -89,6 +89,7 @@ def own_task(policy: SavedPolicy) -> Task:
         return _as_trained(policy, name)
     if kind == class_path(Duel):
         return Duel()
+    require(kind != class_path(Absent), "this policy learnt from recordings alone: name its task with --task")
     if may_import and not kind.startswith("lit_tennis."):
         return _imported_task(task)
     flag = "--unity PATH" if kind == class_path(Unity) else "--task"

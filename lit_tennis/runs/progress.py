@@ -6,36 +6,40 @@ import sys
 
 from tqdm import tqdm
 
+from lit_tennis.experience import Experience
 from lit_tennis.experience.playing.scoreboard import Scoreboard
 from lit_tennis.runs.files import POLICY
 from lit_tennis.runs.tracker import Tracker
 
 
 class Progress:
-    def __init__(self, board: Scoreboard, max_frames: int, shown: bool) -> None:
-        self.board = board
+    def __init__(self, board: Scoreboard, experience: Experience, shown: bool) -> None:
+        """With offline updates, it counts those and then the frames."""
+        offline = board.offline_updates + experience.offline_updates_left
+        self.board, self.unit = board, "steps" if offline else "frames"
         self._start: tuple[int, float] | None = None
         self.bar = tqdm(
             desc=self._describe(-math.inf),
-            initial=board.frames,
-            total=max(max_frames, board.frames),
+            initial=board.clock,
+            total=max(offline + experience.max_frames, board.clock),
             disable=not shown,
             mininterval=0.25 if sys.stderr.isatty() else 10,  # a log file keeps every line
-            bar_format="{n:,}/{total:,} frames |{bar}| {desc}",
+            bar_format="{n:,}/{total:,} {unit} |{bar}| {desc}",
+            unit=self.unit,
             dynamic_ncols=True,
         )
 
     def start_clock(self) -> None:
         """Once learning is under way. The warm-up and the wait for the compiler say nothing of the time left."""
-        self._start = self._start or (self.board.frames, self.board.seconds)
+        self._start = self._start or (self.board.clock, self.board.seconds)
 
     def update(self, best: float) -> None:
         self.bar.desc = self._describe(best)
-        if self._start and self.board.frames > self._start[0]:
-            rate = (self.board.frames - self._start[0]) / (self.board.seconds - self._start[1])
-            left = max(self.bar.total - self.board.frames, 0) / rate
-            self.bar.desc += f", {rate:,.0f} frames/s, {tqdm.format_interval(left)} left"
-        self.bar.update(min(self.board.frames, self.bar.total) - self.bar.n)
+        if self._start and self.board.clock > self._start[0]:
+            rate = (self.board.clock - self._start[0]) / (self.board.seconds - self._start[1])
+            left = max(self.bar.total - self.board.clock, 0) / rate
+            self.bar.desc += f", {rate:,.0f} {self.unit}/s, {tqdm.format_interval(left)} left"
+        self.bar.update(min(self.board.clock, self.bar.total) - self.bar.n)
 
     def close(self) -> None:
         self.bar.close()
@@ -55,6 +59,8 @@ def summary(board: Scoreboard, solved_score: float | None, quality: str, tracker
         outcome = (
             f"Solved after {solved['episodes']:,} episodes, {solved['frames']:,} frames and {solved['seconds']:.0f} s."
         )
+    elif not board.frames:
+        outcome = f"Trained for {board.offline_updates:,} offline updates."
     else:
         outcome = "Trained for" if solved_score is None else "Not solved after"
         outcome += f" {board.episodes:,} episodes and {board.frames:,} frames."

@@ -13,10 +13,12 @@ from pytorch_lightning import Trainer
 
 from lit_tennis.core.describe import arguments_of
 from lit_tennis.core.errors import UserError, reading, require, require_range
+from lit_tennis.core.metrics import OFFLINE, SCORE, SUCCESS_RATE
 from lit_tennis.core.migrations import FORMAT_VERSION
 from lit_tennis.experience.playing.selfplay import ANCHOR
+from lit_tennis.experience.settings import OF_THE_RUN
 from lit_tennis.learning.flags import is_default
-from lit_tennis.learning.reporter import EVAL_EPISODES, TEST_EPISODES, Reporter
+from lit_tennis.learning.reporter import TEST_EPISODES, Reporter
 from lit_tennis.runs.files import CHECKPOINT
 from lit_tennis.runs.interruption import Interruption, Stopped
 from lit_tennis.runs.judge import Judge
@@ -39,6 +41,7 @@ OURS = (
     "objective/",
     "q/m",
     "speed/",
+    OFFLINE,
 )  # each is sent when it is new
 SAVE_SECONDS = 60  # or ten times as long as a save takes
 PROGRESS = ("reported_at", "evaluated_at", "evaluation_owed")  # so that a resume makes up for what a stop cut off
@@ -53,7 +56,7 @@ class Run(Reporter):
         tags: dict[str, str] | None = None,
         stop_when_solved: bool = False,
         eval_every: int | Literal["auto"] | None = "auto",
-        eval_episodes: int = EVAL_EPISODES,
+        eval_episodes: int | Literal["auto"] = "auto",
         final_episodes: int | Literal["auto"] = "auto",
         log_every: int = 2_000,
         checkpoint_every: int = 100_000,
@@ -69,7 +72,7 @@ class Run(Reporter):
             stop_when_solved: Whether to stop as soon as the task is solved.
             eval_every: The interval between evaluations. With auto it is 5,000, or more if episodes are long. With
                 null there are none, and the last policy is kept.
-            eval_episodes: The episodes in each.
+            eval_episodes: The episodes in each. With auto they are 8, or up to 32 short ones if the task has goals.
             final_episodes: The episodes in the fresh evaluation of the best policy, at the end. With auto they are
                 100, or as few as 5 if they are long. 0 skips it.
             log_every: The interval at which losses, Q values and throughput are logged.
@@ -79,7 +82,7 @@ class Run(Reporter):
         super().__init__()
         require(experiment.strip(), "run.experiment must not be empty")
         require_range("run.eval_every", 1 if eval_every in (None, "auto") else int(eval_every or 0), 1)
-        require_range("run.eval_episodes", eval_episodes, 1, 100_000)
+        require_range("run.eval_episodes", 1 if eval_episodes == "auto" else eval_episodes, 1, 100_000)
         require_range("run.final_episodes", 0 if final_episodes == "auto" else final_episodes, 0, 100_000)
         require_range("run.log_every", log_every, 1)
         require_range("run.checkpoint_every", checkpoint_every, 1)
@@ -133,7 +136,8 @@ class Run(Reporter):
         self.test_episodes = TEST_EPISODES if self.final_episodes in (0, "auto") else int(self.final_episodes)
         self.order = self.origin.order if self.origin else None
         if stage == "fit":
-            self.run_id, self.judge, self.killed = self.resumes, Judge(), False
+            self.run_id, self.killed = self.resumes, False
+            self.judge = Judge(measure=SUCCESS_RATE if getattr(trainer.datamodule, "goals", None) else SCORE)  # type: ignore[attr-defined]
 
     def on_fit_start(self, trainer: Trainer, learner: Any) -> None:
         super().on_fit_start(trainer, learner)
@@ -155,13 +159,13 @@ class Run(Reporter):
         if not trainer.fast_dev_run:  # type: ignore[attr-defined]
             self.run_id = self.ranks.on_first(lambda _: self._open())
             require(
-                self.ranks.all(self.ranks.broadcast(self.board.frames) == self.board.frames),
+                self.ranks.all(self.ranks.broadcast(self.board.clock) == self.board.clock),
                 "the nodes had different checkpoints. The newest is in the store now, so start them all again.",
             )
             self._has_begun = True
 
         bar = trainer.progress_bar_callback
-        self._progress = Progress(self.board, self.experience.max_frames, shown=bool(bar and self._keeper))
+        self._progress = Progress(self.board, self.experience, shown=bool(bar and self._keeper))
         if bar:
             bar.disable()  # it counts rounds, and ours counts frames
 
@@ -194,22 +198,20 @@ class Run(Reporter):
         self, trainer: Trainer, learner: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         if trainer.state.fn == "fit":
-            is_best = self._picks_the_best and self.judge.consider(
-                learner.agent, self.evaluation.get("eval/elo", outputs)
-            )
+            is_best = self._picks_the_best and self.judge.consider(learner.agent, {SCORE: outputs} | self.evaluation)
             super().on_validation_batch_end(trainer, learner, outputs, batch, batch_idx)
             if is_best and self._keeper:
-                self._keeper.write_policy(self.board.frames)
+                self._keeper.write_policy()
 
     def on_train_end(self, trainer: Trainer, learner: Any) -> None:
-        has_a_rival = self.judge.best_weights and not self.evaluates and self.evaluated_at != self.board.frames
+        has_a_rival = self.judge.best_weights and not self.evaluates and self.evaluated_at != self.board.clock
         if has_a_rival and not (self.killed or self.experience.task.exclusive):  # a best from before a resume
             score, _ = self.score(self.experience.selection_trial, learner.agent.player)
             self.on_validation_batch_end(trainer, learner, score, None, 0)
         self._save()
         self._close_progress()
         if self._keeper and self.killed:
-            self._keeper.write_policy(self.board.frames)
+            self._keeper.write_policy()
             self._mark_killed(self._keeper.tracker)
         elif self._keeper:
             self._finish(self._keeper)
@@ -224,7 +226,7 @@ class Run(Reporter):
             with suppress(UserError):  # the disk may be what failed
                 self._save()
                 if self._keeper:
-                    self._keeper.write_policy(self.board.frames)
+                    self._keeper.write_policy()
         if self._keeper:
             with suppress(UserError):  # or the store
                 self._mark_killed(self._keeper.tracker) if self.killed else self._keeper.tracker.finish("FAILED")
@@ -244,7 +246,7 @@ class Run(Reporter):
     @reading("the checkpoint")
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.run_id = state["run_id"]
-        self.judge = Judge(state["best_score"], state["best_weights"])
+        self.judge = Judge(state["best_score"], state["best_weights"], state["measure"])
         vars(self).update({key: state[key] for key in PROGRESS})
 
     # Opening, saving and closing
@@ -252,22 +254,22 @@ class Run(Reporter):
     def _open(self) -> str:
         store = Store(self.tracking_uri, create=True, folder=self._home)
         checkpoint = Path(self.trainer.ckpt_path) if self.trainer.ckpt_path else None
-        resume = run_to_go_on_with(store, self.run_id, checkpoint, self.board.frames)
+        resume = run_to_go_on_with(store, self.run_id, checkpoint, self.board.clock)
         tags = (self.tags or {}) | {THRESHOLD_TAG: str(self.experience.solved_score)}
         tracker = Tracker(
             store, experiment=self.experiment, name=self.name, tags=tags, resume=resume, frames=self.board.frames
         )
-        self._logger.tracker, self._keeper = tracker, Keeper(tracker, self.learner.agent, self.judge)
+        self._logger.tracker, self._keeper = tracker, Keeper(tracker, self.learner.agent, self.judge, self.board)
         tracker.log_config(self._config())
         if resume and self._picks_the_best:
             self._keeper.take_over()
         if resume and (tracker.folder / CHECKPOINT).exists():
             tracker.publish(CHECKPOINT)  # the store may have been away when it was written
-        self._keeper.write_policy(self.board.frames)
+        self._keeper.write_policy()
         return tracker.id
 
     def _save(self) -> None:
-        if not self._has_begun or self._saved == (self.board.frames, self.evaluated_at):
+        if not self._has_begun or self._saved == (self.board.clock, self.evaluated_at):
             return
         self._is_writing, start = True, time.monotonic()
         try:
@@ -278,13 +280,13 @@ class Run(Reporter):
             self.trainer.save_checkpoint(folder / CHECKPOINT, weights_only=False)
         finally:
             self._is_writing = False
-        self._saved = (self.board.frames, self.evaluated_at)
+        self._saved = (self.board.clock, self.evaluated_at)
         if self._keeper:
             self._keeper.tracker.publish(CHECKPOINT)
         self._next_save = time.monotonic() + max(SAVE_SECONDS, 10 * (time.monotonic() - start))
 
     def _finish(self, keeper: Keeper) -> None:
-        keeper.write_policy(self.board.frames)
+        keeper.write_policy()
         policy = self.learner.agent.player(self.judge.best_weights)
         if not self.learner.agent.is_trained:
             warnings.warn(
@@ -297,6 +299,8 @@ class Run(Reporter):
             self.send({"eval/fresh_score": score} | trial.metrics("eval/fresh_"))
             which, kind = "best" if self.judge.best_weights else "last", "an" if trial.caveat else "a fresh"
             quality = f"The {which} policy scores {score:.2f} in {kind} evaluation of {trial.episodes} episodes."
+            if (rate := trial.metrics().get("success_rate")) is not None:
+                quality += f" It succeeds in {rate:.0%} of them."
             quality += trial.caveat
             if elo := trial.metrics().get("elo"):
                 quality = f"The best policy has an Elo rating of {elo:,.0f}, where the run's first has {ANCHOR:,.0f}."
@@ -331,7 +335,7 @@ class Run(Reporter):
         if self.config:
             return self.config
         model, data, run = self.learner.settings, arguments_of(self.experience), arguments_of(self)
-        run["max_frames"] = data.pop("max_frames")
+        run |= {key: data.pop(key) for key in OF_THE_RUN}
         del run["tracking_uri"]  # the store may move, and its address may hold a password
         trainer = {"devices": self.trainer.num_devices, "precision": self.trainer.precision}
         seed = self.experience.seed % 2**32

@@ -9,7 +9,9 @@ from pytorch_lightning.plugins.io import TorchCheckpointIO
 from torch import Tensor
 
 from lit_tennis.core.changes import first_change
+from lit_tennis.core.describe import class_path
 from lit_tennis.core.errors import UserError, require
+from lit_tennis.envs import Absent
 from lit_tennis.learning import Learner
 from lit_tennis.learning.agent import Agent
 from lit_tennis.learning.checkpoints import (
@@ -45,6 +47,7 @@ class Origin:
             require(policy.weights, f"--init: {path} has no weights to train. Name a run, a checkpoint or a policy.pt.")
             self.description, self.weights = policy.description, policy.weights
         self.spaces = spaces_of(self.description)
+        self.has_relative_goals = self.description["options"]["relative_goals"]
         self.order = spaces_of(self.checkpoint["spaces"]) if self.checkpoint else self.spaces
 
     def hand_over(self, learner: Learner) -> None:
@@ -90,7 +93,7 @@ class Origin:
         )
         return bool(
             self.checkpoint
-            and (names[0] == names[1] or is_same_game)
+            and (names[0] == names[1] or is_same_game or names[0][0] == class_path(Absent))
             and has_same_support(self.checkpoint, learner.algorithm)
             and shapes(_without_objectives(self.checkpoint["state_dict"])) == shapes(_without_objectives(own))
         )

@@ -17,7 +17,7 @@ from lit_tennis.runs.config.sources import assemble
 from lit_tennis.runs.console import LOGGERS, quieten
 
 
-def train(task: TaskLike, config: str, max_frames: int | None, seed: int | None, settings: Config) -> Player:
+def train(task: TaskLike | None, config: str, max_frames: int | None, seed: int | None, settings: Config) -> Player:
     of_task = as_part(as_part(merge(settings).get("data")).get("task"))
     require(
         is_plain(of_task.get("options")),
@@ -26,7 +26,7 @@ def train(task: TaskLike, config: str, max_frames: int | None, seed: int | None,
     overrides: Config = {"run.max_frames": max_frames, "seed_everything": seed}
     if isinstance(task, Task):
         overrides["data.task"] = task
-    else:
+    elif task is not None:
         overrides["task"] = task if isinstance(task, str) else name_of(task)
     if isinstance(task, Env):  # a preset's number of courts is for tasks that can be copied
         overrides |= {"data.task.one_at_a_time": True, "data.task.courts": of_task.get("courts", 1)}
@@ -35,7 +35,7 @@ def train(task: TaskLike, config: str, max_frames: int | None, seed: int | None,
     with as_found(), logging_from(logging.WARNING, *LOGGERS):
         quieten()
         fit = build(*assemble([config, settings], [overrides]))
-        if isinstance(fit.datamodule.task, Gymnasium) and not isinstance(task, str | Task):
+        if isinstance(fit.datamodule.task, Gymnasium) and not isinstance(task, str | Task | None):
             fit.datamodule.task.use(task)
         if status := fit.train():  # it is saved, and the caller's own loop should stop too
             raise KeyboardInterrupt if status == 128 + signal.SIGINT else SystemExit(status)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from lit_tennis.core.errors import reading, require
+from lit_tennis.core.metrics import SCORE
 from lit_tennis.core.migrations.configs import (
     FORMAT_VERSION,
     OLD_LEARNING,
@@ -106,7 +107,7 @@ def _from_format_2(checkpoint: dict[str, Any]) -> None:
     state, agents = checkpoint["state_dict"], len(checkpoint["policy_description"]["seats"]) or None
     scale = {key.partition(".")[2]: state.pop(key) for key in list(state) if key.startswith("return_scale.")}
     state = {("agent." * key.startswith(NETWORKS)) + key: value for key, value in state.items()}
-    returns: dict[str, Any] = {"level": 0.0, "steps": 0.0, "records": [], "count": 0, "reach": 0.0}
+    returns: dict[str, Any] = {"level": 0.0, "steps": 0.0, "records": [], "count": 0, "reach": 0.0, "ends": []}
     if scale:
         zero, support = torch.zeros((), dtype=torch.float64), checkpoint["support"] or [-5, 5]
         state |= {f"agent.return_scale.{key}": zero.clone() for key in ("filled", "widening")}
@@ -121,12 +122,14 @@ def _from_format_2(checkpoint: dict[str, Any]) -> None:
 
     if run := checkpoint.get("callbacks", {}).get("Run"):
         run["config"] = run["config"] and upgraded_record(run["config"], agents)
+        run["measure"] = SCORE
     for data in _experiences(checkpoint):
-        data["returns"] = returns
+        data |= {"returns": returns, "gave_up_hindsight": False}
+        data["scoreboard"]["offline_updates"] = 0
         keep_court_size(data["settings"].get("task"), agents)
         respell_wrappers(data["settings"].get("task"))
         data["settings"].setdefault("self_play", None)
-        data["settings"] |= {"history": 1, "views": None, "recency": 0.0}
+        data["settings"] |= {"history": 1, "views": None, "recency": 0.0, "hindsight": False}
         drop_switches(data["settings"])
         if (task := data["settings"].get("task")) and task["class_path"] == "lit_tennis.envs.Gymnasium":
             task["init_args"]["action_repeat"] = 1

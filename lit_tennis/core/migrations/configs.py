@@ -7,7 +7,7 @@ from lit_tennis.core.errors import require
 
 FORMAT_VERSION = 3
 
-OLD_LEARNING = {"climb_all_critics": False, "averaging": 0.0, "precondition": False}
+OLD_LEARNING = {"climb_all_critics": False, "averaging": 0.0, "precondition": False, "relative_goals": False}
 OLD_DEFAULTS: dict[str, dict[str, Any]] = {
     "trainer": {"accelerator": "auto"},
     "model": {
@@ -33,6 +33,7 @@ OLD_DEFAULTS: dict[str, dict[str, Any]] = {
         "n_step": 5,
         "recency": 0.0,
         "self_play": None,
+        "hindsight": False,
     },
     "run": {"max_frames": 200_000, "eval_every": 20_000, "eval_episodes": 32, "final_episodes": 100},
 }

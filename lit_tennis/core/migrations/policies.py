@@ -14,6 +14,7 @@ LATER_SPACES: dict[str, Any] = {
     "state_size": 0,
     "critic_only": [],
 }
+LATER_OPTIONS = {"fill_frames": False, "policy_per": "spaces", "history": 1, "relative_goals": False}
 
 
 def read_description(text: str) -> dict[str, Any]:
@@ -26,7 +27,7 @@ def upgraded_description(description: dict[str, Any]) -> dict[str, Any]:
     if version == FORMAT_VERSION:
         return description
     description = LATER_SPACES | copy.deepcopy(description) | {"format_version": FORMAT_VERSION}
-    description["options"] = {"fill_frames": False, "policy_per": "spaces", "history": 1} | description["options"]
+    description["options"] = LATER_OPTIONS | description["options"]
     description["network"] = with_old_arguments(description["network"], "")
     keep_court_size(description["task"], len(description["seats"]) or None)
     respell_wrappers(description["task"])

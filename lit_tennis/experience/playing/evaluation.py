@@ -169,9 +169,13 @@ def play_episodes(
             scores += score(played, counted)[counted].tolist()
             remaining -= counted
             steps_since_an_end = 0
-        if steps_since_an_end >= MAX_EPISODE_STEPS:
-            raise UserError(
-                f"an episode ran {MAX_EPISODE_STEPS:,} steps: give the task a time limit, such as max_episode_steps"
-            )
+        require_an_end(steps_since_an_end)
         observation = env.carry_on(played)
     return scores
+
+
+def require_an_end(steps: int) -> None:
+    if steps >= MAX_EPISODE_STEPS:
+        raise UserError(
+            f"an episode ran {MAX_EPISODE_STEPS:,} steps: give the task a time limit, such as max_episode_steps"
+        )

@@ -46,13 +46,18 @@ class Scoreboard:
     """The totals of all courts on all ranks. Its clock starts when it is made."""
 
     def __init__(self) -> None:
-        self.frames = self.episodes = 0
+        self.frames = self.episodes = self.offline_updates = 0
         self.window: deque[float] = deque(maxlen=WINDOW)
         self.endings = Endings(WINDOW)
         self.has_terminated = False  # whether any agent's episode has ended other than at a time limit
         self.solved: dict[str, float] | None = None
         self.latest: list[float] = []  # the scores of the last round
         self._start = time.perf_counter()
+
+    @property
+    def clock(self) -> int:
+        """How far the run has come. Its offline updates all come before its first frame."""
+        return self.offline_updates + self.frames
 
     @property
     def seconds(self) -> float:
@@ -101,14 +106,14 @@ class Scoreboard:
 
     def state_dict(self) -> dict[str, Any]:
         counts = {"frames": self.frames, "episodes": self.episodes, "seconds": self.seconds}
-        counts["has_terminated"] = self.has_terminated
+        counts |= {"has_terminated": self.has_terminated, "offline_updates": self.offline_updates}
         return counts | {"window": list(self.window), "endings": list(self.endings.rows), "solved": self.solved}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.frames, self.episodes, self.solved = state["frames"], state["episodes"], state["solved"]
         self.window = deque(state["window"], maxlen=WINDOW)
         self.endings.rows.extend(state["endings"])
-        self.has_terminated = state["has_terminated"]
+        self.has_terminated, self.offline_updates = state["has_terminated"], state["offline_updates"]
         self._start -= state["seconds"]
 
 

@@ -16,6 +16,8 @@ from lit_tennis.envs.base import Status, unchecked
 from lit_tennis.experience.playing.rollouts import Rollout
 from lit_tennis.experience.replay.chains import Chains
 from lit_tennis.experience.replay.finished import FinishedRows
+from lit_tennis.experience.replay.hindsight import Hindsight
+from lit_tennis.experience.replay.new_goals import NewGoals
 from lit_tennis.experience.replay.priorities import Priorities, PrioritySampler
 from lit_tennis.experience.replay.shaping import ShapedReward
 from lit_tennis.experience.replay.steps import Steps
@@ -41,6 +43,7 @@ class Replay:
         device: torch.device | str = "cpu",
         frames_to_come: float = math.inf,
         saved: Sequence[dict[str, Any]] = (),
+        hindsight: Hindsight | None = None,
         users_views: Sequence[View] = (),
     ) -> None:
         """It keeps up to `rows`, and begins with those of the `saved` states.
@@ -54,10 +57,11 @@ class Replay:
         least = max(stored * rows_per_slot * (stored > self.capacity), finished.least_room)
         require(least <= rows, f"data.buffer_size must be at least {least:,}, to hold the saved replay")
         self.steps = Steps(spaces, int(min(self.capacity, stored + 2 * frames_to_come + 2)), torch.device(device))
-        self._own_views = views
+        self.new_goals = NewGoals(hindsight, self.steps.size, views[1], shaped_reward) if hindsight else None
+        self._plain_views, self._own_views = views, [*views, self.new_goals] if self.new_goals else views
         self.chains, self.generator = Chains(self.steps, courts, self.capacity), torch.Generator()
         self.storage = StepStorage(
-            self.steps, finished, self.capacity * spaces.rows, [*views, *users_views], self.generator
+            self.steps, finished, self.capacity * spaces.rows, [*self._own_views, *users_views], self.generator
         )
         self.tree = priorities and PrioritySampler(self.storage.border + finished.count, priorities, self.generator)
         self.buffer = TensorDictReplayBuffer(
@@ -71,6 +75,10 @@ class Replay:
     def __len__(self) -> int:
         """The rows that can be drawn."""
         return len(self.storage)
+
+    @property
+    def has_hindsight(self) -> bool:
+        return bool(self.new_goals and self.new_goals.hindsight.is_on)
 
     def can_give(self, rows: int) -> bool:
         """The beginnings of episodes take room too, so a small buffer may be full with fewer."""
@@ -94,6 +102,7 @@ class Replay:
     def sample(self, batches: int, batch_size: int, *, seed: int, updates: int) -> Rows:
         """The rows of all the batches, one after another, with their "index", and their "weight" if prioritised."""
         require(len(self), "the replay holds no whole step any more: raise data.buffer_size")
+        self.storage.appeal = self.new_goals.appeal if self.new_goals and self.has_hindsight else None
         self.generator.manual_seed(seed + updates)  # so that a checkpoint need not hold the generator
         rows = self.buffer.sample(batches * batch_size).to_dict()
         if self.priorities:
@@ -101,9 +110,10 @@ class Replay:
             rows["weight"] = weight.flatten().to(self.steps.device)
         return rows
 
-    def rows_in(self, slots: np.ndarray) -> Rows:
-        """As they were played, without the user's views."""
+    def rows_in(self, slots: np.ndarray, seed: int) -> Rows:
+        """Without the user's views. Some have goals from hindsight, as those that the networks will read do."""
         rows = self.steps.rows_of(slots)
+        self.generator.manual_seed(seed)
         return self.storage.viewed(torch.from_numpy(rows[self.steps.can_draw(rows)]), self._own_views)
 
     def recent_rows(self, gamma: float, n_step: int = FOLLOWED_STEPS) -> Rows:
@@ -112,7 +122,7 @@ class Replay:
         if not len(rows := rows[self.steps.can_draw(rows)]):
             return {}
         index = torch.from_numpy(rows[np.linspace(0, len(rows) - 1, RECENT_ROWS, dtype=int)])
-        return self.storage.viewed(index, [NStep(lambda: n_step, gamma), *self._own_views[1:]])
+        return self.storage.viewed(index, [NStep(lambda: n_step, gamma), *self._plain_views[1:]])
 
     def update_priorities(self, index: Tensor, priority: Tensor) -> None:
         self.buffer.update_priority(index, priority.cpu())
@@ -134,6 +144,8 @@ class Replay:
         """Returns the slots of its last part, which is all of it unless it is larger than the ring."""
         for part in new.split(self.steps.size) if len(new) > self.steps.size else [new]:
             slots = self.buffer.extend(part).numpy()
+            if self.new_goals:
+                self.new_goals.follow(self.steps, slots)
             if self.tree:
                 changed = self.steps.rows_of(np.concatenate([slots, self.steps.orphans]))
                 self.tree.renew(changed, self.steps.can_draw(changed))

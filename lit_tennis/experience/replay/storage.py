@@ -27,6 +27,8 @@ class StepStorage(Storage):
         """The finished rows are numbered from `border`."""
         super().__init__(steps.size)
         self.steps, self.finished, self.border, self.views, self.generator = steps, finished, border, views, generator
+        self.appeal: np.ndarray | None = None
+        """For each slot, the chance that `AgeSampler` keeps a draw of it. By default it keeps all."""
 
     def __len__(self) -> int:
         return self.steps.rows + len(self.finished)
@@ -79,6 +81,8 @@ class AgeSampler(RandomSampler):
                 places = np.where(chosen < self.recency, (stored - 1 - ages) % (stored + len(finished)), places)
             rows = (places + (steps.written - len(steps)) * steps.seats) % (steps.size * steps.seats)
             is_finished, is_step = places >= stored, steps.can_draw(rows)
+            if storage.appeal is not None:
+                is_step &= torch.rand(tries, generator=storage.generator).numpy() < storage.appeal[rows // steps.seats]
             rows = np.where(is_finished, places - stored + finished.dropped + storage.border, rows)
             drawn = np.concatenate([drawn, rows[is_finished | is_step]])
         return torch.from_numpy(drawn[:batch_size]), {}

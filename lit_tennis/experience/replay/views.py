@@ -23,6 +23,7 @@ Rows = dict[str, Any]
     observation, next_observation: each named part, [B, S, H, size], as it was stored
     action [B, S, K]: within [-1, 1]
     in_play, next_in_play [B, S]
+    cloning [B]: with goals or demonstrations, how firmly the actor is held to the row's action
 """
 
 RESERVED = {"index", "mass", "weight", "white_noise", "extra"}  # for what is added after the views

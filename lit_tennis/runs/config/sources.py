@@ -10,7 +10,7 @@ from lit_tennis.core.describe import class_path
 from lit_tennis.core.errors import UserError, require
 from lit_tennis.core.migrations import upgraded_config, upgraded_record
 from lit_tennis.core.yaml_files import SECTIONS, read_settings
-from lit_tennis.envs import Gymnasium, Unity
+from lit_tennis.envs import Absent, Gymnasium, Unity
 from lit_tennis.envs.naming import as_task
 from lit_tennis.learning.checkpoints import read_checkpoint
 from lit_tennis.runs.config.merging import Config, as_list, as_part, class_name, merge
@@ -64,6 +64,8 @@ def assemble(configs: Sequence[str | Config], overrides: Sequence[Config] = ()) 
         layers = [_for_task(layer, task, given.get("task")) for layer in layers]
         layers = [{"data.task": task}, *layers, {"data.task": task}]  # their arguments are this task's, and it wins
     config = merge(DEFAULTS, *layers, *overrides, {"run.tracking_uri": uri})
+    if config["run"].get("max_frames") == 0 and not merge({"data": {}}, *layers, *overrides)["data"].get("task"):
+        config["data"]["task"] = class_path(Absent)
     for key, default in DEFAULT_PARTS.items():
         section, name = key.split(".")
         if config[section][name] is None:

@@ -1,0 +1,69 @@
+"""Recorded steps beside the replay. They fill half of each batch, as in RLPD (Ball et al. 2023), and never leave."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_tennis.envs.base import Status
+from lit_tennis.experience.playing.rollouts import Rollout
+from lit_tennis.experience.replay.buffer import Replay
+from lit_tennis.experience.replay.views import Rows
+
+ROWS_PER_DRAW = 16  # a replay gives each batch at most one in so many of its rows, so that its first are not overfitted
+SPREAD = 50_000  # slots, from which the normalisers learn
+
+
+class Demonstrations:
+    def __init__(self, replay: Replay, episodes: Iterable[tuple[Rollout, np.ndarray]], frames: int) -> None:
+        """`replay` is empty, with room for all of the episodes, each of which comes with its shaped rewards."""
+        self.replay, self.frames = replay, frames
+        for episode in episodes:
+            replay.chains.end()
+            replay.add(*episode)
+
+    @property
+    def outcomes(self) -> tuple[np.ndarray, np.ndarray]:
+        """The shaped rewards and the statuses of all the episodes in a row, each [slots, seats]."""
+        steps = self.replay.steps
+        return steps.shaped_reward[: len(steps)], steps.status[: len(steps)]
+
+    @property
+    def has_terminated(self) -> bool:
+        return bool((self.outcomes[1] == Status.TERMINATED.value).any())
+
+    def spread(self) -> Rows:
+        slots = len(self.replay.steps)
+        chosen = np.random.default_rng(0).choice(slots, min(slots, SPREAD), replace=False)
+        return self.replay.rows_in(chosen, seed=0)
+
+    def trust(self, frames_played: int) -> float:
+        """Their share of all the evidence. So the actor is held to them at first, and then free to do better."""
+        return self.frames / (self.frames + frames_played)
+
+    def mixed_with(
+        self, own: Replay, batches: int, batch_size: int, *, cloning: float, seed: int, updates: int
+    ) -> tuple[Rows, Callable[[Tensor], None] | None]:
+        """As `Replay.sample`, with a column `cloning`. Beside the rows is what takes their priorities, if anything."""
+        played = min(batch_size // 2, len(own) // ROWS_PER_DRAW)
+        rows = self.replay.sample(batches, batch_size - played, seed=~seed, updates=updates)
+        rows["cloning"] = torch.full_like(rows["reward"], cloning * batch_size / (batch_size - played))
+        rows |= {"weight": torch.ones_like(rows["reward"])} if own.priorities else {}
+        if not played:
+            return rows, None
+        new = own.sample(batches, played, seed=seed, updates=updates)
+        new.setdefault("cloning", torch.zeros_like(new["reward"]))
+
+        def set_priorities(priority: Tensor) -> None:
+            own.update_priorities(new["index"], priority.view(batches, -1)[:, :played].flatten())
+
+        return _dealt(new, rows, batches), set_priorities if own.priorities else None
+
+
+def _dealt(first: Any, second: Any, batches: int) -> Any:
+    """So that each batch has its share of both."""
+    if isinstance(first, dict):
+        return {name: _dealt(first[name], second[name], batches) for name in first}
+    return torch.cat([each.unflatten(0, (batches, -1)) for each in (first, second)], 1).flatten(0, 1)

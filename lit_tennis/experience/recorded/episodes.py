@@ -1,0 +1,148 @@
+"""An episode in Minari's form, with T + 1 observations and T actions, checked against a task."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from lit_tennis.core.errors import UserError, require
+from lit_tennis.core.layouts import box
+from lit_tennis.core.spaces import Spaces
+from lit_tennis.envs.base import Status
+from lit_tennis.experience.playing.rollouts import Rollout
+from lit_tennis.policy.layouts import flattened
+
+NEEDED, FLAGS, OTHERS = ("observations", "actions", "rewards"), ("terminations", "truncations"), ("infos", "id")
+ROUNDING = 1e-5  # of an action's range
+
+
+def fields_of(episode: Any) -> Mapping[str, Any]:
+    """From a dict, or from one of Minari's objects."""
+    fields = (
+        episode
+        if isinstance(episode, Mapping)
+        else {key: getattr(episode, key, None) for key in NEEDED + FLAGS + OTHERS}
+    )
+    for key in NEEDED:
+        require(fields.get(key) is not None, f"it lacks `{key}`")
+    for key in fields.keys() - {*NEEDED, *FLAGS, *OTHERS}:  # it may be a flag under another name
+        raise UserError(f"`{key}` is not one of {', '.join(NEEDED + FLAGS)}")
+    return fields
+
+
+def length_of(episode: Any) -> int:
+    rewards = fields_of(episode)["rewards"]
+    return len(np.atleast_1d(next(iter(rewards.values())) if isinstance(rewards, Mapping) else rewards))
+
+
+def as_rollout(episode: Any, spaces: Spaces, needs_whole_court: bool) -> Rollout:
+    """Of one court. An episode that has not terminated ends as if at a time limit."""
+    fields, steps = fields_of(episode), length_of(episode)
+    require(steps, "it has no steps")
+    observation = np.zeros((steps + 1, spaces.rows, spaces.observation_size), np.float32)
+    action = np.zeros((steps, spaces.rows, spaces.action_size), np.float32)
+    reward, status = np.zeros((steps, spaces.rows), np.float32), np.full((steps, spaces.rows), Status.CUT_OFF, np.int8)
+    agents = _by_agent(fields, spaces)
+    require(
+        len(agents) == spaces.rows or not needs_whole_court, "it is one agent's, and these networks read every agent"
+    )
+    for row, agent in enumerate(agents):
+        own = spaces.by_seat[row]
+        seen = _rows(own.observation_layout, own.observation_size, agent["observations"], "observation", steps + 1)
+        acted = _rows(own.action_layout, own.action_size, agent["actions"], "action", steps)
+        observation[:, row, : own.observation_size], action[:, row, : own.action_size] = seen, _within(acted, own)
+        reward[:, row], status[:, row] = _column(agent["rewards"], "reward", steps), _status(agent, steps)
+
+    unscored = np.zeros((1, steps))
+    return Rollout(
+        worker=unscored.astype(int),
+        observation=observation[None, :-1],
+        action=action[None],
+        guided=unscored.astype(bool),
+        ours=np.ones((1, *status.shape), bool),
+        next_observation=observation[None, 1:],
+        reward=reward[None],
+        status=status[None],
+        score=unscored,
+        done=unscored.astype(bool),
+        ending=unscored,
+    )
+
+
+def _by_agent(fields: Mapping[str, Any], spaces: Spaces) -> list[Mapping[str, Any]]:
+    """Several agents' come by name, or along the second axis. One agent's may stand for any, if all are alike."""
+    if not spaces.seats:
+        return [fields]
+    if isinstance(fields["actions"], Mapping) and set(fields["actions"]) == set(spaces.names):
+        infos = fields.get("infos") or {}  # Minari has one reward and one ending for a step, so the agents' are there
+        fields = {
+            **fields,
+            **{
+                key: {name: each[1:] for name, each in infos[key].items()}
+                for key in ("rewards", "status")
+                if isinstance(infos.get(key), Mapping)
+            },
+        }
+        return [
+            {key: each.get(name) if isinstance(each, Mapping) else each for key, each in fields.items()}
+            for name in spaces.names
+        ]
+    require(not spaces.is_padded, f"its observations and actions must be dicts by agent: {', '.join(spaces.names)}")
+    if flattened(spaces.action_layout or box(spaces.action_size), fields["actions"], "its action").ndim < 3:
+        return [fields]
+    columns = {key: np.asarray(fields[key]) for key in NEEDED + FLAGS if fields.get(key) is not None}
+    for key, each in columns.items():
+        require(each.shape[1:2] in ((), (spaces.rows,)), f"its {key} are not of {spaces.rows} agents")
+    return [
+        {key: each[:, row] if each.ndim > 1 else each for key, each in columns.items()} for row in range(spaces.rows)
+    ]
+
+
+def _rows(layout: dict[str, Any] | None, size: int, values: Any, name: str, count: int) -> np.ndarray:
+    with np.errstate(over="ignore"):  # the infinity that results is named below
+        rows = flattened(layout or box(size), values, f"its {name}")
+    if rows.shape != (count, size):
+        advice = ", the last being the one that it ended on" * (name == "observation")
+        raise UserError(f"its {name}s have the shape {rows.shape}, and its rewards call for {count} of them{advice}")
+    return _finite(rows, name)
+
+
+def _column(values: Any, name: str, steps: int) -> np.ndarray:
+    try:
+        with np.errstate(over="ignore"):
+            return _finite(np.asarray(values, np.float32).reshape(steps, 1), name)[:, 0]
+    except UserError:
+        raise
+    except (TypeError, ValueError) as error:
+        raise UserError(f"it needs one {name} for each of its {steps} steps") from error
+
+
+def _finite(rows: np.ndarray, name: str) -> np.ndarray:
+    for step, index in np.argwhere(~np.isfinite(rows))[:1]:
+        raise UserError(f"at step {step}, the {name} has a value of {rows[step, index]}")
+    return rows
+
+
+def _within(actions: np.ndarray, spaces: Spaces) -> np.ndarray:
+    low, high = spaces.bounds()
+    slack = ROUNDING * np.maximum(high - low, np.abs(high))
+    for step, index in np.argwhere((actions < low - slack) | (actions > high + slack))[:1]:
+        raise UserError(
+            f"at step {step}, the action has {actions[step, index]:g} at index {index}, "
+            f"outside the task's bounds of [{low[index]:g}, {high[index]:g}]"
+        )
+    return actions.clip(low, high)
+
+
+def _status(fields: Mapping[str, Any], steps: int) -> np.ndarray:
+    if fields.get("status") is not None:
+        status = _column(fields["status"], "status", steps)
+        require(np.isin(status, list(Status)).all(), "its status has an unknown value")
+        return status
+    terminated, truncated = (
+        np.zeros(steps, bool) if fields.get(key) is None else _column(fields[key], key[:-1], steps) != 0
+        for key in FLAGS
+    )
+    for step in np.flatnonzero((terminated | truncated)[:-1])[:1]:
+        raise UserError(f"at step {step}, it ends, and then goes on: give each episode by itself")
+    return np.append(np.full(steps - 1, Status.GOES_ON), Status.TERMINATED if terminated[-1] else Status.TRUNCATED)
