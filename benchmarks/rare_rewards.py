@@ -85,7 +85,9 @@ CASES = {
 }
 for each in HALF_TRAINED:
     CASES[each.lower()] = case = Case(SCORE, [f"--task={each}-v5", *OFFLINE], lambda body=each: half_trained(body))
-    CASES[f"{each.lower()}_cloned"] = case._replace(options=[*case.options, "--data.cloning=1e4"])
+    CASES[f"{each.lower()}_cloned"] = case._replace(
+        options=[*case.options, "--data.cloning=1e4", "--run.offline_updates=10_000"]
+    )
 
 
 def measure(store: Store, name: str, seeds: list[int]) -> None:

@@ -5,8 +5,18 @@ import torch
 from lit_tennis.envs.base import Status
 from lit_tennis.experience.replay.buffer import RECENT_SLOTS, Replay
 
+USUAL_GAMMA, LEAST_GAMMA = 0.99, 0.95
 LONG_RETURN = 3
 LONGEST_HOLD, QUICKEST = 8, 0.1
+
+
+def fitting_gamma(episode_steps: float) -> float:
+    """Under hindsight: a horizon of half the longest episode, where that is known and short.
+
+    A goal is met within an episode or not at all. A longer horizon adds only the critics' errors, and those then hide
+    the few steps that matter.
+    """
+    return min(max(1 - 2 / episode_steps, LEAST_GAMMA), USUAL_GAMMA) if episode_steps else USUAL_GAMMA
 
 
 def fitting_n_step(replay: Replay) -> int:
@@ -29,7 +39,7 @@ def fitting_hold(replay: Replay) -> int:
     A slow system averages away actions that change on every step, so they must be held to move it. A quick one feels
     each in full, and held ones only tip it over.
     """
-    if not (rows := replay.recent_rows(gamma=1, n_step=1)):
+    if not (rows := replay.recent_rows(n_step=1)):
         return 1
     times = []
     for name, part in rows["observation"].items():

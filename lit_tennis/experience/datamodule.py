@@ -21,7 +21,7 @@ from lit_tennis.envs.absent import Absent
 from lit_tennis.envs.base import Status
 from lit_tennis.envs.naming import TaskLike, as_task
 from lit_tennis.envs.tennis import Tennis
-from lit_tennis.experience.automatic import fitting_hold, fitting_n_step
+from lit_tennis.experience.automatic import USUAL_GAMMA, fitting_gamma, fitting_hold, fitting_n_step
 from lit_tennis.experience.memory import Need, require_room
 from lit_tennis.experience.pacing import Pacing
 from lit_tennis.experience.playing.collecting import Collecting
@@ -75,13 +75,13 @@ class Experience(LightningDataModule):
         last_actor_noise: float = 0.5,
         reward: Reward | None = None,
         shaping: Shaping | None = None,
-        gamma: float = 0.99,
+        gamma: float | Literal["auto"] = "auto",
         n_step: int | Literal["auto"] = "auto",
         history: int = 1,
         views: list[View] | None = None,
         hindsight: bool | Literal["auto"] = "auto",
         demonstrations: Any = None,
-        cloning: float = 1.5,
+        cloning: float = 2.0,
         buffer_size: int = 1_000_000,
         recency: float = 0.75,
         priorities: Priorities | None = None,
@@ -107,7 +107,7 @@ class Experience(LightningDataModule):
             last_actor_noise: The factor on the last worker's noise. The first's is 1, and the others lie between.
             reward: T, the reward on reaching a state. By default, the environment's own.
             shaping: F, a term added to it.
-            gamma: The discount for each step.
+            gamma: The discount for each step. With `auto` it is 0.99, or less under hindsight in short episodes.
             n_step: How many rewards a target sums before it bootstraps. With `auto`, more while episodes end early.
             history: How many of its last observations the policy sees.
             views: Your own steps in the making of each sample.
@@ -183,7 +183,14 @@ class Experience(LightningDataModule):
 
     @property
     def _settings(self) -> dict[str, Any]:
-        return {key: value for key, value in arguments_of(self).items() if key not in OF_THE_RUN}
+        return {key: value for key, value in arguments_of(self).items() if key not in OF_THE_RUN} | {
+            "gamma": self._gamma
+        }
+
+    @property
+    def _gamma(self) -> float:
+        """Until hindsight shortens it."""
+        return USUAL_GAMMA if self.gamma == "auto" else self.gamma
 
     def lesson(self, order: Spaces | None = None) -> Lesson:
         """A set, or a Dict built from one, has another order in each process. Networks know only the one given."""
@@ -229,7 +236,7 @@ class Experience(LightningDataModule):
         self._student, self._hurried_updates = student, hurried_updates
         self.replay = self._new_replay()
         self.recorded = self._new_demonstrations(self._source) if self._source else None
-        self.returns = Returns(self.collecting.env.courts * self.actors, self.spaces.rows, self.gamma)
+        self.returns = Returns(self.collecting.env.courts * self.actors, self.spaces.rows, self._gamma)
         self._fixed = FixedSettings(self, "data", LIVE + LIVE_WITHOUT_WORKERS * (not self.collecting.in_workers))
         self._starts_at_random: bool | None = None
         self._just_resumed = False
@@ -248,11 +255,11 @@ class Experience(LightningDataModule):
         return Demonstrations(self._replay(**room, courts=1), episodes, source.frames)
 
     def _replay(self, **options: Any) -> Replay:
-        returns = NStep(lambda: fitting_n_step(replay) if self.n_step == "auto" else self.n_step, self.gamma)
+        returns = NStep(lambda: fitting_n_step(replay) if self.n_step == "auto" else self.n_step, self._gamma)
         replay: Replay = Replay(
             self.spaces,
-            [returns, Observations(self.history, self._student.needs_whole_court)],
-            ShapedReward(self.spaces, self.reward, self.shaping, self.gamma),
+            (returns, Observations(self.history, self._student.needs_whole_court)),
+            ShapedReward(self.spaces, self.reward, self.shaping, self._gamma),
             device=self._ranks.device,
             hindsight=self._hindsight,
             users_views=self.views or (),
@@ -345,6 +352,10 @@ class Experience(LightningDataModule):
 
     def _with_batches(self, round_: Round, due: int) -> Round:
         updates, rank = self._student.updates, self._ranks.own
+        if self.gamma == "auto" and self._hindsight and not self.shaping:  # shaped rewards are stored with one gamma
+            steps = max(self.scoreboard.longest_episode, self.recorded.longest_episode if self.recorded else 0)
+            for replay in (self.replay, *([self.recorded.replay] if self.recorded else [])):
+                replay.discount_by(fitting_gamma(steps) if self._hindsight.is_on else USUAL_GAMMA)
         draw = {"seed": one_seed(self.seed, Stream.REPLAY, rank), "updates": updates}
         if self.recorded:
             cloning = self.cloning * self.recorded.trust(self.scoreboard.frames)
@@ -363,7 +374,7 @@ class Experience(LightningDataModule):
         self._fixed.require_unchanged()
         due, self.is_whole = min(self.offline_updates_left, OFFLINE_ROUND), False
         self.scoreboard.offline_updates += due
-        return Round(recent_rows=partial(self.recorded.replay.recent_rows, self.gamma)), due
+        return Round(recent_rows=self.recorded.replay.recent_rows), due
 
     def _on_learnt(self) -> None:
         self.is_whole = True
@@ -425,7 +436,7 @@ class Experience(LightningDataModule):
             collected, self._ranks, solved_score=self.solved_score, updates=self._student.updates
         )
         new_rows = partial(self.replay.rows_in, np.concatenate([self.replay.add(*each) for each in kept]), frames)
-        seen = Round(new_rows, recent_rows=partial(self.replay.recent_rows, self.gamma))
+        seen = Round(new_rows, recent_rows=self.replay.recent_rows)
         if self._student.return_scale:
             rewards = [(played.first_court, reward, played.status) for played, reward in kept]
             self.returns.measure(rewards, not self.scoreboard.has_terminated, self._ranks)

@@ -47,7 +47,7 @@ def require_sound(data: Any) -> None:
     require_range("data.updates_per_episode", data.updates_per_episode, 0, 100_000)
     require_range("data.buffer_size", data.buffer_size, 2, 10**9)
     require_range("data.batch_size", data.batch_size, 2, data.buffer_size)
-    require_range("data.gamma", data.gamma, 0, 1)
+    require_range("data.gamma", 1 if data.gamma == "auto" else data.gamma, 0, 1)
     require_range("data.n_step", 1 if data.n_step == "auto" else data.n_step, 1, 1000)
     require_range("data.recency", data.recency, 0, 1)
     require_range("data.cloning", data.cloning, 0)

@@ -74,6 +74,11 @@ class Scoreboard:
         lengths = [row[0] for row in islice(reversed(self.endings.rows), RECENT)]
         return statistics.fmean(lengths) if lengths else max(self.frames, 1)
 
+    @property
+    def longest_episode(self) -> float:
+        """Of the last 100, or 0."""
+        return max((row[0] for row in self.endings.rows), default=0)
+
     def record(self, scores: np.ndarray, guided: np.ndarray, *, solved_score: float | None, updates: int) -> None:
         """Take a round, as [courts, time]. A score is NaN where no episode ended."""
         courts, steps = scores.shape

@@ -19,10 +19,11 @@ SPREAD = 50_000  # slots, from which the normalisers learn
 class Demonstrations:
     def __init__(self, replay: Replay, episodes: Iterable[tuple[Rollout, np.ndarray]], frames: int) -> None:
         """`replay` is empty, with room for all of the episodes, each of which comes with its shaped rewards."""
-        self.replay, self.frames = replay, frames
-        for episode in episodes:
+        self.replay, self.frames, self.longest_episode = replay, frames, 0
+        for played, shaped_reward in episodes:
             replay.chains.end()
-            replay.add(*episode)
+            replay.add(played, shaped_reward)
+            self.longest_episode = max(self.longest_episode, played.status.shape[1])
 
     @property
     def outcomes(self) -> tuple[np.ndarray, np.ndarray]:

@@ -32,7 +32,7 @@ class Replay:
     def __init__(
         self,
         spaces: Spaces,
-        views: Sequence[View],
+        views: tuple[NStep, View],
         shaped_reward: ShapedReward,
         *,
         rows: int,
@@ -48,8 +48,7 @@ class Replay:
     ) -> None:
         """It keeps up to `rows`, and begins with those of the `saved` states.
 
-        The first of `views` makes the returns. It takes room for no more than the frames to come can fill, which
-        changes none of its draws.
+        It takes room for no more than the frames to come can fill, which changes none of its draws.
         """
         self.most_rows, self.priorities, self.shaped_reward = rows, priorities, shaped_reward
         self.capacity, stored = max(rows // rows_per_slot, 2), sum(len(each["steps"]["back"]) for each in saved)
@@ -57,8 +56,9 @@ class Replay:
         least = max(stored * rows_per_slot * (stored > self.capacity), finished.least_room)
         require(least <= rows, f"data.buffer_size must be at least {least:,}, to hold the saved replay")
         self.steps = Steps(spaces, int(min(self.capacity, stored + 2 * frames_to_come + 2)), torch.device(device))
-        self.new_goals = NewGoals(hindsight, self.steps.size, views[1], shaped_reward) if hindsight else None
-        self._plain_views, self._own_views = views, [*views, self.new_goals] if self.new_goals else views
+        self._returns, self._observations = views
+        self.new_goals = NewGoals(hindsight, self.steps.size, self._observations, shaped_reward) if hindsight else None
+        self._own_views = [*views, self.new_goals] if self.new_goals else views
         self.chains, self.generator = Chains(self.steps, courts, self.capacity), torch.Generator()
         self.storage = StepStorage(
             self.steps, finished, self.capacity * spaces.rows, [*self._own_views, *users_views], self.generator
@@ -79,6 +79,10 @@ class Replay:
     @property
     def has_hindsight(self) -> bool:
         return bool(self.new_goals and self.new_goals.hindsight.is_on)
+
+    def discount_by(self, gamma: float) -> None:
+        """From now on. Rewards that were shaped with another discount stay as they are."""
+        self._returns.gamma = self.shaped_reward.gamma = gamma
 
     def can_give(self, rows: int) -> bool:
         """The beginnings of episodes take room too, so a small buffer may be full with fewer."""
@@ -116,13 +120,13 @@ class Replay:
         self.generator.manual_seed(seed)
         return self.storage.viewed(torch.from_numpy(rows[self.steps.can_draw(rows)]), self._own_views)
 
-    def recent_rows(self, gamma: float, n_step: int = FOLLOWED_STEPS) -> Rows:
+    def recent_rows(self, n_step: int = FOLLOWED_STEPS) -> Rows:
         """An even spread of the newest rows, or none. By default, their returns go on for as long as they are known."""
         rows = self.steps.rows_of(self.steps.newest(RECENT_SLOTS))
         if not len(rows := rows[self.steps.can_draw(rows)]):
             return {}
         index = torch.from_numpy(rows[np.linspace(0, len(rows) - 1, RECENT_ROWS, dtype=int)])
-        return self.storage.viewed(index, [NStep(lambda: n_step, gamma), *self._plain_views[1:]])
+        return self.storage.viewed(index, [NStep(lambda: n_step, self._returns.gamma), self._observations])
 
     def update_priorities(self, index: Tensor, priority: Tensor) -> None:
         self.buffer.update_priority(index, priority.cpu())
