@@ -9,7 +9,7 @@ from lit_tennis import __version__
 COMMANDS = {
     "fit": "train a policy, for example with --task Hopper-v5 or --config d4pg",
     "evaluate": "score a policy without noise",
-    "export": "write a policy as TorchScript, ONNX or torch.export",
+    "export": "write a policy as TorchScript, ONNX or torch.export, or for Unity or Godot",
     "watch": "film a policy at play, as a GIF",
     "record": "write a policy's episodes as a Minari dataset",
     "compare": "tabulate and plot runs, grouped by their settings",

@@ -16,14 +16,15 @@ def main(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser("lit-tennis export", description=__doc__, allow_abbrev=False)
     parser.add_argument("policy", help=POLICY_HELP.replace(", `pretrained` or `scripted`", " or `pretrained`"))
     parser.add_argument(
-        "--format", help="torchscript, onnx, pt2 or my_module.MyExporter. default: by the ending of --output"
+        "--format",
+        help="torchscript, onnx, pt2, mlagents, godot or my_module.MyExporter. default: by the ending of --output",
     )
     parser.add_argument("--output", type=Path, metavar="FILE", help="default: policy.pt, policy.onnx or policy.pt2")
     parser.add_argument("--agent", metavar="NAME", help="of a run with several policies, only this agent's")
     args = parser.parse_args(arguments)
 
     with quick_imports():
-        from lit_tennis.policy.exporting import export, exporters, format_of, member_for
+        from lit_tennis.policy.exporting import export, exporters, files_of, format_of, member_for
         from lit_tennis.runs.policies import find_policy
 
     if "." in (args.format or ""):
@@ -33,8 +34,11 @@ def main(arguments: Sequence[str]) -> None:
     output = args.output or Path("policy" + formats[args.format or "torchscript"].suffix)
     policy = find_policy(args.policy)
     policy = member_for(policy, args.agent) if args.agent else policy
-    write_atomically(output, export(policy, args.format or format_of(output)))
-    print(f"Wrote {output}: {policy.spaces}.")
+    format = args.format or format_of(output)
+    files = {path: (each.spaces, export(each, format)) for path, each in files_of(policy, format, output).items()}
+    for path, (spaces, content) in files.items():
+        write_atomically(path, content)
+        print(f"Wrote {path}: {spaces}.")
 
 
 if __name__ == "__main__":

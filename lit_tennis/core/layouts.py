@@ -1,6 +1,7 @@
 """The named parts of an observation. A layout is a Gymnasium space as plain data."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,23 @@ def box(size: int) -> Layout:
     return {"type": "Box", "shape": [size], "dtype": "float32"}
 
 
-def sizes_of_parts(layout: Layout, path: Path = ()) -> dict[Path, int]:
+def sizes_of_parts(layout: Layout) -> dict[Path, int]:
     """How many columns each innermost part takes, in the order in which they are joined."""
+    parts = innermost(layout).items()
+    return {path: math.prod(each["shape"]) if each["type"] == "Box" else int(np.sum(each["n"])) for path, each in parts}
+
+
+def innermost(layout: Layout, path: Path = ()) -> dict[Path, Layout]:
     if "parts" not in layout:
-        return {path: math.prod(layout["shape"]) if layout["type"] == "Box" else int(np.sum(layout["n"]))}
+        return {path: layout}
     named = zip(layout.get("keys", range(len(layout["parts"]))), layout["parts"], strict=True)
-    return {inner: size for key, part in named for inner, size in sizes_of_parts(part, (*path, key)).items()}
+    return {inner: each for key, part in named for inner, each in innermost(part, (*path, key)).items()}
+
+
+def with_pictures(layout: Layout, change: Callable[[Layout], Layout]) -> Layout:
+    if "parts" in layout:
+        return layout | {"parts": [with_pictures(part, change) for part in layout["parts"]]}
+    return change(layout) if "picture" in layout else layout
 
 
 def in_order_of(layout: Layout | None, model: Layout | None) -> Layout | None:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lit_tennis.core.layouts import Layout, Path, box, sizes_of_parts
+from lit_tennis.core.layouts import Layout, Path, box, innermost, sizes_of_parts
 from lit_tennis.core.spaces import Spaces
 
 STATE = "state"
@@ -18,6 +18,8 @@ class Part(NamedTuple):
     columns: slice
     dtype: np.dtype
     """Its own, unless that is wider than the float32 which networks read."""
+    picture: list[int] | None = None
+    """Its shape, if it is one."""
 
     @property
     def size(self) -> int:
@@ -34,14 +36,13 @@ def parts_of(spaces: Spaces) -> dict[str, Part]:
         for path, size in sizes_of_parts(layout).items():
             names = [*(spaces.names[rows[0] :][:1] if spaces.is_padded else ()), *(path or ["observation"])]
             name = "/".join(str(each).replace("/", "//") for each in names)
-            parts[name] = Part(path, rows, slice(start, start := start + size), _dtype(layout, path))
+            inner, columns = innermost(layout)[path], slice(start, start := start + size)
+            parts[name] = Part(path, rows, columns, _dtype(inner), inner["shape"] if "picture" in inner else None)
     if spaces.state_size:
         parts[STATE] = Part((), [spaces.rows - 1], slice(0, spaces.state_size), np.dtype(np.float32))
     return parts
 
 
-def _dtype(layout: Layout, path: Path) -> np.dtype:
-    for key in path:
-        layout = layout["parts"][layout["keys"].index(key) if "keys" in layout else key]
+def _dtype(layout: Layout) -> np.dtype:
     own = np.dtype(layout.get("dtype", "bool"))  # a discrete part is one-hot
     return own if own.name in ("bool", "uint8", "int8", "int16", "float16") else np.dtype(np.float32)

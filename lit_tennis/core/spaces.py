@@ -1,5 +1,6 @@
 """What a policy must know about a task."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from lit_tennis.core.errors import UserError, require
-from lit_tennis.core.layouts import Layout, in_order_of, sizes_of_parts
+from lit_tennis.core.layouts import Layout, Path, in_order_of, innermost, sizes_of_parts, with_pictures
+from lit_tennis.core.pictures import FEATURES, shrunk
 
 LARGEST_BOUND = 1e30  # beyond it, a bound stands for infinity, and sums of actions overflow
 
@@ -42,6 +44,8 @@ class Spaces:
     """A court's agents, unless it has just one."""
     state_size: int = 0
     """If the task shows its whole state, that follows the agents' observations as a further row, which never acts."""
+    sensors: tuple[tuple[int, ...], ...] = field(default=(), compare=False, repr=False)
+    """The shapes in which Unity gives a model the parts of an observation, if the task is one of its scenes."""
 
     @classmethod
     def of_court(cls, seats: Sequence[Seat], state_size: int = 0) -> "Spaces":
@@ -132,12 +136,33 @@ class Spaces:
         return replace(self, observation_layout=layout, observation_size=sum(sizes_of_parts(layout).values()))
 
     def stacked(self, history: int) -> "Spaces":
-        """As networks see them, with so many values in place of each that is observed."""
-        if history == 1:
+        """As networks see them: so many values in place of each number, and then each picture's features."""
+        if history == 1 and not self.has_pictures:
             return self
         seats = tuple(replace(seat, spaces=seat.spaces.stacked(history)) for seat in self.seats)
-        size = self.observation_size * history
+        pixels = sum(math.prod(each["shape"]) for each in self.pictures.values())
+        size = (self.observation_size - pixels) * history + FEATURES * len(self.pictures)
         return replace(self, observation_size=size, frame_size=None, observation_layout=None, seats=seats)
+
+    def shrunk(self, size: int | None) -> "Spaces":
+        """With pictures as they are stored. With no size, they stay as they are."""
+        if not size:
+            return self
+        if self.seats and self.has_pictures:
+            return Spaces.of_court([replace(s, spaces=s.spaces.shrunk(size)) for s in self.seats], self.state_size)
+        if not (self.pictures and self.observation_layout):
+            return self
+        layout = with_pictures(self.observation_layout, lambda each: shrunk(each, size))
+        return replace(self, observation_layout=layout, observation_size=sum(sizes_of_parts(layout).values()))
+
+    @property
+    def pictures(self) -> dict[Path, Layout]:
+        """Those of one agent."""
+        return {path: each for path, each in innermost(self.observation_layout or {}).items() if "picture" in each}
+
+    @property
+    def has_pictures(self) -> bool:
+        return any(each.pictures for each in self.by_seat)
 
     def has_order_of(self, model: "Spaces") -> bool:
         return repr(self.in_order_of(model)) == repr(self.in_order_of(self))
@@ -150,7 +175,10 @@ class Spaces:
             for ours, theirs in zip(self.by_seat, ordered.by_seat, strict=False)
             if "parts" in (ours.action_layout or ()) and "parts" in (theirs.action_layout or ())
         )
-        return self._sizes == ordered._sizes and self.has_parts_of(other) and acts_alike
+        sees_alike = all(
+            ours._looks == theirs._looks for ours, theirs in zip(self.by_seat, ordered.by_seat, strict=False)
+        )
+        return self._sizes == ordered._sizes and self.has_parts_of(other) and acts_alike and sees_alike
 
     def has_parts_of(self, other: "Spaces") -> bool:
         """Wherever both name the parts of their observations."""
@@ -173,6 +201,11 @@ class Spaces:
         return [seat.spaces for seat in self.seats] or [self]
 
     @property
+    def _looks(self) -> list[str]:
+        look = "a picture of {0} from {low:g} to {high:g}"
+        return [look.format(tuple(each["shape"]), **each["picture"]) for each in self.pictures.values()]
+
+    @property
     def _keys(self) -> list[Any]:
         layout = self.observation_layout or {}
         return layout.get("keys") or [*range(len(layout.get("parts", ())))]
@@ -187,7 +220,8 @@ class Spaces:
         return f"{self.observation_size} observations and {self.action_size} actions in {shown}"
 
     def __str__(self) -> str:
-        return self._sizes + (f", with the keys {', '.join(map(str, self._keys))}" if self._keys else "")
+        keys = [f"the keys {', '.join(map(str, self._keys))}"] * bool(self._keys)
+        return ", with ".join([self._sizes, *keys, *self._looks])
 
 
 def narrow_radius_(centre: np.ndarray, radius: np.ndarray, spaces: Spaces) -> None:

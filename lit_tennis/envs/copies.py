@@ -11,6 +11,7 @@ from lit_tennis.core.errors import require
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs.base import BatchedEnv, Outcome
 from lit_tennis.envs.goals import Goals, goals_of
+from lit_tennis.envs.pictures import Channels
 from lit_tennis.envs.side_by_side import Choice, SideBySide
 from lit_tennis.envs.spaces import STEP_RETURNS, as_spaces, first_observation, one_number, one_observation, success_in
 from lit_tennis.policy.layouts import as_action
@@ -23,6 +24,7 @@ class Rules(NamedTuple):
     order: Spaces | None
     action_repeat: int
     side_by_side: Choice
+    channels: Channels
 
 
 class Copies(BatchedEnv):
@@ -66,7 +68,9 @@ class Copies(BatchedEnv):
 
 class GymnasiumEnv(Copies):
     def __init__(self, envs: Sequence[Any], seeds: Sequence[int], rules: Rules) -> None:
-        spaces = as_spaces(envs[0].observation_space, envs[0].action_space, envs[0].metadata.get("game"))
+        spaces = as_spaces(
+            envs[0].observation_space, envs[0].action_space, envs[0].metadata.get("game"), channels=rules.channels
+        )
         super().__init__(envs, seeds, spaces, rules)
 
     def own_spaces(self) -> list[tuple[Any, Any]]:

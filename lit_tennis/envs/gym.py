@@ -4,8 +4,9 @@ import copy
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast, get_args
 
+import gymnasium
 from gymnasium.vector import VectorEnv
 from pettingzoo import ParallelEnv
 
@@ -15,12 +16,13 @@ from lit_tennis.envs import making
 from lit_tennis.envs.base import BatchedEnv, Task
 from lit_tennis.envs.copies import GymnasiumEnv, Rules
 from lit_tennis.envs.parallel import PettingZooEnv
+from lit_tennis.envs.pictures import Channels, Rendered
 from lit_tennis.envs.vector import VectorCourts
 
 
 @dataclass
 class Gymnasium(Task):
-    """Any Gymnasium Env or VectorEnv, or PettingZoo parallel task, with bounded, continuous actions and no images.
+    """Any Gymnasium Env or VectorEnv, or PettingZoo parallel task, with bounded, continuous actions.
 
     Args:
         id: An id such as `Pendulum-v1`, or `my_module:name` for a class, a function, or an id that it registers.
@@ -33,6 +35,8 @@ class Gymnasium(Task):
         state: For PettingZoo, whether centralised critics see `state()` in place of their team's observations.
         action_repeat: For how many of the task's steps each action is held. A frame is then one decision.
         side_by_side: Whether the copies step at once, on threads. By default, if they are slow and share nothing.
+        pixels: Whether a single Gymnasium task is seen through `render`, in place of its observation.
+        channels: Where a picture has them, if its shape does not tell.
     """
 
     id: str
@@ -45,6 +49,8 @@ class Gymnasium(Task):
     state: bool = False
     action_repeat: int = 1
     side_by_side: bool | Literal["auto"] = "auto"
+    pixels: bool = False
+    channels: Channels = "auto"
 
     def __post_init__(self) -> None:
         require_range("data.task.courts", self.courts, 1, 10_000)
@@ -53,6 +59,7 @@ class Gymnasium(Task):
             self.side_by_side == "auto" or isinstance(self.side_by_side, bool),
             f"data.task.side_by_side must be auto, true or false, not {self.side_by_side!r}",
         )
+        require(self.channels in get_args(Channels), "data.task.channels must be auto, first or last")
         for wrapper in self.wrappers or ():
             making.parts_of(wrapper)
         self.evaluation_courts = self.courts  # however fast they prove, so that no score depends on a timing
@@ -88,7 +95,7 @@ class Gymnasium(Task):
     def as_courts(self, envs: Sequence[Any], seeds: Sequence[int]) -> BatchedEnv:
         first = envs[0]
         solved_score = making.reward_threshold(first) if self.solved_score == "own" else self.solved_score
-        rules = Rules(solved_score, self._order, self.action_repeat, self.side_by_side)
+        rules = Rules(solved_score, self._order, self.action_repeat, self.side_by_side, self.channels)
         if isinstance(first, ParallelEnv):
             return PettingZooEnv(envs, seeds, rules, self.teams, self.state)
         require(not (self.teams or self.state), "data.task.teams and data.task.state are for PettingZoo tasks")
@@ -104,9 +111,12 @@ class Gymnasium(Task):
 
     def make_one(self, *, to_render: bool = False) -> making.Env:
         maker = self._maker or making.find_maker(self.id)
-        env = making.make_env(self.id, maker, self.options or {}, to_render=to_render)
+        env = making.make_env(self.id, maker, self.options or {}, to_render=to_render or self.pixels)
         for wrapper in self.wrappers or ():
             env = making.wrapped(env, wrapper)
+        if self.pixels:
+            require(isinstance(env, gymnasium.Env), "data.task.pixels is for a single gymnasium.Env")
+            env = Rendered(cast(gymnasium.Env, env), self.id)
         return making.for_filming(env, self.action_repeat) if to_render else env
 
 

@@ -10,7 +10,8 @@ from lit_tennis.core.errors import UserError, require
 from lit_tennis.core.spaces import Seat, Spaces
 from lit_tennis.envs.base import Played, Status, mean_return
 from lit_tennis.envs.copies import Copies, Rules
-from lit_tennis.envs.spaces import as_spaces, has_image, one_number, one_observation, success_in
+from lit_tennis.envs.pictures import Channels, is_picture
+from lit_tennis.envs.spaces import as_spaces, one_number, one_observation, success_in
 from lit_tennis.policy.layouts import as_action
 
 Teams = dict[str, list[str]]
@@ -26,7 +27,7 @@ class PettingZooEnv(Copies):
     def __init__(
         self, envs: Sequence[Any], seeds: Sequence[int], rules: Rules, teams: Teams | None, state: bool
     ) -> None:
-        own = Spaces.of_court(_seats(envs[0], teams), _state_size(envs[0]) if state else 0)
+        own = Spaces.of_court(_seats(envs[0], teams, rules.channels), _state_size(envs[0]) if state else 0)
         super().__init__(envs, seeds, own, rules)
         spaces = self.spaces
         self.names = {agent: spaces.names.index(str(agent)) for agent in envs[0].possible_agents}
@@ -108,7 +109,7 @@ class PettingZooEnv(Copies):
             self.observation[court, -1, :size] = state
 
 
-def _seats(env: Any, teams: Teams | None) -> list[Seat]:
+def _seats(env: Any, teams: Teams | None, channels: Channels) -> list[Seat]:
     """An agent's kind is its name without the number: `red_0` and `red_1` are of one kind."""
     require(getattr(env, "possible_agents", None), "data.task: the task must list its possible_agents when it is made")
     seats, game = [], getattr(env, "metadata", {}).get("game")
@@ -116,7 +117,7 @@ def _seats(env: Any, teams: Teams | None) -> list[Seat]:
         name, kind = str(agent), re.sub(r"[_ -]?\d+$", "", str(agent)) or "agent"
         own = [team for team, members in (teams or {}).items() if {name, kind} & set(map(str, members))]
         require(not teams or len(own) == 1, f"data.task.teams must put {name} in one team, by its name or as {kind}")
-        spaces = as_spaces(env.observation_space(agent), env.action_space(agent), game, name)
+        spaces = as_spaces(env.observation_space(agent), env.action_space(agent), game, name, channels)
         seats.append(Seat(name, kind, own[0] if own else "", spaces))
     for team in teams or ():
         require(team in (seat.team for seat in seats), f"data.task.teams: {team} has none of the task's agents")
@@ -125,6 +126,6 @@ def _seats(env: Any, teams: Teams | None) -> list[Seat]:
 
 def _state_size(env: Any) -> int:
     space = getattr(env, "state_space", None)
-    if space is None or not space.shape or has_image(space):
-        raise UserError("data.task.state needs a task with a state() and a state_space, which is a Box and no image")
+    if space is None or not space.shape or is_picture(space):
+        raise UserError("data.task.state needs a task with a state() and a state_space, which is a Box and no picture")
     return int(np.prod(space.shape))

@@ -10,6 +10,7 @@ from gymnasium.spaces import Box, Dict, Tuple, flatdim, flatten_space
 
 from lit_tennis.core.errors import UserError, require
 from lit_tennis.core.spaces import Spaces
+from lit_tennis.envs.pictures import Channels, with_pictures_marked
 from lit_tennis.policy.layouts import flattened, layout_of
 
 STEP_RETURNS = "the task's `step` must return (observation, reward, terminated, truncated, info)"
@@ -17,14 +18,11 @@ STEP_RETURNS = "the task's `step` must return (observation, reward, terminated, 
 SUCCESS_KEYS = ("is_success", "success")
 
 
-def as_spaces(seen: gymnasium.Space, acted: gymnasium.Space, game: str | None, who: str = "the task") -> Spaces:
+def as_spaces(
+    seen: gymnasium.Space, acted: gymnasium.Space, game: str | None, who: str = "the task", channels: Channels = "auto"
+) -> Spaces:
     acted = _ordered_by_name(acted, who)
-    layout = layout_of(seen)
-    require(
-        not has_image(seen),
-        f"data.task: {who} observes images, which are not supported yet. Give it a vector of the state. "
-        "If they are small, or are no images, add the wrapper FlattenObservation.",
-    )
+    layout = with_pictures_marked(layout_of(seen), seen, who, channels)
     flat: Any = flatten_space(acted)
     low, high = tuple(flat.low.tolist()), tuple(flat.high.tolist())
     return Spaces(int(flatdim(seen)), low, high, None, game, layout, layout_of(acted))
@@ -42,17 +40,6 @@ def _ordered_by_name(acted: gymnasium.Space, who: str) -> gymnasium.Space:
         "(a Box of floats, or a Dict or Tuple of those)",
     )
     return acted
-
-
-def has_image(space: gymnasium.Space) -> bool:
-    """Bytes in rows and columns, or a large grid of shades, or a grid with channels."""
-    if isinstance(space, Dict | Tuple):
-        return any(map(has_image, space.values() if isinstance(space, Dict) else space))
-    if not isinstance(space, Box) or len(space.shape) < 2:
-        return False
-    is_grid, is_shades = sorted(space.shape)[-2] >= 8, (space.low == 0).all() and np.isin(space.high, (1, 255)).all()
-    is_bytes = space.dtype == np.uint8 and (space.high == 255).all()
-    return bool(is_bytes or (is_grid and (len(space.shape) > 2 or (is_shades and math.prod(space.shape) >= 1024))))
 
 
 def first_observation(result: Any) -> Any:

@@ -34,7 +34,9 @@ class VectorCourts(BatchedEnv):
     """
 
     def __init__(self, env: VectorEnv, seeds: Sequence[int], rules: Rules) -> None:
-        spaces = as_spaces(env.single_observation_space, env.single_action_space, env.metadata.get("game"))
+        spaces = as_spaces(
+            env.single_observation_space, env.single_action_space, env.metadata.get("game"), channels=rules.channels
+        )
         super().__init__(env.num_envs, 1, spaces.in_order_of(rules.order or spaces), solved_score=rules.solved_score)
         self.vector, self.mode, self.action_repeat = env, _autoreset_mode(env), rules.action_repeat
         self._resets_itself = self.mode is not AutoresetMode.DISABLED and self.action_repeat == 1

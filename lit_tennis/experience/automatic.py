@@ -1,13 +1,26 @@
-"""The settings that `auto` takes from recent play."""
+"""The settings that `auto` takes from the task, and from recent play."""
 
 import torch
 
+from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs.base import Status
 from lit_tennis.experience.replay.buffer import RECENT_SLOTS, Replay
 
 USUAL_GAMMA, LEAST_GAMMA = 0.99, 0.95
 LONG_RETURN = 3
 LONGEST_HOLD, QUICKEST = 8, 0.1
+
+
+def fitting_settings(spaces: Spaces) -> dict[str, float]:
+    """A picture shows no speed, and is dear to draw and to learn from.
+
+    What is read from it is also unsure. So the critics lean less on their own values, and less on the newest few rows.
+    """
+    if not spaces.has_pictures:
+        return {"history": 1, "random_frames": 5_000, "batch_size": 128, "recency": 0.75}
+    is_stacked = all(len(each["shape"]) > 3 for seat in spaces.by_seat for each in seat.pictures.values())
+    cheaper = {"history": 1 if is_stacked else 3, "random_frames": 1_000, "batch_size": 64}
+    return cheaper | {"recency": 0.3, "n_step": LONG_RETURN, "gamma": 0.98}
 
 
 def fitting_gamma(episode_steps: float) -> float:

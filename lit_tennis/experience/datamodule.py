@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from functools import partial
 from itertools import compress
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 import torch
@@ -13,7 +13,8 @@ from pytorch_lightning import LightningDataModule
 from lit_tennis.core.changes import FixedSettings, first_change, require_unchanged
 from lit_tennis.core.compiling.python import Watch
 from lit_tennis.core.describe import arguments_of, describe
-from lit_tennis.core.errors import ADVICE, reading, require
+from lit_tennis.core.errors import ADVICE, reading, require, require_range
+from lit_tennis.core.pictures import PICTURE_SIZE
 from lit_tennis.core.ranks import Ranks
 from lit_tennis.core.seeds import Stream, one_seed
 from lit_tennis.core.spaces import Spaces
@@ -21,7 +22,7 @@ from lit_tennis.envs.absent import Absent
 from lit_tennis.envs.base import Status
 from lit_tennis.envs.naming import TaskLike, as_task
 from lit_tennis.envs.tennis import Tennis
-from lit_tennis.experience.automatic import USUAL_GAMMA, fitting_gamma, fitting_hold, fitting_n_step
+from lit_tennis.experience.automatic import USUAL_GAMMA, fitting_gamma, fitting_hold, fitting_n_step, fitting_settings
 from lit_tennis.experience.memory import Need, require_room
 from lit_tennis.experience.pacing import Pacing
 from lit_tennis.experience.playing.collecting import Collecting
@@ -64,7 +65,7 @@ class Experience(LightningDataModule):
         max_frames: int = MAX_FRAMES,
         offline_updates: int = 0,
         steps_per_round: int = 32,
-        random_frames: int = 5_000,
+        random_frames: int | Literal["auto"] = "auto",
         random_hold: float | Literal["auto"] = "auto",
         noise: Noise | None = None,
         noise_half_life: int | None = None,
@@ -77,15 +78,16 @@ class Experience(LightningDataModule):
         shaping: Shaping | None = None,
         gamma: float | Literal["auto"] = "auto",
         n_step: int | Literal["auto"] = "auto",
-        history: int = 1,
+        history: int | Literal["auto"] = "auto",
+        picture_size: int = PICTURE_SIZE,
         views: list[View] | None = None,
         hindsight: bool | Literal["auto"] = "auto",
         demonstrations: Any = None,
         cloning: float = 2.0,
         buffer_size: int = 1_000_000,
-        recency: float = 0.75,
+        recency: float | Literal["auto"] = "auto",
         priorities: Priorities | None = None,
-        batch_size: int = 128,
+        batch_size: int | Literal["auto"] = "auto",
         updates_per_frame: float = 1.0,
         updates_per_episode: float = 0.0,
     ) -> None:
@@ -96,7 +98,7 @@ class Experience(LightningDataModule):
             max_frames: Stop after the round that reaches this many frames. A frame is one step of one court.
             offline_updates: How many updates learn from the demonstrations alone, before any play.
             steps_per_round: How many steps each court plays between two visits to the learner.
-            random_frames: How many frames of uniformly random actions come before the first update.
+            random_frames: Those of random actions before the first update. With `auto` 5,000, or 1,000 of pictures.
             random_hold: The mean number of steps for which each is held. With `auto`, more in a slow system.
             noise: The exploration process. By default, Gaussian.
             noise_half_life: The noise falls as 1 / (1 + frames / this). By default, it stays constant.
@@ -107,30 +109,35 @@ class Experience(LightningDataModule):
             last_actor_noise: The factor on the last worker's noise. The first's is 1, and the others lie between.
             reward: T, the reward on reaching a state. By default, the environment's own.
             shaping: F, a term added to it.
-            gamma: The discount for each step. With `auto` it is 0.99, or less under hindsight in short episodes.
+            gamma: The discount for each step. With `auto` it is 0.99, or less with goals or pictures.
             n_step: How many rewards a target sums before it bootstraps. With `auto`, more while episodes end early.
-            history: How many of its last observations the policy sees.
+            history: How many of its last observations the policy sees. With `auto` 1, or 3 of pictures.
+            picture_size: A picture is shrunk to about this many pixels a side, before it is stored or seen.
             views: Your own steps in the making of each sample.
             hindsight: Whether steps are also learnt with goals that they led to. With `auto`, where the task allows.
             demonstrations: A Minari dataset's id or path. From Python, also the dataset, or a list of episodes.
             cloning: How firmly the actor is held to their actions. It fades as the run's own frames outnumber them.
             buffer_size: Rows in the replay buffer. Each agent adds one for each frame.
-            recency: The share of each batch that favours new rows. The rest is drawn uniformly.
+            recency: The share of each batch that favours new rows. With `auto` 0.75, or 0.3 of pictures.
             priorities: Prioritised replay, in place of that.
-            batch_size: Rows in each update.
+            batch_size: Rows in each update. With `auto` 128, or 64 of pictures.
             updates_per_frame: The ratio of updates to frames from then on.
             updates_per_episode: Further updates for each finished episode: many while episodes are short.
         """
         super().__init__()
         self.task = as_task(task) if task is not None else Tennis() if max_frames else Absent()
         self.max_frames, self.steps_per_round = max_frames, steps_per_round
-        self.random_frames, self.random_hold = random_frames, random_hold
+        self.random_hold, self.picture_size = random_hold, picture_size
+        # These three are numbers from `setup` on.
+        self.random_frames, self.history, self.batch_size = cast(
+            tuple[int, int, int], (random_frames, history, batch_size)
+        )
         self.updates_per_frame, self.updates_per_episode = updates_per_frame, updates_per_episode
-        self.batch_size, self.buffer_size, self.priorities = batch_size, buffer_size, priorities
+        self.buffer_size, self.priorities = buffer_size, priorities
         self.gamma, self.n_step, self.reward, self.shaping = gamma, n_step, reward or ScaledReward(), shaping
         self.noise, self.noise_half_life, self.guidance = noise or Gaussian(), noise_half_life, guidance
         self.actors, self.asynchronous, self.last_actor_noise = actors, asynchronous, last_actor_noise
-        self.recency, self.self_play, self.history, self.views = recency, self_play, history, views
+        self.recency, self.self_play, self.views = cast(float, recency), self_play, views
         self.hindsight, self.offline_updates, self.cloning = hindsight, offline_updates, cloning
         self.demonstrations, self._given = name_of(demonstrations), demonstrations
         require_sound(self)
@@ -147,7 +154,11 @@ class Experience(LightningDataModule):
         self._ranks = ranks = Ranks(self.trainer.strategy)
         self.scoreboard = Scoreboard()
         self.seed = ranks.broadcast(torch.initial_seed())
-        self._source = Source(self._given) if self._is_fitting and self.demonstrations else None
+        self._source = (
+            Source(self._given, getattr(self.task, "channels", "auto"))
+            if self._is_fitting and self.demonstrations
+            else None
+        )
         if isinstance(self.task, Absent):
             require(not self.max_frames, "run.max_frames is above 0, so name an environment with --task")
             self.task.spaces = self._source.spaces if self._source else None
@@ -162,6 +173,11 @@ class Experience(LightningDataModule):
         )
         env, self.frames_per_round = self.collecting.env, self.collecting.frames_per_round * ranks.count
         self.solved_score = env.solved_score
+        vars(self).update(
+            {key: each for key, each in fitting_settings(env.spaces).items() if getattr(self, key) == "auto"}
+        )
+        require_range("data.batch_size", self.batch_size, 2, self.buffer_size)
+        require(not (self.guidance and env.spaces.has_pictures), "data.guidance cannot guide a task with pictures")
         self.goals = env.goals() if self._is_fitting else None
         wish = self.hindsight if self._is_fitting else False
         self._hindsight = hindsight_for(self.goals, wish, self.task.action_repeat, says=not ranks.own)
@@ -199,10 +215,13 @@ class Experience(LightningDataModule):
             self.collecting.follow_order_of(order)
         env = self.collecting.env
         self.spaces, self.scoreboard.endings.teams = env.spaces, env.scored_teams
+        self.stored_spaces = env.spaces.shrunk(self.picture_size)
         if not self._is_fitting:
             self.collecting.close()  # it was built only to show its spaces
         columns = bool(self.priorities), bool(self.demonstrations or self._hindsight)
-        return Lesson(self.task, env.spaces, self.history, self.batch_size, *columns, env.courts * env.agents)
+        return Lesson(
+            self.task, env.spaces, self.history, self.picture_size, self.batch_size, *columns, env.courts * env.agents
+        )
 
     @property
     def _frames_to_come(self) -> float:
@@ -251,15 +270,17 @@ class Experience(LightningDataModule):
 
     def _new_demonstrations(self, source: Source) -> Demonstrations:
         room = {"rows": 8 * source.slots, "rows_per_slot": 1, "frames_to_come": source.slots / 2}  # it never fills
-        episodes = map(self._to_learn_from, source.rollouts(self.spaces, self._student.needs_whole_court))
+        episodes = map(
+            self._to_learn_from, source.rollouts(self.spaces, self.picture_size, self._student.needs_whole_court)
+        )
         return Demonstrations(self._replay(**room, courts=1), episodes, source.frames)
 
     def _replay(self, **options: Any) -> Replay:
         returns = NStep(lambda: fitting_n_step(replay) if self.n_step == "auto" else self.n_step, self._gamma)
         replay: Replay = Replay(
-            self.spaces,
+            self.stored_spaces,
             (returns, Observations(self.history, self._student.needs_whole_court)),
-            ShapedReward(self.spaces, self.reward, self.shaping, self._gamma),
+            ShapedReward(self.stored_spaces, self.reward, self.shaping, self._gamma),
             device=self._ranks.device,
             hindsight=self._hindsight,
             users_views=self.views or (),
@@ -384,7 +405,7 @@ class Experience(LightningDataModule):
         frames, policy = self.collecting.frames, self._student.policy
         if not self.collecting.is_started:
             compiled_for = 0 if self.collecting.in_workers else self._student.compiled_for
-            settings = self.noise, self.guidance, compiled_for, bool(self.pool), self._student.sight
+            settings = self.noise, self.guidance, compiled_for, bool(self.pool), self._student.sight, self.picture_size
             self._explorer = Explorer(policy, self.spaces, *settings)
             self.collecting.start(self._explorer)
             self._watch = Watch(policy.modules(), learns=False)

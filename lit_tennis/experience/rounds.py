@@ -46,6 +46,7 @@ class Lesson(NamedTuple):
     task: Task
     spaces: Spaces
     history: int
+    picture_size: int
     batch_size: int
     is_weighted: bool
     clones: bool

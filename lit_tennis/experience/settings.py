@@ -16,7 +16,7 @@ OF_THE_RUN = ("max_frames", "offline_updates")  # a config has them in its secti
 WORKER_BYTES = 300e6  # what each holds for itself, beside the libraries that all of them share
 # What the networks and scores depend on. A task's other arguments only say how it is run.
 FIXED_ON_RESUME = (
-    r"data\.(history|random_frames|reward|self_play$|priorities\.(alpha|floor)"
+    r"data\.(history|picture_size|random_frames|reward|self_play$|priorities\.(alpha|floor)"
     r"|task(?!\.(courts|one_at_a_time|side_by_side|path|port|timeout|time_scale|realtime|roll_call_steps)$))"
 )
 FIXED_BY_FINISHED_ROWS = r"data\.(gamma|shaping|views)"
@@ -35,21 +35,22 @@ def require_sound(data: Any) -> None:
     require_kind("data.priorities", data.priorities, Priorities, "Priorities()")
     for view in data.views or ():
         require_kind("each of data.views", view, View, "an instance of your own subclass of View")
-    require_range("data.history", data.history, 1, 1000)
+    require_range("data.history", _number(data.history, 1), 1, 1000)
     require_range("run.offline_updates", data.offline_updates, 0)
     require(data.demonstrations or not data.offline_updates, "run.offline_updates needs data.demonstrations")
     require_range("run.max_frames", data.max_frames, 0 if data.demonstrations else 1)
     require(data.max_frames or data.offline_updates, "with run.max_frames at 0, set run.offline_updates")
     require_range("data.steps_per_round", data.steps_per_round, 1, 10_000)
-    require_range("data.random_frames", data.random_frames, 0)
-    require_range("data.random_hold", 1 if data.random_hold == "auto" else data.random_hold, 1)
+    require_range("data.random_frames", _number(data.random_frames, 0), 0)
+    require_range("data.random_hold", _number(data.random_hold, 1), 1)
     require_positive("data.updates_per_frame", data.updates_per_frame)
     require_range("data.updates_per_episode", data.updates_per_episode, 0, 100_000)
     require_range("data.buffer_size", data.buffer_size, 2, 10**9)
-    require_range("data.batch_size", data.batch_size, 2, data.buffer_size)
-    require_range("data.gamma", 1 if data.gamma == "auto" else data.gamma, 0, 1)
-    require_range("data.n_step", 1 if data.n_step == "auto" else data.n_step, 1, 1000)
-    require_range("data.recency", data.recency, 0, 1)
+    require_range("data.batch_size", _number(data.batch_size, 2), 2, data.buffer_size)
+    require_range("data.picture_size", data.picture_size, 8, 1024)
+    require_range("data.gamma", _number(data.gamma, 1), 0, 1)
+    require_range("data.n_step", _number(data.n_step, 1), 1, 1000)
+    require_range("data.recency", _number(data.recency, 0), 0, 1)
     require_range("data.cloning", data.cloning, 0)
     require(data.hindsight in ("auto", True, False), "data.hindsight must be auto, true or false")
     if data.noise_half_life is not None:
@@ -60,10 +61,15 @@ def require_sound(data: Any) -> None:
     require(not (data.task.exclusive and in_workers), "data.actors: this task has room for one player only")
 
 
+def _number(setting: Any, for_auto: float) -> float:
+    return for_auto if setting == "auto" else setting
+
+
 def memory_needs(data: Any, *, frames: float, slots: float, recorded_slots: int, whole_court: bool) -> list[Need]:
     """Of one rank, which plays so many frames in a round, and stores so many slots."""
-    spaces, slot = data.spaces, Steps.bytes_per_slot(data.spaces)
-    row = 4 * (2 * spaces.observation_size * data.history + spaces.action_size + 8)
+    spaces, slot = data.stored_spaces, Steps.bytes_per_slot(data.stored_spaces)
+    value = 1 if spaces.has_pictures else 4  # bytes
+    row = 2 * value * spaces.observation_size * data.history + 4 * (spaces.action_size + 8)
     drawn = (frames * data.updates_per_frame + data.updates_per_episode) * data.batch_size
     return [
         Need(2 * slot * slots, "the replay", "data.buffer_size", on_device=True),

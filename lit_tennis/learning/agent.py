@@ -1,7 +1,7 @@
 """Everything that learning changes: the networks, their targets, the unit of rewards, and the count of updates."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from lit_tennis.core.describe import describe
 from lit_tennis.core.errors import require
 from lit_tennis.core.parts import STATE, parts_of
+from lit_tennis.core.pictures import FEATURES
 from lit_tennis.core.ranks import Ranks
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.experience.memory import Need
@@ -20,13 +21,16 @@ from lit_tennis.experience.replay.views import Rows
 from lit_tennis.learning import maths
 from lit_tennis.learning.algorithm import Algorithm
 from lit_tennis.learning.averaging import Averaging
+from lit_tennis.learning.batches import Batch
 from lit_tennis.learning.critics import Blinkered, Critics, Unlocked
 from lit_tennis.learning.encoder import Encoder, Input, places_of
+from lit_tennis.learning.foresight import Foresight
 from lit_tennis.learning.objectives import Objective
 from lit_tennis.learning.scale import ReturnScale
 from lit_tennis.learning.teams import JointActor, JointRows, SeatCritic
+from lit_tennis.learning.vision import Eye, with_features
 from lit_tennis.learning.weights import FlatWeights, flatten_
-from lit_tennis.policy import FixedStatistics, Network, Policy, Statistics
+from lit_tennis.policy import FixedStatistics, Network, PictureEncoder, Policy, Statistics
 from lit_tennis.policy.acting import acting
 from lit_tennis.policy.ensemble import (
     AnyPolicy,
@@ -38,7 +42,7 @@ from lit_tennis.policy.ensemble import (
 )
 from lit_tennis.policy.normaliser import Normaliser
 from lit_tennis.policy.policy import frozen_copy
-from lit_tennis.policy.saving import SavedPolicy, describe_policy, from_module, probe
+from lit_tennis.policy.saving import SavedPolicy, cameras_of, describe_policy, from_module, probe
 
 
 class Agent(nn.Module):
@@ -49,6 +53,7 @@ class Agent(nn.Module):
         *,
         algorithm: Algorithm,
         network: Network,
+        encoder: PictureEncoder,
         normalise: Statistics | None,
         scale_rewards: bool,
         centralised: bool,
@@ -61,16 +66,17 @@ class Agent(nn.Module):
         self.spaces, self.sight, history = spaces, sight_of(spaces, critic_only), options["history"]
         require(centralised or not spaces.state_size, "data.task.state needs model.centralised to be true")
         require(
-            not isinstance(normalise, FixedStatistics) or (history == 1 and not critic_only),
-            "model.normalise: FixedStatistics cannot serve data.history or model.critic_only. Use RunningStatistics.",
+            not isinstance(normalise, FixedStatistics) or (history == 1 and not (critic_only or spaces.has_pictures)),
+            "model.normalise: FixedStatistics cannot serve data.history or model.critic_only, or pictures. "
+            "Use RunningStatistics.",
         )
         options["relative_goals"] &= not isinstance(normalise, FixedStatistics)  # those are of the task's own values
-        self.description = describe_policy(self.sight, network, task, critic_only or (), **options)
-        self.policy = make_policy(self.sight, network, **options)
+        self.description = describe_policy(self.sight, network, task, critic_only or (), encoder, **options)
+        self.policy = make_policy(self.sight, network, encoder=encoder, **options)
         self.members: list[Policy] = members_of(self.policy)
         self.groups = list(policy_groups(self.sight, options["policy_per"]).values())
         self.needs_whole_court = has_joint_rows(spaces, centralised, options["policy_per"])
-        self.encoder = self._build_encoder(critic_only or ())
+        self.encoder = self._build_encoder(critic_only or (), options["picture_size"])
         for normaliser in self.encoder.normalisers if normalise else ():
             normalise.initialise(normaliser)  # type: ignore[union-attr]
 
@@ -78,6 +84,9 @@ class Agent(nn.Module):
         self._actor = [actor]  # or its weights would stand in a checkpoint twice: here, and in the policy
         # The targets stay in training mode: like the online networks, their batch norm uses the batch's statistics.
         self.target_actor, self.target_critics = frozen_copy(nn.ModuleList([self.actor, self.critics]))
+        self._vision = [nn.ModuleList(eye.camera.encoder for eye in self.encoder.eyes)]
+        self.target_vision = frozen_copy(self.vision)
+        self.foresight = Foresight(self.row_spaces) if self.encoder.eyes else None
         self.objectives: Any = nn.ModuleList(objectives)
         for objective in objectives or ():
             objective.build(self.row_spaces)
@@ -86,17 +95,23 @@ class Agent(nn.Module):
         self.compiled_for = 0  # the rows of a step, if the policy acts through compiled code
         self.inherited = False  # whether its weights come from another run
 
-    def _build_encoder(self, critic_only: Sequence[str]) -> Encoder:
+    def _build_encoder(self, critic_only: Sequence[str], picture_size: int) -> Encoder:
         """For each seat that a row shows: what its policy sees, and then what only the critics do."""
-        parts, inputs, hidden_sizes = parts_of(self.spaces), [], []
+        parts, inputs, hidden_sizes = parts_of(self.spaces.shrunk(picture_size)), [], []
+        eyes, column = [], 0
         members = {seat: member for member, seats in zip(self.members, self.groups, strict=False) for seat in seats}
         shared: dict[object, Normaliser] = {}  # among a policy's seats, or it would hide how they differ
         self.state_normaliser = Normaliser(self.spaces.state_size) if self.spaces.state_size else None
         for seat in range(len(self.spaces.seats) if self.needs_whole_court else 1):
             owner, member = seat if self.needs_whole_court else None, members.get(seat, self.members[0])
             seen, hidden = (places_of(parts, seat, critic_only, among=among) for among in (False, True))
-            inputs.append(Input(seen, member.history, member.normaliser, owner, member.goals))
+            require(not any(parts[name].picture for name in hidden), "model.critic_only cannot name a picture")
+            pictures = [(name, seen.pop(name)) for name in list(seen) if parts[name].picture]
+            inputs.append(Input(seen, member.history, member.normaliser, owner, member.goals, len(pictures)))
+            for number, (picture, camera) in enumerate(zip(pictures, cameras_of(member), strict=True)):
+                eyes.append(Eye(*picture, camera, column + len(member.normaliser.mean) + FEATURES * number))
             hidden_sizes.append(sum(parts[name].size for name in hidden))
+            column += member.actor_inputs + hidden_sizes[-1]
             if hidden:
                 normaliser = shared.setdefault((member, *hidden), Normaliser(hidden_sizes[-1]))
                 inputs.append(Input(hidden, 1, normaliser, owner))
@@ -108,7 +123,7 @@ class Agent(nn.Module):
         joint = JointRows(stacked, hidden_sizes) if self.needs_whole_court else None
         wider = replace(stacked, observation_size=stacked.observation_size + hidden_sizes[0], observation_layout=None)
         self.row_spaces = joint.spaces if joint else wider if hidden_sizes[0] else stacked
-        return Encoder(inputs, joint)
+        return Encoder(inputs, eyes, joint)
 
     def _build_networks(self, network: Network, algorithm: Algorithm, centralised: bool) -> tuple[nn.Module, Critics]:
         """The actor and the critics, as they read the encoder's rows."""
@@ -118,7 +133,7 @@ class Agent(nn.Module):
             seat = (network, algorithm.outputs, self.groups, joint, centralised)
             critics, acting_in = Critics(SeatCritic(*seat) for _ in range(algorithm.critics)), self.spaces.by_seat
         else:
-            actor = Blinkered(actors[0], self.policy.observation_size) if self.hidden_normalisers else actors[0]
+            actor = Blinkered(actors[0], self.members[0].actor_inputs) if self.hidden_normalisers else actors[0]
             critics, acting_in = Critics.build(network, self.row_spaces, algorithm), [self.spaces]
         is_free = torch.from_numpy(np.concatenate([np.less(*each.bounds()) for each in acting_in]))
         return actor, critics if is_free.all() else Critics(Unlocked(critic, is_free) for critic in critics)
@@ -128,14 +143,37 @@ class Agent(nn.Module):
         return self._actor[0]
 
     @property
+    def vision(self) -> nn.ModuleList:
+        """The encoder of each eye. They are the policy's, but only the critics train them."""
+        return self._vision[0]
+
+    def with_features(self, batch: Batch, *, learns: bool = False, looks_ahead: bool = True) -> Batch:
+        """Those of the next observation come from the target encoders."""
+        if batch.pictures is None or batch.next_pictures is None:
+            return batch
+        eyes, following = self.encoder.eyes, batch.next_observation
+        with torch.set_grad_enabled(learns):
+            observation = with_features(batch.observation, batch.pictures, eyes, list(self.vision))
+        if looks_ahead:
+            following = with_features(following, batch.next_pictures, eyes, list(self.target_vision))
+        return batch._replace(observation=observation, next_observation=following)
+
+    @property
     def is_trained(self) -> bool:
         return self.inherited or self.updates > 0
 
-    def observe(self, rows: Rows, statistics: Statistics, ranks: Ranks) -> None:
-        """Each normaliser learns from what its own seats have just seen."""
-        for normaliser, seen in self.encoder.seen(rows):
-            if ranks.any(len(seen) > 0):
+    def observe(self, new_rows: Callable[[], Rows], statistics: Statistics | None, ranks: Ranks) -> None:
+        """Each normaliser and camera learns from what its own seats have just seen."""
+        is_running = statistics and not isinstance(statistics, FixedStatistics)
+        if not (is_running or self.encoder.eyes):
+            return
+        rows = new_rows()
+        for normaliser, seen in self.encoder.seen(rows) if is_running else ():
+            if statistics and ranks.any(len(seen) > 0):
                 statistics.update(normaliser, seen, ranks.sum)
+        for eye in self.encoder.eyes:
+            if ranks.any(len(frames := eye.frames(rows["observation"])) > 0):
+                eye.camera.observe(frames, ranks.sum)
 
     def move_to_task(self, spaces: Spaces, task: object) -> None:
         fits = self.spaces.fits(spaces) and self._suits_agents_of(spaces)
@@ -153,16 +191,14 @@ class Agent(nn.Module):
 
     def flatten(self) -> None:
         """Call it on the device that will train, since a move undoes it. The critics own any layer that is shared."""
-        online, targets = (self.critics, self.actor), (self.target_critics, self.target_actor)
-        self._weights, target_weights = ([*nn.ModuleList(pair).parameters()] for pair in (online, targets))
-        border = len([*self.critics.parameters()])
-        require(len(self._weights) > border, "model.network: the actor needs a layer that the critics do not share")
-        self.critic_weights, self.actor_weights = (
-            FlatWeights(self._weights[:border]),
-            FlatWeights(self._weights[border:]),
-        )
-        self._online = [self.actor_weights.values, self.critic_weights.values]
-        self.target_weights = [flatten_(target_weights[border:]), flatten_(target_weights[:border])]
+        critics, actor = self._parameters_by_owner()
+        require(actor, "model.network: the actor needs a layer that the critics do not share")
+        self.critic_weights, self.actor_weights = FlatWeights(critics), FlatWeights(actor)
+        targets = [*nn.ModuleList([self.target_critics, self.target_vision, self.target_actor]).parameters()]
+        self.target_weights = [flatten_(targets[-len(actor) :]), flatten_(targets[: -len(actor)])]
+        # The critics' last weights, those of foresight, have no targets.
+        self._online = [self.actor_weights.values, self.critic_weights.values[: len(self.target_weights[1])]]
+        self._weights = [*critics, *actor]
         self.objective_weights: dict[Objective, FlatWeights] = {}
         owned = set(self._weights)
         for objective in self.objectives:
@@ -172,15 +208,22 @@ class Agent(nn.Module):
                 self.objective_weights[objective], owned = FlatWeights(own), owned | set(own)
         self.weights = [self.actor_weights, self.critic_weights, *self.objective_weights.values()]
         """In the order of their optimisers."""
-        networks = (self.actor, self.critics, self.target_actor, self.target_critics, self.objectives)
+        networks: tuple[nn.Module, ...] = (self.actor, self.critics, self.target_actor, self.target_critics)
+        networks += (self.vision, self.target_vision, self.objectives)
         self.layer_state = [buffer for network in networks for buffer in network.buffers()]
         self.layer_statistics = [buffer for buffer in self.layer_state if buffer.is_floating_point()]
 
+    def _parameters_by_owner(self) -> tuple[list[nn.Parameter], list[nn.Parameter]]:
+        encoders = (eye.camera.encoder for eye in self.encoder.eyes)
+        critics = [*nn.ModuleList([self.critics, *encoders, self.foresight]).parameters()]  # type: ignore[list-item]
+        actors, taken = nn.ModuleList(member.actor for member in members_of(self.policy)), set(critics)
+        return critics, [each for each in actors.parameters() if each not in taken]
+
     def follow_changes(self) -> None:
         """A callback may freeze or thaw a layer, or replace its data. The optimisers would not know a new one."""
-        now = nn.ModuleList([self.critics, *(member.actor for member in members_of(self.policy))]).parameters()
+        critics, actor = self._parameters_by_owner()
         require(
-            list(map(id, now)) == list(map(id, self._weights)),
+            list(map(id, critics + actor)) == list(map(id, self._weights)),
             "a layer with weights was added, removed or replaced during the fit. Change its weights in place instead.",
         )
         self.actor_weights.follow_changes()

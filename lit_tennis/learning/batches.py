@@ -1,6 +1,7 @@
 """From a round's sample to each update's batch."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -11,6 +12,7 @@ from lit_tennis.experience.replay.views import Rows
 from lit_tennis.experience.rounds import Lesson, Round
 from lit_tennis.learning.encoder import Encoder
 from lit_tennis.learning.scale import ReturnScale
+from lit_tennis.learning.vision import Eye, pictures_of
 
 BOOKKEEPING = ("index", "slot", "last_slot", "seat", "in_play", "next_in_play")
 
@@ -27,6 +29,9 @@ class Batch(NamedTuple):
     weight: Tensor | None = None
     cloning: Tensor | None = None
     """With goals or demonstrations, how firmly the actor is held to each row's action."""
+    pictures: Tensor | None = None
+    next_pictures: Tensor | None = None
+    """Normalised and shifted, side by side. An objective finds their features within the observations."""
     extra: Any = None
     """The columns that a user's views have added, by name."""
 
@@ -37,13 +42,21 @@ class Batch(NamedTuple):
 class Batches:
     """Those of a round's updates. `whole` has their rows one after another."""
 
-    def __init__(self, whole: Batch, updates: int) -> None:
-        self.whole, self.updates, self.rows = whole, updates, len(whole.reward) // updates
+    def __init__(
+        self, whole: Batch, updates: int, pictures: Callable[[slice], dict[str, Tensor]] | None = None
+    ) -> None:
+        """`pictures` gives those of some rows. As floats, a whole round's would be far larger than the cache."""
+        self.whole, self.updates, self.rows, self.pictures = whole, updates, len(whole.reward) // updates, pictures
 
     def __getitem__(self, update: int) -> Batch:
         own = slice(update * self.rows, (update + 1) * self.rows)
         extra = {name: column[own] for name, column in self.whole.extra.items()} if self.whole.extra else None
-        return Batch(**{name: column[own] for name, column in self.whole.tensors().items()}, extra=extra)
+        columns = {name: column[own] for name, column in self.whole.tensors().items()}
+        return Batch(**columns, **self.pictures(own) if self.pictures else {}, extra=extra)
+
+    def pieces(self) -> Iterator["Batches"]:
+        """In order, each with all of its columns in `whole`."""
+        return (Batches(batch, 1) for batch in self) if self.pictures else iter([self])
 
     def __iter__(self) -> Iterator[Batch]:
         return map(self.__getitem__, range(self.updates))
@@ -52,15 +65,29 @@ class Batches:
 def batches_of(round_: Round, encoder: Encoder, scale: ReturnScale | None, with_noise: bool) -> Batches:
     """Do once for a whole round what would otherwise cost each update a few small operations."""
     assert round_.rows
-    whole = as_batch(round_.rows, encoder)
+    rows, whole = round_.rows, as_batch(round_.rows, encoder)
     if scale:
         whole = whole._replace(reward=scale(whole.reward, whole.discount, round_.returns))
     if with_noise:
         generator = torch.Generator(device := whole.action.device).manual_seed(round_.noise_seed)
         whole = whole._replace(white_noise=torch.randn(whole.action.shape, generator=generator, device=device))
-    return Batches(
-        whole._replace(**{name: each.float().contiguous() for name, each in whole.tensors().items()}), round_.updates
-    )
+    whole = whole._replace(**{name: each.float().contiguous() for name, each in whole.tensors().items()})
+    if not encoder.eyes:
+        return Batches(whole, round_.updates)
+    draws = 2 * torch.rand(len(whole.reward), 2, 2, generator=torch.Generator().manual_seed(~round_.noise_seed)) - 1
+    return Batches(whole, round_.updates, lambda own: pictures_in(rows, encoder.eyes, own, draws[own]))
+
+
+def pictures_in(rows: Rows, eyes: Sequence[Eye], own: slice, draws: Tensor | None = None) -> dict[str, Tensor]:
+    """The two columns of a batch. `draws`, [rows, 2, 2], shift each."""
+    return {
+        f"{when}pictures": pictures_of(
+            eyes,
+            {eye.part: rows[f"{when}observation"][eye.part][own] for eye in eyes},
+            None if draws is None else draws[:, number],
+        )
+        for number, when in enumerate(("", "next_") if eyes else ())
+    }
 
 
 def as_batch(rows: Rows, encoder: Encoder) -> Batch:
@@ -81,7 +108,9 @@ def as_batch(rows: Rows, encoder: Encoder) -> Batch:
     )
 
 
-def example_batch(spaces: Spaces, lesson: Lesson, device: torch.device, *, with_noise: bool) -> Batch:
+def example_batch(
+    spaces: Spaces, eyes: Sequence[Eye], lesson: Lesson, device: torch.device, *, with_noise: bool
+) -> Batch:
     """Made-up rows of the right shapes, to trace a loss with."""
     generator = torch.Generator().manual_seed(0)
 
@@ -91,4 +120,6 @@ def example_batch(spaces: Spaces, lesson: Lesson, device: torch.device, *, with_
     seen, acted = spaces.observation_size, spaces.action_size
     extras = [column(acted) if with_noise else None]
     extras += [column() if is_there else None for is_there in (lesson.is_weighted, lesson.clones)]
+    pixels = sum(math.prod(eye.camera.shape) for eye in eyes)
+    extras += [column(pixels), column(pixels)] if eyes else []
     return Batch(column(seen), column(acted), column(), column(), column(seen), *extras)

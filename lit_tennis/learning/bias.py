@@ -10,7 +10,7 @@ from lit_tennis.experience.rounds import Round
 from lit_tennis.learning import maths
 from lit_tennis.learning.agent import Agent
 from lit_tennis.learning.algorithm import Algorithm
-from lit_tennis.learning.batches import as_batch
+from lit_tennis.learning.batches import as_batch, pictures_in
 
 
 @torch.no_grad()
@@ -24,7 +24,9 @@ def bias_metrics(agent: Agent, algorithm: Algorithm, round_: Round) -> dict[str,
         scaled = algorithm.value(agent.critics(observation.float(), action.float())).mean(0)
         return scale.unscaled(scaled, round_.returns) if scale else scaled
 
-    with _evaluating(agent.actor, agent.critics), torch.autocast(batch.reward.device.type, enabled=False):
+    networks = agent.actor, agent.critics, agent.vision, agent.target_vision
+    with _evaluating(*networks), torch.autocast(batch.reward.device.type, enabled=False):
+        batch = agent.with_features(batch._replace(**pictures_in(rows, agent.encoder.eyes, slice(None))))
         next_action = agent.actor(batch.next_observation.float()).tanh()
         values, next_values = value(batch.observation, batch.action), value(batch.next_observation, next_action)
     bias = maths.value_bias(values=values, reward=batch.reward, discount=batch.discount, next_values=next_values)

@@ -1,6 +1,5 @@
 """The checkpoint file: what it holds, writing it whole or not at all, and reading it without running code from it."""
 
-import io
 import pickle
 import warnings
 from collections.abc import Container
@@ -16,17 +15,17 @@ from torch.optim.lr_scheduler import LRScheduler
 from lit_tennis.core.changes import require_unchanged
 from lit_tennis.core.describe import argument_names, describe, restore
 from lit_tennis.core.errors import UserError, first_line, require
-from lit_tennis.core.files import checked_members, write_atomically
+from lit_tennis.core.files import checked_members, writing_atomically
 from lit_tennis.core.migrations import FORMAT_VERSION, migrate
 from lit_tennis.learning.agent import Agent
 from lit_tennis.learning.algorithm import Algorithm
 from lit_tennis.learning.objectives import Objective
-from lit_tennis.policy import Network, Statistics
+from lit_tennis.policy import Network, PictureEncoder, Statistics
 
-PARTS: dict[str, Any] = {"algorithm": Algorithm, "network": Network, "normalise": Statistics}
+PARTS: dict[str, Any] = {"algorithm": Algorithm, "network": Network, "encoder": PictureEncoder, "normalise": Statistics}
 FACTORIES: dict[str, Any] = {"optimizer": Optimizer, "lr_scheduler": LRScheduler}
 FIXED_ON_RESUME = (
-    r"algorithm(?!\.target_noise)|network|normalise(?!\.game)|scale_rewards|centralised|policy_per|\w+_frames"
+    r"algorithm(?!\.target_noise)|network|encoder|normalise(?!\.game)|scale_rewards|centralised|policy_per|\w+_frames"
     r"|relative_goals|critic_only|precondition|optimizer|lr_scheduler"
 )
 
@@ -66,9 +65,12 @@ def learner_arguments(checkpoint: dict[str, Any], cls: type, leave_out: Containe
 
 
 def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
-    buffer = io.BytesIO()
-    torch.save(checkpoint, buffer)
-    write_atomically(path, buffer.getbuffer())
+    """Straight to the file, so that a large replay is never in memory twice."""
+    with writing_atomically(path) as file:
+        try:
+            torch.save(checkpoint, file)
+        except RuntimeError as error:  # in closing its archive, torch hides why a write failed
+            raise error.__context__ if isinstance(error.__context__, OSError) else error from None
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:

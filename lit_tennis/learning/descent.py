@@ -62,6 +62,9 @@ class Descent:
                 owner.optimiser.step()
 
     def _values(self, batch: Batch) -> tuple[Tensor, ...]:
+        is_the_actors = isinstance(self.objective, ActorObjective) and len(self.terms) == 1
+        learns = isinstance(self.objective, CriticObjective)
+        batch = self.learner.agent.with_features(batch, learns=learns, looks_ahead=not is_the_actors)
         loss, *rest = self.objective.values(self.learner, batch)
         for term in list(self.terms)[1:]:
             if term.is_due(self.learner):

@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 
 from lit_tennis.core.parts import Part
+from lit_tennis.core.pictures import FEATURES
 from lit_tennis.experience.replay.views import Rows
 from lit_tennis.learning.teams import JointRows
+from lit_tennis.learning.vision import Eye
 from lit_tennis.policy.normaliser import Normaliser
 from lit_tennis.policy.policy import as_changes, as_way_to_goal
 
@@ -24,6 +26,8 @@ class Input(NamedTuple):
     """Whose rows teach the normaliser, if not everyone's."""
     goals: tuple[int, int, int] = (0, 0, 0)
     """As its policy has them."""
+    pictures: int = 0
+    """How many follow its numbers."""
 
     def raw(self, observation: dict[str, Tensor]) -> Tensor:
         frames = [observation[name][:, place, : self.history].float() for name, place in self.places.items()]
@@ -32,14 +36,20 @@ class Input(NamedTuple):
 
 
 class Encoder:
-    """A row is its inputs side by side. A joint row then says who is in play, and whose it is."""
+    """A row is its inputs side by side. A joint row then says who is in play, and whose it is.
 
-    def __init__(self, inputs: list[Input], joint: JointRows | None) -> None:
-        self.inputs, self.joint = inputs, joint
-        self.normalisers = list(dict.fromkeys(each.normaliser for each in inputs))
+    The features of pictures are learnt, so their columns are left empty until an update fills them.
+    """
+
+    def __init__(self, inputs: list[Input], eyes: list[Eye], joint: JointRows | None) -> None:
+        self.inputs, self.eyes, self.joint = inputs, eyes, joint
+        self.normalisers = list(dict.fromkeys(each.normaliser for each in inputs if each.places))
 
     def observation(self, parts: dict[str, Tensor], in_play: Tensor, seat: Tensor) -> Tensor:
-        columns = [each.normaliser(each.raw(parts)) for each in self.inputs]
+        columns = []
+        for each in self.inputs:
+            columns += [each.normaliser(each.raw(parts))] if each.places else []
+            columns += [torch.zeros(len(seat), FEATURES * each.pictures, device=seat.device)] if each.pictures else []
         if self.joint:
             columns += [in_play[:, : self.joint.seats].float(), seat[:, None].float()]
         return torch.cat(columns, 1) if len(columns) > 1 else columns[0]

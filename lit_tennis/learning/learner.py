@@ -41,7 +41,7 @@ from lit_tennis.learning.optimisers import (
 from lit_tennis.learning.reporter import attach_reporter
 from lit_tennis.learning.teams import JointRows
 from lit_tennis.learning.whole_round import WholeRound
-from lit_tennis.policy import MLP, FixedStatistics, Network, RunningStatistics, Statistics
+from lit_tennis.policy import MLP, Network, Patches, PictureEncoder, RunningStatistics, Statistics
 from lit_tennis.policy.ensemble import AnyPolicy, PolicyPer
 from lit_tennis.policy.saving import require_same_actor, spaces_of
 
@@ -58,6 +58,7 @@ class Learner(LightningModule):
         algorithm: Algorithm | None = None,
         network: Network | None = None,
         *,
+        encoder: PictureEncoder | None = None,
         normalise: Statistics | None = RUNNING_STATISTICS,
         scale_rewards: bool = True,
         wait_for_frames: bool = False,
@@ -88,6 +89,7 @@ class Learner(LightningModule):
         Args:
             algorithm: TD3 or D4PG. By default, D4PG.
             network: The architecture. By default, an MLP.
+            encoder: The architecture for pictures. By default, Patches.
             normalise: Running or fixed statistics for the observations. With null, they are used as they are.
             scale_rewards: Shift and scale the values so that they fit the critics' range, whatever the task.
             wait_for_frames: While a stacked observation still holds an empty frame, do nothing and store nothing.
@@ -116,6 +118,7 @@ class Learner(LightningModule):
         super().__init__()
         require_kind("model.algorithm", algorithm, Algorithm, "TD3() or D4PG()")
         require_kind("model.network", network, Network, "MLP()")
+        require_kind("model.encoder", encoder, PictureEncoder, "Patches()")
         require_kind("model.normalise", normalise, Statistics, "RunningStatistics()")
         for objective in objectives or ():
             require_kind("each of model.objectives", objective, Objective, "an instance of your own subclass")
@@ -143,7 +146,7 @@ class Learner(LightningModule):
             )
 
         self.automatic_optimization = False
-        self.algorithm, self.network = algorithm or D4PG(), network or MLP()
+        self.algorithm, self.network, self.encoder = algorithm or D4PG(), network or MLP(), encoder or Patches()
         self.normalise = RunningStatistics() if normalise is RUNNING_STATISTICS else normalise  # a copy of its own
         self.actor_lr, self.critic_lr, self.lr_half_life = actor_lr, critic_lr, lr_half_life
         self.tau, self.policy_delay = tau, policy_delay
@@ -162,8 +165,8 @@ class Learner(LightningModule):
     def training_step(self, round_: Round) -> None:
         self._fixed.require_unchanged()
         self._rates.follow(self._tuning, self.updates)
-        if round_.new_rows and self.normalise and not isinstance(self.normalise, FixedStatistics):
-            self.agent.observe(round_.new_rows(), self.normalise, self._ranks)
+        if round_.new_rows:
+            self.agent.observe(round_.new_rows, self.normalise, self._ranks)
         if round_.updates:
             batches = self._batches(round_)
             actor, window = self.agent.actor_weights, self.averaging * (self.updates + round_.updates)
@@ -363,10 +366,12 @@ class Learner(LightningModule):
         if self.agent:
             self.agent.move_to_task(spaces, lesson.task)
         else:
-            self._build_agent(spaces, lesson.task, lesson.history)
+            self._build_agent(spaces, lesson.task, lesson.history, lesson.picture_size)
         if is_fit:
             history = self.policy.history
             require(history == lesson.history, f"this Learner's policy needs data.history to be {history}")
+            size = self.agent.description["options"]["picture_size"]
+            require(size == lesson.picture_size, f"this Learner's policy needs data.picture_size to be {size}")
             is_trial = bool(self.trainer.fast_dev_run)  # type: ignore[attr-defined]
             self.agent.compiled_for = lesson.seats * (self.compiles and not is_trial)
             teacher.teach(self.agent, hurried_updates=self.policy_delay * is_trial)
@@ -374,10 +379,12 @@ class Learner(LightningModule):
             self._fixed, self._first_tuning = FixedSettings(self, "model", LIVE), self._tuning
             self._restored: dict[str, Any] | None = None
 
-    def _build_agent(self, spaces: Spaces, task: object, history: int) -> None:
-        parts: tuple[str, ...] = ("algorithm", "network", "normalise", "scale_rewards", "centralised")
+    def _build_agent(self, spaces: Spaces, task: object, history: int, picture_size: int) -> None:
+        parts: tuple[str, ...] = ("algorithm", "network", "encoder", "normalise", "scale_rewards", "centralised")
         parts += ("policy_per", "wait_for_frames", "fill_frames", "relative_goals", "critic_only", "objectives")
-        self.agent = Agent(spaces, task, history=history, **{name: getattr(self, name) for name in parts})
+        self.agent = Agent(
+            spaces, task, history=history, picture_size=picture_size, **{name: getattr(self, name) for name in parts}
+        )
         if self.action_penalty is None:
             self.action_penalty = PENALTY_PER_ACTION * self.agent.row_spaces.action_size
 
@@ -414,7 +421,11 @@ class Learner(LightningModule):
             "configure_optimizers must give the actor's, and then the critics', and then those of any objectives",
         )
         example = example_batch(
-            self.agent.row_spaces, self._lesson, self.device, with_noise=self.algorithm.target_noise > 0
+            self.agent.row_spaces,
+            self.agent.encoder.eyes,
+            self._lesson,
+            self.device,
+            with_noise=self.algorithm.target_noise > 0,
         )
         self._guard = guard = Guard(self, example)
         self._descents = descents_of(self, list(map(Owner, self.agent.weights, optimisers)), guard)
@@ -460,14 +471,16 @@ class Learner(LightningModule):
         migrate(checkpoint, "the checkpoint")
         saved, description = spaces_of(checkpoint["spaces"]), checkpoint["policy_description"]
         if not self.agent:
-            self._build_agent(saved, description["task"], description["options"]["history"])
+            self._build_agent(
+                saved, description["task"], *(description["options"][key] for key in ("history", "picture_size"))
+            )
         elif not self.agent.spaces.has_order_of(saved):  # Lightning reads a checkpoint only after `setup`
             self.agent = cast(Agent, None)
             self._meet_task(saved)
         if self._trainer and self.trainer.state.fn == "fit":
             checkpoints.require_resumable(checkpoint, self.algorithm, self.settings, self.trainer.datamodule)  # type: ignore[attr-defined]
-        history = description["options"]["history"]
-        require_unchanged({"data.history": history}, {"data.history": self.policy.history}, "data")
+        options = ({"data": each["options"]} for each in (description, self.agent.description))
+        require_unchanged(*options, fixed=r"data\.(history|picture_size)")
         checkpoints.require_same_shapes(checkpoint["state_dict"], self)
         self.agent.require_order_of(saved)
         self.agent.updates, self.agent.averaging.lead = checkpoint["updates"], checkpoint["actor_lead"]

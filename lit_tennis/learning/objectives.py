@@ -39,7 +39,8 @@ class CriticObjective(Objective):
         return self.values(learner, batch)[0]
 
     def values(self, learner: Any, batch: Batch) -> tuple[Tensor, ...]:
-        return learner.critic_loss(batch)
+        loss, *rest = learner.critic_loss(batch)
+        return loss + foresight(batch) if (foresight := learner.agent.foresight) else loss, *rest
 
 
 class ActorObjective(Objective):

@@ -69,6 +69,9 @@ class WholeRound:
 
     def __call__(self, batches: Batches) -> Tensor:
         """Returns each critic's loss on each row."""
+        return torch.cat([self._run(piece).clone() for piece in batches.pieces()], 1)  # a graph reuses its results
+
+    def _run(self, batches: Batches) -> Tensor:
         assert self.way
         learner, numbers = self.learner, np.arange(batches.updates)
         is_due = np.ones((batches.updates, 3), bool)

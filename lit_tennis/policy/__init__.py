@@ -1,5 +1,6 @@
 """Networks, observation preprocessing, and saving and loading policies."""
 
+from lit_tennis.policy.cameras import Patches, PictureEncoder
 from lit_tennis.policy.exports.base import Exporter
 from lit_tennis.policy.networks import MLP, FrameConvolution, Network
 from lit_tennis.policy.normaliser import FixedStatistics, RunningStatistics, Statistics
@@ -11,6 +12,8 @@ __all__ = [
     "FixedStatistics",
     "FrameConvolution",
     "Network",
+    "Patches",
+    "PictureEncoder",
     "Policy",
     "RunningStatistics",
     "Statistics",

@@ -27,7 +27,7 @@ def acting(policy: AnyPolicy, compiled_for: int = 0) -> Act:
     def eagerly(observation: np.ndarray) -> np.ndarray:
         return policy(torch.from_numpy(observation).to(device)).cpu().numpy()
 
-    if not compiled_for or device.type != "cpu" or own_python(policy.modules()):
+    if not compiled_for or device.type != "cpu" or policy.cameras or own_python(policy.modules()):
         return eagerly
 
     size = next((each for each in BLOCKS if each >= compiled_for), BLOCKS[-1])

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from lit_tennis.core.errors import require
+from lit_tennis.core.pictures import PICTURE_SIZE
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.policy.networks import Network
 from lit_tennis.policy.policy import Policy
@@ -58,12 +59,15 @@ def is_ensemble(spaces: Spaces, policy_per: PolicyPer = "spaces") -> bool:
     return spaces.is_padded or len(policy_groups(spaces, policy_per)) > 1
 
 
-def make_policy(spaces: Spaces, network: Network, policy_per: PolicyPer = "spaces", **options: Any) -> AnyPolicy:
-    """`options` are the further arguments of `Policy`."""
+def make_policy(
+    spaces: Spaces, network: Network, policy_per: PolicyPer = "spaces", picture_size: int = PICTURE_SIZE, **options: Any
+) -> AnyPolicy:
+    """`options` are the further arguments of `Policy`. It takes pictures that were shrunk to this size."""
+    small = spaces.shrunk(picture_size)
     if not is_ensemble(spaces, policy_per):
-        return Policy(spaces, network, **options)
+        return Policy(small, network, **options)
     groups = list(policy_groups(spaces, policy_per).values())
-    return Ensemble(spaces, groups, [Policy(spaces.seats[seats[0]].spaces, network, **options) for seats in groups])
+    return Ensemble(small, groups, [Policy(small.seats[seats[0]].spaces, network, **options) for seats in groups])
 
 
 def members_of(policy: Any) -> list[Any]:

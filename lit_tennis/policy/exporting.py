@@ -1,6 +1,7 @@
 """From a saved policy to a file in any format, and back."""
 
 import json
+import re
 from dataclasses import asdict
 from pathlib import Path
 
@@ -14,7 +15,16 @@ from lit_tennis.policy.saving import Description, SavedPolicy, as_function, quie
 
 # Exports are passed around. A task's other arguments, such as its options or a build's path, may be secret.
 SHAREABLE = {"id", "courts", "solved_score", "one_at_a_time", "teams", "state", "feed_chance"}
-SHAREABLE |= {"action_repeat", "side_by_side", "behaviour", "agents", "scoring", "roll_call_steps"}
+SHAREABLE |= {
+    "action_repeat",
+    "side_by_side",
+    "behaviour",
+    "agents",
+    "scoring",
+    "roll_call_steps",
+    "pixels",
+    "channels",
+}
 
 
 def exporters() -> dict[str, Exporter]:
@@ -22,7 +32,19 @@ def exporters() -> dict[str, Exporter]:
 
 
 def format_of(path: Path) -> str:
-    return next((name for name, each in exporters().items() if each.suffix == path.suffix.lower()), "torchscript")
+    plain = {name: each.suffix for name, each in exporters().items() if not each.is_for_an_engine}
+    return next((name for name, suffix in plain.items() if suffix == path.suffix.lower()), "torchscript")
+
+
+def files_of(saved: SavedPolicy, format: str, path: Path) -> dict[Path, SavedPolicy]:
+    """An engine takes a file for each of a team's policies."""
+    return member_files(saved, path) if saved.is_ensemble and exporters()[format].is_for_an_engine else {path: saved}
+
+
+def member_files(saved: SavedPolicy, path: Path) -> dict[Path, SavedPolicy]:
+    """Each has its name before the path's ending."""
+    named = {re.sub(r"[^A-Za-z0-9_-]", "_", name): member for name, member in members(saved).items()}
+    return {path.with_name(f"{path.stem}.{name}{path.suffix}"): member for name, member in named.items()}
 
 
 def export(saved: SavedPolicy, format: str) -> bytes:
@@ -42,6 +64,8 @@ def load_exported(path: Path) -> SavedPolicy:
     try:
         with quietly():
             return read(path.read_bytes())
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from error
     except Exception as error:  # each loader has its own errors
         raise UserError(
             f"{path} is cut off, damaged, or not a policy that lit-tennis exported: {first_line(error)}"

@@ -56,7 +56,7 @@ class AsFrames(nn.Module):
         self.frames, self.values = frames, values
 
     def forward(self, observation: Tensor) -> Tensor:
-        return observation.unflatten(-1, [self.frames, -1])[..., : self.values]
+        return observation.reshape(-1, self.frames, observation.shape[-1] // self.frames)[..., : self.values]
 
 
 class PointwiseConvolution(nn.Conv1d):

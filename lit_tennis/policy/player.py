@@ -13,6 +13,7 @@ from lit_tennis.core.layouts import box
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.policy.exporting import export, format_of
 from lit_tennis.policy.layouts import as_action, flattened
+from lit_tennis.policy.lens import shrinking
 from lit_tennis.policy.remembering import remember, state_size
 from lit_tennis.policy.saving import SavedPolicy
 
@@ -23,6 +24,7 @@ class Player:
     def __init__(self, policy: SavedPolicy) -> None:
         self._policy, self._spaces = policy, policy.spaces
         self._rows = {seat.name: row for row, seat in enumerate(self._spaces.seats)}
+        self._shrink = shrinking(self._spaces, policy.picture_size)
         self._state: Any = None
 
     def __call__(self, observation: Any) -> Any:
@@ -71,6 +73,7 @@ class Player:
         return {agent: as_action(own[agent], actions[..., row, :]) for agent, row in rows.items()}, state
 
     def _act(self, observation: np.ndarray, state: Any, episode_start: Any) -> tuple[np.ndarray, np.ndarray | None]:
+        observation = self._shrink(observation)
         if self._policy.history == 1:
             return self._policy.act(observation), None
         shape = (*observation.shape[:-1], state_size(observation.shape[-1], self._policy.history))

@@ -16,7 +16,9 @@ from lit_tennis.core.errors import require
 from lit_tennis.core.guest import logging_from
 from lit_tennis.core.layouts import columns_of
 from lit_tennis.core.migrations import FORMAT_VERSION
+from lit_tennis.core.pictures import PICTURE_SIZE
 from lit_tennis.core.spaces import Seat, Spaces
+from lit_tennis.policy.cameras import PictureEncoder
 from lit_tennis.policy.ensemble import AnyPolicy, is_ensemble, make_policy, members_of, policy_groups
 from lit_tennis.policy.networks import Network
 from lit_tennis.policy.policy import frozen_copy
@@ -30,7 +32,7 @@ class SavedPolicy:
     """A policy read from a file, ready to play."""
 
     act: Act
-    """With a history, it takes stacks."""
+    """It takes pictures that were shrunk, and with a history it takes stacks."""
     description: Description
     weights: dict[str, Tensor] | None = None
     """What `rebuild` needs, where the format keeps it."""
@@ -38,6 +40,8 @@ class SavedPolicy:
     """The TorchScript module, if there is one."""
     is_trusted: bool = False
     """Whether the user named it as a run, and not as a file. Only then may its task be imported."""
+    shrinks_itself: bool = False
+    """Whether `act` takes the task's own pictures, as a traced graph does."""
 
     @property
     def spaces(self) -> Spaces:
@@ -56,6 +60,11 @@ class SavedPolicy:
     def history(self) -> int:
         return self.description["options"]["history"]
 
+    @property
+    def picture_size(self) -> int | None:
+        """To which pictures must be shrunk for `act`."""
+        return None if self.shrinks_itself else self.description["options"]["picture_size"]
+
     def playing(self, spaces: Spaces, name: str) -> Act:
         """For a task's own order of agents and of inputs. `name` is for the message, if it is another task."""
         own, shown = self.spaces, spaces.without(self.description["critic_only"])
@@ -64,7 +73,11 @@ class SavedPolicy:
             f"{name} plays the agents {', '.join(own.names)}, and this task has {', '.join(spaces.names) or 'one'}",
         )
         require(own.fits(shown), f"{name} is for another task: it has {own}, and this task has {spaces}")
-        return picking(self.act, shown.in_order_of(own), spaces, self.history)
+        return picking(
+            self.act,
+            *(each.shrunk(self.picture_size) for each in (shown.in_order_of(own), spaces)),
+            history=self.history,
+        )
 
 
 def picking(act: Act, wanted: Spaces, given: Spaces, history: int) -> Act:
@@ -82,11 +95,22 @@ def picking(act: Act, wanted: Spaces, given: Spaces, history: int) -> Act:
 
 
 def describe_policy(
-    spaces: Spaces, network: Network, task: object, critic_only: Sequence[str] = (), **options: Any
+    spaces: Spaces,
+    network: Network,
+    task: object,
+    critic_only: Sequence[str] = (),
+    encoder: PictureEncoder | None = None,
+    **options: Any,
 ) -> Description:
     """`options` are the further arguments of `make_policy`."""
-    options = {"policy_per": "spaces", "history": 1, "relative_goals": False} | options
-    parts = {"network": network, "options": options, "task": task, "critic_only": critic_only}
+    options = {"policy_per": "spaces", "history": 1, "relative_goals": False, "picture_size": PICTURE_SIZE} | options
+    parts = {
+        "network": network,
+        "encoder": encoder if spaces.has_pictures else None,
+        "options": options,
+        "task": task,
+        "critic_only": critic_only,
+    }
     return describe({"format_version": FORMAT_VERSION} | asdict(spaces) | parts)
 
 
@@ -101,6 +125,7 @@ def as_function(module: Callable[[Tensor], Tensor]) -> Act:
 def spaces_of(description: Description) -> Spaces:
     low, high = tuple(description["action_low"]), tuple(description["action_high"])
     further = {key: description[key] for key in ("game", "observation_layout", "action_layout", "state_size")}
+    further["sensors"] = tuple(map(tuple, description.get("sensors", ())))
     seats = tuple(Seat(**seat | {"spaces": spaces_of(seat["spaces"])}) for seat in description["seats"])
     return Spaces(description["observation_size"], low, high, description["frame_size"], seats=seats, **further)
 
@@ -109,7 +134,8 @@ def rebuild(description: Description, weights: dict[str, Tensor]) -> AnyPolicy:
     """The policy in evaluation mode, on the CPU."""
     with torch.random.fork_rng(devices=[]):
         network = restore(description["network"], Network)()  # type: ignore[type-abstract]
-        policy = make_policy(spaces_of(description), network, **description["options"])
+        encoder = description["encoder"] and restore(description["encoder"], PictureEncoder)()  # type: ignore[type-abstract]
+        policy = make_policy(spaces_of(description), network, encoder=encoder, **description["options"])
     policy.load_state_dict(weights)
     return policy.eval().requires_grad_(False)
 
@@ -124,7 +150,17 @@ def probe(policy: AnyPolicy) -> Tensor:
     """What its actors make of a few fixed rows. A policy that is rebuilt must make the same of them."""
     members = members_of(policy)
     rows = (torch.arange(4.0 * each.observation_size).sin().view(4, -1) for each in members)
-    return torch.cat([each.actor(own).flatten() for each, own in zip(members, rows, strict=True)])
+    return torch.cat(
+        [
+            (each(128 + 100 * own) if cameras_of(each) else each.actor(own)).flatten()
+            for each, own in zip(members, rows, strict=True)
+        ]
+    )
+
+
+def cameras_of(member: Any) -> list[Any]:
+    """Also of a scripted one, from any release."""
+    return list(member.cameras.children()) if hasattr(member, "cameras") else []
 
 
 def is_same_actor(expected: Tensor | None, found: Tensor) -> bool:
@@ -146,14 +182,18 @@ def scripted(policy: AnyPolicy) -> torch.jit.ScriptModule:
         except Exception:  # the compiler has many errors for Python that it cannot read, such as a hook
             traced = frozen_copy(policy)
             for member in members_of(traced):
-                member.actor = torch.jit.trace(member.actor, torch.ones(2, member.observation_size))
+                member.actor = torch.jit.trace(member.actor, torch.ones(2, member.actor_inputs))
+                for camera in member.cameras:
+                    camera.encoder = torch.jit.trace(camera.encoder, torch.ones(2, *camera.shape))
             return torch.jit.script(traced)
 
 
 def input_shape(description: Description) -> tuple[int, ...]:
-    """Of one observation."""
-    spaces = spaces_of(description)
-    return (spaces.rows,) * is_ensemble(spaces, description["options"]["policy_per"]) + (spaces.observation_size,)
+    """Of one observation, with any pictures shrunk."""
+    spaces, options = spaces_of(description), description["options"]
+    return (spaces.rows,) * is_ensemble(spaces, options["policy_per"]) + (
+        spaces.shrunk(options["picture_size"]).observation_size,
+    )
 
 
 @contextmanager

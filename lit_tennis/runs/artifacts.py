@@ -1,9 +1,9 @@
 """What a finished run leaves beside its policy: a learning curve, a recording, and an MLflow model."""
 
 import io
-import re
 import shutil
 import warnings
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -11,7 +11,8 @@ import torch
 from lit_tennis.envs import Duel, Tennis
 from lit_tennis.envs.tennis import GAME
 from lit_tennis.experience import Experience
-from lit_tennis.policy.exporting import export, load_exported, members
+from lit_tennis.policy.exporting import export, load_exported, member_files
+from lit_tennis.policy.exports.base import example_input
 from lit_tennis.policy.saving import SavedPolicy
 from lit_tennis.runs import plots
 from lit_tennis.runs.files import POLICY
@@ -25,8 +26,8 @@ def log_all(tracker: Tracker, policy: SavedPolicy, experience: Experience) -> No
     log_learning_curve(tracker, experience.solved_score)
     log_model(tracker, policy)
     if policy.is_ensemble:
-        for name, member in members(load_exported(tracker.folder / POLICY)).items():
-            tracker.write(f"policy.{re.sub(r'[^A-Za-z0-9_-]', '_', name)}.pt", export(member, "torchscript"))
+        for path, member in member_files(load_exported(tracker.folder / POLICY), Path(POLICY)).items():
+            tracker.write(path.name, export(member, "torchscript"))
     if policy.spaces.game == GAME and (policy.spaces.rows == 2 or not policy.is_ensemble):
         game = experience.task if isinstance(experience.task, Duel) else Tennis()
         tracker.write("rally.gif", rally_gif(game, policy, seed=0, steps=80))
@@ -48,13 +49,14 @@ def log_model(tracker: Tracker, policy: SavedPolicy) -> None:
     import mlflow.pytorch
     from mlflow.models import infer_signature
 
-    example = np.zeros((1, *[policy.spaces.rows] * policy.is_ensemble, policy.spaces.observation_size), np.float32)
+    example = example_input(policy.description, rows=1)
+    action = np.zeros((1, *[policy.spaces.rows] * policy.is_ensemble, policy.spaces.action_size), np.float32)
     shutil.rmtree(tracker.folder / "model", ignore_errors=True)
     with warnings.catch_warnings(action="ignore"), tracker.store.reporting_errors():
         mlflow.pytorch.save_model(
             torch.jit.load(io.BytesIO((tracker.folder / POLICY).read_bytes())),
             str(tracker.folder / "model"),
-            signature=infer_signature(example, policy.act(example.repeat(policy.history, -1))),
+            signature=infer_signature(example, action),
             pip_requirements=[f"torch=={torch.__version__.partition('+')[0]}"],  # inferring them takes many seconds
             serialization_format="pickle",  # for a scripted module, MLflow then writes TorchScript
         )

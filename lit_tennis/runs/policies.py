@@ -116,7 +116,7 @@ def _as_trained(policy: SavedPolicy, name: str) -> Task:
             policy.is_trusted or (module == making.OWN_WRAPPERS and wrapper in gymnasium.wrappers.__all__),
             f"this policy was trained with the wrapper {module}.{wrapper}: name its config with --task CONFIG",
         )
-    kept = ("options", "one_at_a_time", "wrappers", "teams", "state", "side_by_side")
+    kept = ("options", "one_at_a_time", "wrappers", "teams", "state", "side_by_side", "pixels", "channels")
     return replace(task, **{key: trained[key] for key in kept if key in trained})
 
 

@@ -26,6 +26,7 @@ from lit_tennis.runs.keeper import Keeper, run_to_go_on_with
 from lit_tennis.runs.logger import FrameLogger
 from lit_tennis.runs.progress import Progress, summary
 from lit_tennis.runs.saving import Origin, SafeCheckpointIO
+from lit_tennis.runs.sight import sight_png
 from lit_tennis.runs.store import THRESHOLD_TAG, Store
 from lit_tennis.runs.tracker import Tracker
 
@@ -277,6 +278,8 @@ class Run(Reporter):
                 folder = self._keeper.tracker.folder if self._keeper else Path()
                 if self._keeper:
                     self._keeper.tracker.keep_unsent()
+                    if sight := sight_png(self.experience.replay):
+                        self._keeper.tracker.write("sight.png", sight)
             self.trainer.save_checkpoint(folder / CHECKPOINT, weights_only=False)
         finally:
             self._is_writing = False

@@ -79,8 +79,11 @@ class Origin:
             has_same_agents and self.spaces.has_parts_of(agent.sight) and self.spaces.has_order_of(agent.sight),
             f"--init: the agents or inputs differ. The other run has {self.spaces}, and this has {agent.sight}",
         )
-        theirs, ours = ({"model": {"network": each["network"]}} for each in (self.description, agent.description))
-        if change := first_change(theirs, ours, r"model\.network(?!\.(actor_)?hidden$)"):
+        theirs, ours = (
+            {"model": {key: each[key] for key in ("network", "encoder")}}
+            for each in (self.description, agent.description)
+        )
+        if change := first_change(theirs, ours, r"model\.(encoder|network(?!\.(actor_)?hidden$))"):
             raise UserError("--init: the other run's weights need {} to be {}, and not {}.".format(*change))
 
     def _has_critics_for(self, learner: Learner, own: dict[str, Tensor]) -> bool:

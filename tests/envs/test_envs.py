@@ -2,7 +2,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, Dict, Discrete, Text
+from gymnasium.spaces import Box, Discrete, Text
 from torchrl.envs import EnvBase, check_env_specs
 
 from lit_tennis.core.errors import UserError
@@ -63,9 +63,6 @@ def test_a_gymnasium_task_has_its_own_solved_score_or_none():
     ("seen", "acted", "message"),
     [
         (Box(0, 1, (3,)), Discrete(2), "continuous actions"),
-        (Box(0, 1, (8, 8, 3)), Box(0, 1, (1,)), "images"),
-        (Box(0, 1, (64, 64)), Box(0, 1, (1,)), "images"),
-        (Dict({"camera": Box(0, 255, (6, 6), np.uint8)}), Box(0, 1, (1,)), "images"),
         (Text(5), Box(0, 1, (1,)), "no fixed set of numbers"),
         (Box(0, 1, (3,)), Box(0, np.inf, (1,)), "finite range"),
     ],

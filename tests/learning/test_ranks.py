@@ -35,7 +35,7 @@ def test_two_ranks_are_one_learner_on_the_joined_batch(case):
         # Only here, since batch norm sees each rank's own rows.
         alone = train({"algorithm": TD3(), "scale_rewards": True})
         joined = [
-            Batch(*(torch.cat(pair) for pair in zip(*(rank["batches"][n][:-3] for rank in ranks), strict=True)))
+            Batch(*(torch.cat(pair) for pair in zip(*(rank["batches"][n][:6] for rank in ranks), strict=True)))
             for n in range(2)
         ]
         for step, network, loss in (

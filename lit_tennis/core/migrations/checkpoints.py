@@ -132,7 +132,7 @@ def _from_format_2(checkpoint: dict[str, Any]) -> None:
         data["settings"] |= {"history": 1, "views": None, "recency": 0.0, "hindsight": False}
         drop_switches(data["settings"])
         if (task := data["settings"].get("task")) and task["class_path"] == "lit_tennis.envs.Gymnasium":
-            task["init_args"]["action_repeat"] = 1
+            task["init_args"] |= {"action_repeat": 1, "pixels": False}
         del data["layout"][3]  # n_step
         for share in data["ranks"]:
             as_finished_rows(share, checkpoint["spaces"])

@@ -13,8 +13,15 @@ LATER_SPACES: dict[str, Any] = {
     "seats": (),
     "state_size": 0,
     "critic_only": [],
+    "encoder": None,
 }
-LATER_OPTIONS = {"fill_frames": False, "policy_per": "spaces", "history": 1, "relative_goals": False}
+LATER_OPTIONS = {
+    "fill_frames": False,
+    "policy_per": "spaces",
+    "history": 1,
+    "relative_goals": False,
+    "picture_size": 32,
+}
 
 
 def read_description(text: str) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import time
 import warnings
 from collections import Counter, defaultdict
+from dataclasses import replace
 
 import numpy as np
 
@@ -43,7 +44,12 @@ class UnityEnv(BatchedEnv):
     def _spaces_of(self, court: list[Agent]) -> Spaces:
         """A behaviour is a kind of agent. ML-Agents gives its full name as `Striker?team=1`."""
         if self.is_tennis:
-            return tennis.PARTNERS if len(court) == 2 else tennis.SPACES
+            own = replace(tennis.SPACES, sensors=self.scene.teams[court[0].team].sensors)
+            return (
+                Spaces.of_court([replace(seat, spaces=own) for seat in tennis.PARTNERS.seats])
+                if len(court) == 2
+                else own
+            )
         names = [agent.team.partition("?team=") for agent in court]
         has_teams = len({team for _, _, team in names}) > 1
         seats = [

@@ -46,9 +46,9 @@ class LegacyScene(Scene):
         }
         for brain in external:
             if self._is_chosen(brain.name):
+                require(not brain.cameras, f"{brain.name} has camera observations, which need ML-Agents 1.0 or later")
                 self._enlist(
                     brain.name,
-                    cameras=bool(brain.cameras),
                     discrete=brain.action_type != CONTINUOUS,
                     observations=brain.frame_size * brain.frames,
                     actions=brain.action_size,

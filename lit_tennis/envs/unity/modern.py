@@ -20,6 +20,8 @@ from mlagents_envs.side_channel.environment_parameters_channel import Environmen
 from mlagents_envs.side_channel.stats_side_channel import StatsSideChannel
 
 from lit_tennis.core.errors import require
+from lit_tennis.core.layouts import Layout
+from lit_tennis.core.pictures import picture, planes_of
 from lit_tennis.envs.base import Status
 from lit_tennis.envs.unity.player import Player
 from lit_tennis.envs.unity.scene import Agent, Report, Scene
@@ -51,7 +53,8 @@ class ModernScene(Scene):
         # Given an analytics channel, mlagents-envs sends nothing on it for the Editor to pass on to Unity.
         channels = [engine, settings, self._statistics, DefaultTrainingAnalyticsSideChannel()]
         with self._explaining():
-            self._client = _Client(_Communicator(player, greeting), self._meet, seed=seed, side_channels=channels)
+            self._communicator = _Communicator(player, greeting)
+            self._client = _Client(self._communicator, self._meet, seed=seed, side_channels=channels)
 
     def reset(self) -> list[Report]:
         with self._explaining():
@@ -86,13 +89,17 @@ class ModernScene(Scene):
     def _meet(self, team: str, spec: Any) -> None:
         if team not in self.teams and self._is_chosen(team):
             shapes = [observation.shape for observation in spec.observation_specs]
+            parts = [
+                _layout_of(shape, self._communicator.has_channels_first(team, n)) for n, shape in enumerate(shapes)
+            ]
+            has_pictures = any("picture" in part for part in parts)
             self._enlist(
                 team,
-                cameras=any(len(shape) == 3 for shape in shapes),
                 discrete=spec.action_spec.discrete_size > 0,
                 observations=sum(map(math.prod, shapes)),
                 actions=spec.action_spec.continuous_size,
-                frame_size=None,
+                observation_layout={"type": "Tuple", "parts": parts} if has_pictures else None,
+                sensors=tuple(planes_of(part) if "picture" in part else tuple(part["shape"]) for part in parts),
             )
 
     @contextmanager
@@ -103,11 +110,24 @@ class ModernScene(Scene):
             raise self.player.error(f"failed: {error}") from error
 
 
+def _layout_of(shape: tuple[int, ...], has_channels_first: bool) -> Layout:
+    if len(shape) < 3:
+        return {"type": "Box", "shape": list(shape), "dtype": "float32"}
+    return picture(list(shape), "float32", channels_last=not has_channels_first, low=0, high=1)
+
+
 class _Communicator:
     """Stands in for mlagents-envs' own, which listens on every interface."""
 
     def __init__(self, player: Player, greeting: bytes) -> None:
         self.player, self.greeting = player, UnityMessageProto.FromString(greeting).unity_output
+        major = self.greeting.rl_initialization_output.package_version.partition(".")[0]
+        self._sends_channels_first = major.isdigit() and int(major) >= 3
+        self._turned: set[tuple[str, int]] = set()
+
+    def has_channels_first(self, team: str, sensor: int) -> bool:
+        """In the arrays that mlagents-envs gives."""
+        return self._sends_channels_first and (team, sensor) not in self._turned
 
     def initialize(self, inputs: Any, poll: object = None) -> Any:
         version = self.greeting.rl_initialization_output.communication_version
@@ -125,6 +145,11 @@ class _Communicator:
         message = UnityMessageProto.FromString(self.player.exchange(order.SerializeToString()))
         if message.header.status != OK:
             raise self.player.error("was closed.")
+        for team, agents in message.unity_output.rl_output.agentInfos.items() if self._sends_channels_first else ():
+            for number, sensor in (pair for agent in agents.value for pair in enumerate(agent.observations)):
+                if sensor.compression_type:  # our mlagents-envs decodes a PNG with its channels last, and checks that
+                    sensor.shape[:] = [*sensor.shape[1:], sensor.shape[0]]
+                    self._turned.add((team, number))
         return message.unity_output
 
 
@@ -139,7 +164,7 @@ class _Client(UnityEnvironment):
             atexit.unregister(self._close)
 
     def _update_behavior_specs(self, output: Any) -> None:
-        """Here a camera can be refused by name, before its pictures are decoded."""
+        """Here a behaviour can be refused by name, before its first observations are read."""
         super()._update_behavior_specs(output)
         for team, spec in self._env_specs.items():
             self._meet(team, spec)

@@ -1,7 +1,7 @@
 """What a player says, whichever protocol it says it in."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,10 +47,8 @@ class Scene(ABC):
     def _is_chosen(self, team: str) -> bool:
         return self.behaviour in (None, team, team.partition("?")[0])
 
-    def _enlist(
-        self, team: str, *, cameras: bool, discrete: bool, observations: int, actions: int, frame_size: int | None
-    ) -> None:
-        require(not cameras, f"{team} has camera observations, but only vector observations are supported")
+    def _enlist(self, team: str, *, discrete: bool, observations: int, actions: int, **further: Any) -> None:
+        """`further` are arguments of its `Spaces`."""
         require(not discrete, f"{team} has discrete actions, but TD3 and D4PG need continuous ones")
         require(observations and actions, f"{team} needs at least one observation and one continuous action")
-        self.teams[team] = Spaces(observations, (-1.0,) * actions, (1.0,) * actions, frame_size)
+        self.teams[team] = Spaces(observations, (-1.0,) * actions, (1.0,) * actions, **further)

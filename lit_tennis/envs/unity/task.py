@@ -14,7 +14,7 @@ EDITOR, EDITOR_PORT = "editor", 5004
 
 @dataclass
 class Unity(Task):
-    """A build with vector observations and continuous actions. Each worker runs its own player.
+    """A build with continuous actions. Each worker runs its own player.
 
     Args:
         path: The executable or a wrapper script, or `editor` to wait for the Play button. `--unity` sets it.
@@ -51,6 +51,7 @@ class Unity(Task):
         require_range("data.task.port", self.port or 0, 0, 65_535)
         require_range("data.task.roll_call_steps", self.roll_call_steps, 0)
         self.exclusive = self.path == EDITOR or bool(self.port)
+        self._has_cameras = False
 
     def make(self, seeds: Sequence[int]) -> BatchedEnv:
         """The scene decides how many courts there are, and takes the first seed."""
@@ -64,7 +65,7 @@ class Unity(Task):
 
         require(self.path, "name the Unity build with --unity PATH")
         executable = None if self.path == EDITOR else find_executable(str(self.path))
-        headless = () if self.realtime else ("-nographics", "-batchmode")
+        headless = () if self.realtime else (*["-nographics"] * (not self._has_cameras), "-batchmode")
         port = self.port or (0 if executable else EDITOR_PORT)
         player = Player(executable, port, (*headless, *self.arguments), self.timeout)
         try:
@@ -85,6 +86,10 @@ class Unity(Task):
         except BaseException:
             player.close()
             raise
+        if executable and "-nographics" in headless and env.spaces.has_pictures:  # its cameras would see nothing
+            env.close()
+            self._has_cameras = True
+            return self.make(seeds)
         own = SOLVED_SCORE if env.is_tennis else None
         env.solved_score = own if self.solved_score == "own" else self.solved_score
         return env

@@ -27,6 +27,7 @@ from lit_tennis.envs.base import unchecked
 from lit_tennis.experience.playing.explorer import Explorer, Worker
 from lit_tennis.experience.playing.rollouts import Rollout
 from lit_tennis.experience.playing.spawning import Names, by_value, spawning
+from lit_tennis.policy.lens import shrinking
 
 
 class LocalCollector(Collector):
@@ -37,7 +38,8 @@ class LocalCollector(Collector):
         plain = {"trust_policy": True, "use_buffers": True, "return_same_td": True, "no_cuda_sync": True}
         super().__init__(env, **options | plain | {"policy": explorer, "auto_register_policy_transforms": False})
         self.number = np.full(env.courts, worker.number)
-        self.observation, self.starting = env.observation_at_reset, np.ones(env.courts, bool)
+        self.shrink = shrinking(env.spaces, explorer.picture_size)
+        self.observation, self.starting = self.shrink(env.observation_at_reset), np.ones(env.courts, bool)
 
     def collect(self) -> list[Rollout]:
         return [_as_rollout(self.next())]
@@ -49,9 +51,11 @@ class LocalCollector(Collector):
         for _ in range(self.frames_per_batch):
             played = env.play(explore(observation, starting))
             chosen = self.number, observation, played.action, explorer.guided, explorer.ours
-            result = *played.outcome[:2], played.status, played.score, played.done, played.ending
+            reached = self.shrink(played.outcome.observation)
+            result = reached, played.outcome.reward, played.status, played.score, played.done, played.ending
             steps.append((*chosen, *result))
-            observation, starting, explorer.history.status = env.carry_on(played), played.done, played.status
+            following, starting, explorer.history.status = env.carry_on(played), played.done, played.status
+            observation = reached if following is played.outcome.observation else self.shrink(following)
         self.observation, self.starting = observation, starting
         columns = (torch.from_numpy(np.array(column).swapaxes(0, 1)) for column in zip(*steps, strict=True))
         return unchecked(dict(zip(Rollout._fields, columns, strict=True)), env.courts, len(steps))

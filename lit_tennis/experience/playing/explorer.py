@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torchrl.data import Composite
 
+from lit_tennis.core.pictures import PICTURE_SIZE
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.experience.playing.guidance import Guidance
 from lit_tennis.experience.playing.history import History
@@ -44,14 +45,15 @@ class Explorer(nn.Module):
         compiled_for: int = 0,
         has_opponent: bool = False,
         sight: Spaces | None = None,
+        picture_size: int = PICTURE_SIZE,
     ) -> None:
-        """`sight` is what the policy sees of the task's spaces, if not all."""
+        """`sight` is what the policy sees of the task's spaces, if not all. It is given shrunken pictures."""
         super().__init__()
         self.spec = Composite()  # without which TorchRL would make a trial call
         # In evaluation mode, so that batch norm acts on its running statistics.
         self.policy = frozen_copy(policy).eval()
-        self.spaces, self.noise, self.guidance = spaces, noise, guidance
-        self.sight = sight or spaces
+        self.spaces, self.noise, self.guidance = spaces.shrunk(picture_size), noise, guidance
+        self.sight, self.picture_size = (sight or spaces).shrunk(picture_size), picture_size
         self.opponent = frozen_copy(self.policy) if has_opponent else None
         self.low, self.high = spaces.bounds().astype(np.float32)
         self.acts = self._acting(compiled_for) if compiled_for else None

@@ -3,6 +3,7 @@
 import numpy as np
 
 from lit_tennis.envs.base import BatchedEnv, Played, Status
+from lit_tennis.policy.lens import shrinking
 from lit_tennis.policy.saving import SavedPolicy
 
 
@@ -32,9 +33,10 @@ class Playing:
     def __init__(self, policy: SavedPolicy, env: BatchedEnv, name: str) -> None:
         """`name` is for the message, if the policy is for another task."""
         self.act, self.history = policy.playing(env.spaces, name), History(policy.history)
+        self.shrink = shrinking(env.spaces, policy.picture_size)
 
     def __call__(self, observation: np.ndarray) -> np.ndarray:
-        return self.act(self.history(observation))
+        return self.act(self.history(self.shrink(observation)))
 
     def follow(self, played: Played) -> None:
         self.history.status = played.status

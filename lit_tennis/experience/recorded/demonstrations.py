@@ -13,7 +13,7 @@ from lit_tennis.experience.replay.buffer import Replay
 from lit_tennis.experience.replay.views import Rows
 
 ROWS_PER_DRAW = 16  # a replay gives each batch at most one in so many of its rows, so that its first are not overfitted
-SPREAD = 50_000  # slots, from which the normalisers learn
+SPREAD, MOST_VALUES = 50_000, 2**22  # slots, and values in those, from which the normalisers learn
 
 
 class Demonstrations:
@@ -37,7 +37,8 @@ class Demonstrations:
 
     def spread(self) -> Rows:
         slots = len(self.replay.steps)
-        chosen = np.random.default_rng(0).choice(slots, min(slots, SPREAD), replace=False)
+        count = min(slots, SPREAD, MOST_VALUES // self.replay.steps.spaces.observation_size + 1)
+        chosen = np.random.default_rng(0).choice(slots, count, replace=False)
         return self.replay.rows_in(chosen, seed=0)
 
     def trust(self, frames_played: int) -> float:

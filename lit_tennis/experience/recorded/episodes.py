@@ -1,6 +1,6 @@
 """An episode in Minari's form, with T + 1 observations and T actions, checked against a task."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -35,7 +35,9 @@ def length_of(episode: Any) -> int:
     return len(np.atleast_1d(next(iter(rewards.values())) if isinstance(rewards, Mapping) else rewards))
 
 
-def as_rollout(episode: Any, spaces: Spaces, needs_whole_court: bool) -> Rollout:
+def as_rollout(
+    episode: Any, spaces: Spaces, shrink: Callable[[np.ndarray], np.ndarray], needs_whole_court: bool
+) -> Rollout:
     """Of one court. An episode that has not terminated ends as if at a time limit."""
     fields, steps = fields_of(episode), length_of(episode)
     require(steps, "it has no steps")
@@ -53,7 +55,7 @@ def as_rollout(episode: Any, spaces: Spaces, needs_whole_court: bool) -> Rollout
         observation[:, row, : own.observation_size], action[:, row, : own.action_size] = seen, _within(acted, own)
         reward[:, row], status[:, row] = _column(agent["rewards"], "reward", steps), _status(agent, steps)
 
-    unscored = np.zeros((1, steps))
+    observation, unscored = shrink(observation), np.zeros((1, steps))
     return Rollout(
         worker=unscored.astype(int),
         observation=observation[None, :-1],

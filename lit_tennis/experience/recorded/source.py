@@ -9,10 +9,12 @@ from gymnasium.spaces import Dict
 
 from lit_tennis.core.errors import UserError, require
 from lit_tennis.core.spaces import Seat, Spaces
+from lit_tennis.envs.pictures import Channels
 from lit_tennis.envs.spaces import as_spaces
 from lit_tennis.experience.playing.rollouts import Rollout
 from lit_tennis.experience.recorded.episodes import as_rollout, length_of
 from lit_tennis.experience.recorded.minari_files import open_dataset, reading_dataset
+from lit_tennis.policy.lens import shrinking
 
 FROM_PYTHON = "given in Python"
 NOTES = "lit_tennis"  # the key in a dataset's metadata for what Minari has no place for
@@ -28,7 +30,7 @@ def name_of(demonstrations: Any) -> str | None:
 class Source:
     """A Minari dataset or its name, or a list of episodes. It reads one episode at a time."""
 
-    def __init__(self, given: Any) -> None:
+    def __init__(self, given: Any, channels: Channels) -> None:
         self.spaces: Spaces | None = None
         self._action_repeat = None
         with _naming(""):
@@ -38,7 +40,7 @@ class Source:
             if hasattr(given, "iterate_episodes"):
                 with reading_dataset():
                     notes = given.storage.metadata.get(NOTES, {})
-                    self.spaces, self._action_repeat = _spaces_of(given, notes), notes.get("action_repeat", 1)
+                    self.spaces, self._action_repeat = _spaces_of(given, notes, channels), notes.get("action_repeat", 1)
                     self.episodes, self.frames = int(given.total_episodes), int(given.total_steps)
             else:
                 is_list = isinstance(given, Iterable) and not isinstance(given, Mapping)
@@ -68,7 +70,8 @@ class Source:
                 require(has_agents, f"it has the agents {', '.join(self.spaces.names)}, which are not this task's")
                 require(spaces.fits(self.spaces), f"it has {self.spaces}, and the task has {spaces}")
 
-    def rollouts(self, spaces: Spaces, needs_whole_court: bool) -> Iterator[Rollout]:
+    def rollouts(self, spaces: Spaces, picture_size: int, needs_whole_court: bool) -> Iterator[Rollout]:
+        shrink = shrinking(spaces, picture_size)
         episodes, frames = iter(self._given), 0
         for number in range(self.episodes):
             with _naming(f"in episode {number}, "):
@@ -76,17 +79,17 @@ class Source:
                     episode = next(episodes)
                 frames += length_of(episode)
                 require(frames <= self.frames, f"it passes the {self.frames:,} steps that the dataset says it has")
-                rollout = as_rollout(episode, spaces, needs_whole_court)
+                rollout = as_rollout(episode, spaces, shrink, needs_whole_court)
             yield rollout
 
 
-def _spaces_of(dataset: Any, notes: Mapping[str, Any]) -> Spaces:
+def _spaces_of(dataset: Any, notes: Mapping[str, Any], channels: Channels) -> Spaces:
     seen, acted = dataset.observation_space, dataset.action_space
     if not (notes.get("agents") and isinstance(seen, Dict)):
-        return as_spaces(seen, acted, notes.get("game"), "the dataset")
+        return as_spaces(seen, acted, notes.get("game"), "the dataset", channels)
     return Spaces.of_court(
         [
-            Seat(name, kind, team, as_spaces(seen[name], acted[name], notes.get("game"), name))
+            Seat(name, kind, team, as_spaces(seen[name], acted[name], notes.get("game"), name, channels))
             for name, kind, team in notes["agents"]
         ]
     )

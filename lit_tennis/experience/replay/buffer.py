@@ -24,7 +24,7 @@ from lit_tennis.experience.replay.steps import Steps
 from lit_tennis.experience.replay.storage import AgeSampler, StepStorage
 from lit_tennis.experience.replay.views import NStep, Rows, View
 
-CHUNK = 2**14  # slots at a time, so that loading needs little memory of its own
+CHUNK = 2**19  # values at a time, so that loading needs little memory of its own
 RECENT_SLOTS, RECENT_ROWS, FOLLOWED_STEPS = 5_000, 128, 1000
 
 
@@ -134,7 +134,7 @@ class Replay:
     def state_dict(self) -> dict[str, Any]:
         """Oldest first, and without the empty room."""
         return {
-            "steps": self.steps.read(self.steps.oldest_first()),
+            "steps": self.steps.saved(),
             "oldest": (self.steps.written - len(self.steps)) % self.steps.size,
             "finished": self.storage.finished.state_dict(),
             "priorities": self._saved_priorities(self.tree) if self.tree else None,
@@ -160,7 +160,7 @@ class Replay:
         if [len(share) for share in shares] == [self.capacity]:  # priorities draw by place, so each takes its own
             shares.insert(0, shares[0][: saved[0]["oldest"]])
         for share in filter(len, shares):
-            for part in share.split(CHUNK):
+            for part in share.split(CHUNK // self.steps.spaces.observation_size + 1):
                 self._shape_anew(self._write(part.set("shaped_reward", part["reward"])))
         if self.tree:
             self.tree.renew(self.storage.drawable().numpy(), True)

@@ -4,7 +4,7 @@ An episode's first observation has a slot of its own, in which every agent is WA
 so each slot says how far `back` its court's previous one lies. Row `slot * seats + seat` is one agent's step.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -91,12 +91,22 @@ class Steps:
                 stored = self.observation[name] = stored.float()  # the task's space claims a type that is too narrow
             stored.index_copy_(0, index, values.to(stored.dtype))
 
-    def read(self, slots: np.ndarray) -> dict[str, Any]:
-        """Copies, on the CPU."""
+    def read(self, slots: np.ndarray, parts: Collection[str] | None = None) -> dict[str, Any]:
+        """Copies, on the CPU, with these parts of the observations or else all."""
         index = self.tensor(slots)
         columns = {name: torch.from_numpy(getattr(self, name)[slots]) for name in ("reward", "status", "back")}
-        observation = {name: stored.index_select(0, index).cpu() for name, stored in self.observation.items()}
+        observation = {
+            name: self.observation[name].index_select(0, index).cpu()
+            for name in (self.parts if parts is None else parts)
+        }
         return columns | {"observation": observation, "action": self.action.index_select(0, index).cpu()}
+
+    def saved(self) -> dict[str, Any]:
+        """All the slots as `read` gives them, oldest first. Until the ring is full, it lends the observations."""
+        if self.written >= self.size or self.device.type != "cpu":
+            return self.read(self.oldest_first())
+        lent = {name: torch.from_numpy(stored.numpy()[: len(self)]) for name, stored in self.observation.items()}
+        return self.read(self.oldest_first(), parts=()) | {"observation": lent}
 
     def take(self, column: Tensor, slots: np.ndarray, places: np.ndarray) -> Tensor:
         """`column[slots, places]`. Copying whole rows is several times faster than general indexing."""

@@ -10,13 +10,27 @@ import torch
 from torch import Tensor, fx, nn
 
 from lit_tennis.core.describe import is_imported
+from lit_tennis.core.layouts import box
+from lit_tennis.policy.cameras import PictureEncoder
 from lit_tennis.policy.ensemble import AnyPolicy, make_policy, members_of
+from lit_tennis.policy.lens import Entrance, shrinking
 from lit_tennis.policy.networks import MLP, Network
-from lit_tennis.policy.remembering import Recurrent, state_of, state_size
-from lit_tennis.policy.saving import Act, Description, SavedPolicy, input_shape, is_same_actor, probe, rebuild
+from lit_tennis.policy.remembering import Forgetful, Recurrent, state_of, state_size
+from lit_tennis.policy.saving import (
+    Act,
+    Description,
+    SavedPolicy,
+    cameras_of,
+    input_shape,
+    is_same_actor,
+    probe,
+    rebuild,
+    spaces_of,
+)
 
-DESCRIPTION = "description.json"
-RECORDED_ROWS = 7919  # a prime, so that a size which depends on the batch can be told from any other
+DESCRIPTION, ENGINE = "description.json", "engine"  # keys of what a file says about itself
+# Primes, so that a size which depends on the batch can be told from any other.
+RECORDED_ROWS, RECORDED_PICTURES = 7919, 37
 
 
 class Exporter(ABC):
@@ -24,19 +38,37 @@ class Exporter(ABC):
 
     name: str
     suffix: str
+    is_for_an_engine = False
+    """Whether a file holds just one of a team's policies, and is never chosen by its ending."""
 
     @abstractmethod
     def write(self, policy: SavedPolicy, description: str) -> bytes:
         """`description` is JSON, for the file to carry."""
 
 
+def entrance_of(description: Description) -> nn.Module:
+    spaces = spaces_of(description)
+    return Entrance(spaces, description["options"]["picture_size"]) if spaces.has_pictures else nn.Identity()
+
+
+def example_input(description: Description, rows: int) -> np.ndarray:
+    """A batch as a file takes it: of flat float32 rows, or of a lone picture in its own shape, and perhaps in bytes."""
+    spaces = spaces_of(description)
+    own = spaces.pictures.get(()) or box(spaces.observation_size)
+    shape = (rows, *input_shape(description)[:-1], *own["shape"])
+    return np.ones(shape, np.uint8 if own["dtype"] == "uint8" else np.float32)
+
+
 def traced(saved: SavedPolicy) -> tuple[torch.export.ExportedProgram, tuple[Any, ...]]:
     """For a batch of any size, with the shapes that say so. With a history it also takes and gives a state."""
-    policy: nn.Module = _as_python(saved)
-    *rows, size = input_shape(saved.description)
-    example = [torch.ones(2, *rows, size)]
+    policy: nn.Module = as_python(saved)
+    (*rows, size), entrance = input_shape(saved.description), entrance_of(saved.description)
+    example = [torch.from_numpy(example_input(saved.description, rows=2))]
     if saved.history > 1:
-        policy, example = Recurrent(policy).eval(), [*example, torch.ones(2, *rows, state_size(size, saved.history))]
+        policy = Recurrent(entrance, policy).eval()
+        example.append(torch.ones(2, *rows, state_size(size, saved.history)))
+    elif saved.spaces.has_pictures:
+        policy = Forgetful(entrance, policy).eval()
     any_batch = ({0: torch.export.Dim("batch")},) * len(example)
     program = torch.export.export(policy, tuple(example), dynamic_shapes=any_batch)
     for node in program.graph.nodes:
@@ -46,19 +78,27 @@ def traced(saved: SavedPolicy) -> tuple[torch.export.ExportedProgram, tuple[Any,
 
 def as_act(run: Callable[..., np.ndarray], description: Description) -> Act:
     """From a traced graph's action, for which it takes exactly one batch axis."""
-    shape, history = input_shape(description), description["options"]["history"]
+    spaces, options, example = spaces_of(description), description["options"], example_input(description, rows=1)
+    shape, history = (*input_shape(description)[:-1], spaces.observation_size), options["history"]
+    shrink = shrinking(spaces, options["picture_size"])
 
     def act(observation: np.ndarray) -> np.ndarray:
         frames = observation.reshape(-1, *shape, history)
-        state = [state_of(torch.from_numpy(frames[..., 1:])).numpy()] if history > 1 else []
-        return run(np.ascontiguousarray(frames[..., 0]), *state).reshape(*observation.shape[:-1], -1)
+        older = [shrink(frames[..., age]) for age in range(1, history)]
+        state = [state_of(torch.from_numpy(np.stack(older, -1))).numpy()] if older else []
+        newest = np.ascontiguousarray(frames[..., 0], example.dtype).reshape(-1, *example.shape[1:])
+        return run(newest, *state).reshape(*observation.shape[:-1], -1)
 
     return act
 
 
-def _as_python(saved: SavedPolicy) -> AnyPolicy:
+def as_python(saved: SavedPolicy) -> AnyPolicy:
     """The script is the policy that learnt. A network that is built anew stands in only if it acts the same."""
-    if saved.weights and is_imported(saved.description["network"], Network):
+    encoder = saved.description["encoder"]
+    is_known = is_imported(saved.description["network"], Network) and (
+        not encoder or is_imported(encoder, PictureEncoder)
+    )
+    if saved.weights and is_known:
         with suppress(TypeError, RuntimeError):  # its arguments were not plain data, or its weights do not fit
             policy = rebuild(saved.description, saved.weights)
             if is_same_actor(probe(saved.script), probe(policy)):
@@ -66,25 +106,28 @@ def _as_python(saved: SavedPolicy) -> AnyPolicy:
     with torch.random.fork_rng(devices=[]):
         policy = make_policy(saved.spaces, MLP(hidden=()), **saved.description["options"])
     for member, script in zip(members_of(policy), members_of(saved.script), strict=True):
-        member.load_state_dict({k: v for k, v in script.state_dict().items() if not k.startswith("actor.")}, False)
-        member.actor = _Unscripted(script.actor, member.observation_size)
+        member.actor = _Unscripted(script.actor, RECORDED_ROWS, member.actor_inputs)
+        for camera, theirs in zip(member.cameras, cameras_of(script), strict=True):
+            camera.encoder = _Unscripted(theirs.encoder, RECORDED_PICTURES, *camera.shape)
+        member.load_state_dict(script.state_dict(), strict=False)
     return policy.eval()
 
 
 class _Unscripted(nn.Module):
     """The exporters cannot read TorchScript, but they can read a record of its operations, replayed for any batch."""
 
-    def __init__(self, actor: Any, size: int) -> None:
+    def __init__(self, layers: Any, *shape: int) -> None:
         from torch.fx.experimental.proxy_tensor import make_fx
 
         super().__init__()
         with torch.no_grad(), torch.jit.optimized_execution(False):
-            self.record = make_fx(lambda rows: actor(rows))(torch.ones(RECORDED_ROWS, size))
+            self.record = make_fx(lambda rows: layers(rows))(torch.ones(shape))
+        self.rows = shape[0]
 
     def forward(self, rows: Tensor) -> Tensor:
         def resized(value: Any) -> Any:
-            is_of_the_batch = type(value) is int and value > 0 and value % RECORDED_ROWS == 0
-            return value // RECORDED_ROWS * rows.shape[0] if is_of_the_batch else value
+            is_of_the_batch = type(value) is int and value > 0 and value % self.rows == 0
+            return value // self.rows * rows.shape[0] if is_of_the_batch else value
 
         class Replay(fx.Interpreter):
             def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:

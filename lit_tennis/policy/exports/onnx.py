@@ -1,12 +1,14 @@
 """ONNX, with a checksum."""
 
 import hashlib
+from typing import Any
 
 import numpy as np
 import torch
 
+from lit_tennis.core.errors import require
 from lit_tennis.core.migrations import read_description
-from lit_tennis.policy.exports.base import DESCRIPTION, Exporter, as_act, traced
+from lit_tennis.policy.exports.base import DESCRIPTION, ENGINE, Exporter, as_act, traced
 from lit_tennis.policy.saving import SavedPolicy
 
 CHECKSUM = "sha256"
@@ -25,21 +27,27 @@ class Onnx(Exporter):
         return content + _checksum(content)
 
 
-def read(content: bytes) -> SavedPolicy:
+def session_of(content: bytes) -> Any:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
+    return onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+
+
+def read(content: bytes) -> SavedPolicy:
     size = len(_checksum(b""))
     is_checked = CHECKSUM.encode() in content[-size:]  # another tool may have rewritten the file without it
     if is_checked and content[-size:] != _checksum(content[:-size]):
         raise ValueError("its checksum is wrong")
-    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    description = read_description(session.get_modelmeta().custom_metadata_map[DESCRIPTION])
+    session = session_of(content)
+    notes = session.get_modelmeta().custom_metadata_map
+    require(ENGINE not in notes, f"this file is for {notes.get(ENGINE)} alone: name its run, or another export of it")
+    description = read_description(notes[DESCRIPTION])
 
     def run(*inputs: np.ndarray) -> np.ndarray:
         return session.run(None, dict(zip(("observation", "state"), inputs, strict=False)))[0]
 
-    return SavedPolicy(as_act(run, description), description)
+    return SavedPolicy(as_act(run, description), description, shrinks_itself=True)
 
 
 def _checksum(content: bytes) -> bytes:

@@ -29,4 +29,4 @@ def read(content: bytes) -> SavedPolicy:
         return (outputs[0] if len(inputs) > 1 else outputs).numpy()
 
     weights = {key.removeprefix("policy."): value for key, value in program.state_dict.items()}
-    return SavedPolicy(as_act(run, description), description, weights)
+    return SavedPolicy(as_act(run, description), description, weights, shrinks_itself=True)

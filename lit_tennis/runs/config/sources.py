@@ -23,6 +23,7 @@ from lit_tennis.runs.store import Store
 DEFAULT_PARTS = {  # which null asks for too
     "model.algorithm": "lit_tennis.learning.D4PG",
     "model.network": "lit_tennis.policy.MLP",
+    "model.encoder": "lit_tennis.policy.Patches",
     "data.task": "lit_tennis.envs.Tennis",
     "data.noise": "lit_tennis.experience.Gaussian",
     "data.reward": "lit_tennis.experience.ScaledReward",

@@ -13,6 +13,7 @@ class Info(NamedTuple):
     reward: float = 0.0
     done: bool = False
     time_limit: bool = False
+    picture: np.ndarray | None = None
 
 
 class Tennis:
@@ -60,6 +61,34 @@ class Football:
     def step(self, actions):
         assert [len(actions[id]) for id in range(4)] == [2, 2, 1, 1]
         return [info._replace(reward=float(actions[info.id].sum()), done=True) for info in self.reset()] + self.reset()
+
+
+class Spotting:
+    """One agent sees a red square, and its place as two numbers. Its three actions should each say where it is."""
+
+    name, actions = "Spotter", 2
+
+    def __init__(self, seed):
+        self.seed = seed
+
+    def team(self, id):
+        return 0
+
+    def reset(self):
+        self.rng, self.time = np.random.default_rng(self.seed), 0
+        return [self.look()]
+
+    def step(self, actions):
+        self.time, reward = self.time + 1, -float(np.abs(actions[0] - self.place).mean())
+        info = self.look()._replace(reward=reward, done=self.time % 3 == 0)
+        return [info, self.look()] if info.done else [info]
+
+    def look(self):
+        self.place = self.rng.uniform(-1, 1, 2)
+        picture = np.full((24, 40, 3), (10, 20, 90), np.uint8)
+        top, left = np.round((self.place + 1) / 2 * (18, 34)).astype(int)
+        picture[top : top + 6, left : left + 6] = 250, 60, 0
+        return Info(0, self.place, picture=picture)
 
 
 class Staggered:

@@ -1,6 +1,7 @@
 """A stand-in for a Unity player, speaking either wire protocol. `build` writes an executable that starts one."""
 
 import argparse
+import io
 import json
 import os
 import shlex
@@ -12,8 +13,9 @@ from pathlib import Path
 
 import grpc
 import numpy as np
+from PIL import Image
 
-from tests.envs.unity.scenes import Football, Staggered, Tennis
+from tests.envs.unity.scenes import Football, Spotting, Staggered, Tennis
 from tests.envs.unity.wire import decode, encode, first
 
 STEP, RESET, QUIT = range(3)
@@ -45,6 +47,8 @@ class Player:
         self.call = channel.unary_unary(f"/communicator_objects.{self.service}/Exchange")
 
     def make_scene(self, seed):
+        if self.options.camera:
+            return Spotting(seed)
         if self.options.football:
             return Football()
         if self.options.staggered:
@@ -145,6 +149,15 @@ class Modern(Player):
     def read_actions(self, order):
         return super().read_actions(order) if self.options.fault != "idle" else dict.fromkeys(range(2), (0, 0))
 
+    def camera(self, picture):
+        """From release 3 on, the shape has the channels first. With no graphics, a camera sees nothing."""
+        picture = picture * ("-nographics" not in sys.argv)
+        planes = picture.transpose(2, 0, 1) if self.options.package >= "3" else picture
+        if self.options.camera == "none":
+            return {1: list(planes.shape), 4: {1: floats(planes / 255)}}
+        Image.fromarray(picture).save(png := io.BytesIO(), "PNG")
+        return {1: list(planes.shape), 2: 1, 3: png.getvalue()}
+
     def output(self, infos):
         fault, teams, sizes, self.waiting = self.options.fault, {}, {}, {}
         for info in infos * (fault != "idle"):
@@ -153,7 +166,7 @@ class Modern(Player):
             )
             sizes[team := f"{name}?team={self.scene.team(info.id)}"] = size
             seen = [{1: [len(info.observation)], 4: {1: floats(info.observation)}}]
-            seen += [{1: [84, 84, 3], 2: 1, 3: b"not decoded"}] * (fault == "camera")
+            seen = [self.camera(info.picture), *seen] if self.options.camera else seen
             agent = {7: info.reward, 8: info.done, 9: info.time_limit, 10: info.id, 13: seen}
             teams.setdefault(team, []).append(agent)
             self.waiting.setdefault(team, []).extend([info.id] * (not info.done))
@@ -164,18 +177,43 @@ class Modern(Player):
         return output | ({2: {5: brains}} if brains else {})
 
 
+def play_alone(model, episodes):
+    """As an agent does whose behaviour has a model. Returns its scores."""
+    import onnxruntime
+
+    scene, session, scores = Spotting(0), onnxruntime.InferenceSession(model), []
+    infos = scene.reset()
+    for _ in range(episodes):
+        memory, score = np.zeros([1, *session.get_inputs()[-1].shape[1:]], np.float32), 0.0
+        while True:
+            sensors = np.float32(infos[-1].picture.transpose(2, 0, 1) / 255), np.float32(infos[-1].observation)
+            given = {f"obs_{number}": each[None] for number, each in enumerate(sensors)} | {"recurrent_in": memory}
+            action, memory = session.run(["continuous_actions", "recurrent_out"], given)
+            infos = scene.step({0: action[0]})
+            score += infos[0].reward
+            if infos[0].done:
+                break
+        scores.append(score)
+    return scores
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(allow_abbrev=False)
     parser.add_argument("protocol", choices=["legacy", "modern"])
-    for flag in ("--port", "--mlagents-port", "--staggered", "--after"):
+    for flag in ("--port", "--mlagents-port", "--staggered", "--after", "--episodes"):
         parser.add_argument(flag, type=int)
     parser.add_argument("--courts", type=int, default=1)
     parser.add_argument("--football", action="store_true")
     parser.add_argument("--respawn", action="store_true", help="an agent's next episode has a new id")
     parser.add_argument("--fault", choices=["camera", "discrete", "idle", "crash", "hang", "nan", "linger"])
+    parser.add_argument("--camera", choices=["png", "none"], help="a scene that has one, with this compression")
+    parser.add_argument("--model", help="play with this ONNX file, and no trainer")
     parser.add_argument("--version")
     parser.add_argument("--package", default="2.0.0")
     parser.add_argument("--report", type=Path, help="where to write the settings that arrived")
     parser.add_argument("-logFile", type=Path)
     options, _ = parser.parse_known_args()
-    (Legacy if options.protocol == "legacy" else Modern)(options).play()
+    if options.model:
+        print(json.dumps(play_alone(options.model, options.episodes)))
+    else:
+        (Legacy if options.protocol == "legacy" else Modern)(options).play()

@@ -29,8 +29,15 @@ def idle_for(steps, task):
         return [env.play(np.zeros((1, 2, 2), np.float32)) for _ in range(steps)]
 
 
-@pytest.mark.parametrize(("fault", "name"), [("camera", "camera observations"), ("discrete", "discrete actions")])
-def test_cameras_and_discrete_actions_are_refused_by_name(build, protocol, fault, name):
+@pytest.mark.parametrize(
+    ("protocol", "fault", "name"),
+    [
+        ("legacy", "camera", "camera observations"),
+        ("legacy", "discrete", "discrete actions"),
+        ("modern", "discrete", "discrete actions"),
+    ],
+)
+def test_old_cameras_and_discrete_actions_are_refused_by_name(build, protocol, fault, name):
     with pytest.raises(UserError, match=name):
         Unity(build(protocol, "--fault", fault)).make([0])
 

@@ -16,6 +16,7 @@ from lit_tennis.core.compiling.trace import Trace
 TYPES = {torch.float32: "float", torch.int64: "long", torch.bool: "bool"}
 SHORT = 16  # an innermost loop below this joins the one outside it, where it can
 LARGEST_MATRIX = 2**18  # values. Beyond that it no longer stays in the cache, and BLAS is quicker.
+DEPTH = 512  # a far longer inner dimension is summed in pieces of this, which stay in the cache
 NO_WORK = ("_unsafe_view", "empty", "empty_like", "new_empty", "new_empty_strided")
 NO_LIMIT = {"min": -math.inf, "max": math.inf}
 
@@ -120,6 +121,12 @@ class _Lowering(TorchDispatchMode):
             )
             if bias is not None:
                 self._formula(result, result.shape, "{own} + {bias}", {"own": result, "bias": bias})
+            return
+        if shape[1] > 2 * DEPTH and result.numel() <= LARGEST_MATRIX // 8:  # as for a convolution's gradient
+            self._product(result, left[:, :DEPTH], right[:DEPTH], bias)
+            for start in range(DEPTH, shape[1], DEPTH):
+                self._product(part := torch.empty_like(result), left[:, start:][:, :DEPTH], right[start:][:DEPTH], None)
+                self._formula(result, result.shape, "{own} + {part}", {"own": result, "part": part})
             return
         if right.numel() > LARGEST_MATRIX:
             raise Unsupported("a large matrix")

@@ -1,0 +1,84 @@
+"""Which parts of a Gymnasium space are pictures, and which of their axes is which."""
+
+import math
+from typing import Any, Literal
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box, Dict
+
+from lit_tennis.core.errors import require
+from lit_tennis.core.layouts import Layout
+from lit_tennis.core.pictures import picture
+
+Channels = Literal["auto", "first", "last"]
+MOST_CHANNELS, LARGEST_VALUE = 16, 1e30
+IF_NONE = "If it is no picture, add the wrapper FlattenObservation."
+
+
+def is_picture(space: gymnasium.Space) -> bool:
+    """Bytes in rows and columns, or a large grid of shades, or a grid with channels."""
+    if not isinstance(space, Box) or len(space.shape) < 2:
+        return False
+    is_grid, is_shades = sorted(space.shape)[-2] >= 8, (space.low == 0).all() and np.isin(space.high, (1, 255)).all()
+    is_bytes = space.dtype == np.uint8 and (space.high == 255).all()
+    return bool(is_bytes or (is_grid and (len(space.shape) > 2 or (is_shades and math.prod(space.shape) >= 1024))))
+
+
+def with_pictures_marked(layout: Layout, space: Any, who: str, channels: Channels) -> Layout:
+    if "parts" in layout:
+        pairs = zip(layout["parts"], space.values() if isinstance(space, Dict) else space, strict=True)
+        return layout | {"parts": [with_pictures_marked(*pair, who, channels) for pair in pairs]}
+    if not is_picture(space):
+        return layout
+    low, high, subject = (
+        float(space.low.min()),
+        float(space.high.max()),
+        f"data.task: {who} has a picture of {space.shape}",
+    )
+    require(
+        -LARGEST_VALUE < low < high < LARGEST_VALUE,
+        f"{subject}, which needs finite bounds to be stored as bytes. {IF_NONE}",
+    )
+    is_last = len(space.shape) > 2 and _has_channels_last(space.shape[-3:], channels, subject)
+    return picture(space.shape, layout["dtype"], channels_last=is_last, low=low, high=high)
+
+
+def _has_channels_last(shape: tuple[int, ...], channels: Channels, subject: str) -> bool:
+    if channels != "auto":
+        return channels == "last"
+    first, middle, last = shape
+    may_be = [
+        end <= MOST_CHANNELS and min(middle, other) > max(end, 4) for end, other in ((first, last), (last, first))
+    ]
+    require(
+        any(may_be),
+        f"{subject}, whose channels may come first or last: set data.task.channels to first or last. {IF_NONE}",
+    )
+    return may_be[1]
+
+
+class Rendered(gymnasium.Wrapper):
+    """The task's drawing, in place of its observation. A first `reset` shows its size."""
+
+    def __init__(self, env: gymnasium.Env, name: str) -> None:
+        super().__init__(env)
+        require(env.render_mode == "rgb_array", f"data.task.pixels: {name} has no render mode rgb_array")
+        self.observation_space = Box(0, 255, self.reset(seed=0)[0].shape, np.uint8)
+
+    def reset(self, **arguments: Any) -> tuple[np.ndarray, dict[str, Any]]:
+        _, info = self.env.reset(**arguments)
+        return np.asarray(self.env.render()), info
+
+    def step(self, action: Any) -> Any:
+        """Drawing is slow, and only the last step of a repeated action is seen. So it waits to be asked."""
+        _, *outcome = self.env.step(action)
+        return _Drawing(self.env), *outcome
+
+
+class _Drawing:
+    def __init__(self, env: gymnasium.Env) -> None:
+        self.env = env
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self.env.render(), dtype)

@@ -1,0 +1,169 @@
+"""The ONNX files that game engines load. Neither engine normalises, so that is in the graph, like the tanh."""
+
+import io
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from lit_tennis.core.errors import UserError, first_line, require
+from lit_tennis.core.layouts import Layout, box, innermost, sizes_of_parts
+from lit_tennis.core.pictures import planes_of
+from lit_tennis.core.spaces import Spaces
+from lit_tennis.policy.exports.base import ENGINE, Exporter, as_python
+from lit_tennis.policy.exports.onnx import session_of
+from lit_tennis.policy.lens import Lens
+from lit_tennis.policy.remembering import remember, state_size
+from lit_tennis.policy.saving import SavedPolicy, input_shape
+
+MLAGENTS_OPSET, GODOT_OPSET = 13, 17  # Unity's Sentis takes 7 to 15
+MLAGENTS_VERSION = 3
+
+
+class Sensor(NamedTuple):
+    key: str
+    shape: tuple[int, ...]
+    picture: Layout | None = None
+
+    def as_columns(self, given: Tensor) -> Tensor:
+        """Unity gives a picture with its channels first, from 0 to 1."""
+        if self.picture:
+            about, (_, height, width) = self.picture["picture"], planes_of(self.picture)
+            given = about["low"] + (about["high"] - about["low"]) * given
+            if about["channels_last"]:
+                given = given.reshape(-1, self.picture["shape"][-1], height, width).permute(0, 2, 3, 1)
+        return given.reshape(-1, math.prod(self.shape))
+
+
+def sensors_of(spaces: Spaces) -> list[Sensor]:
+    """In the order of their columns. A run in Unity has recorded them, and in any other task each part is one."""
+    layout = spaces.observation_layout or box(spaces.observation_size)
+    if spaces.sensors and not spaces.has_pictures:
+        return [Sensor(f"{number:04}", shape) for number, shape in enumerate(spaces.sensors)]
+    sensors = []
+    for number, (path, size) in enumerate(sizes_of_parts(layout).items()):
+        part, key = innermost(layout)[path], "/".join(f"{each:04}" if isinstance(each, int) else each for each in path)
+        shape = spaces.sensors[number] if spaces.sensors else (size,)
+        sensors.append(Sensor(key, planes_of(part), part) if "picture" in part else Sensor(key, shape))
+    return sensors
+
+
+class _InEngine(nn.Module):
+    """Its inputs are the sensors in the order of their keys, and then one for a state."""
+
+    def __init__(self, saved: SavedPolicy, sensors: list[Sensor]) -> None:
+        super().__init__()
+        self.policy, self.lens = as_python(saved), Lens(saved.spaces, saved.description["options"]["picture_size"])
+        self.sensors, self.inputs = sensors, sorted(sensors, key=lambda each: each.key)
+
+    def observation(self, given: Sequence[Tensor]) -> Tensor:
+        by_key = {sensor.key: sensor.as_columns(each) for sensor, each in zip(self.inputs, given, strict=False)}
+        return self.lens(torch.cat([by_key[sensor.key] for sensor in self.sensors], 1))
+
+    def examples(self) -> list[Tensor]:
+        return [torch.ones(2, *sensor.shape) for sensor in self.inputs]
+
+
+class _InUnity(_InEngine):
+    def __init__(self, saved: SavedPolicy) -> None:
+        super().__init__(saved, sensors_of(saved.spaces))
+        self.memory = state_size(input_shape(saved.description)[-1], saved.history) if saved.history > 1 else 0
+        self.constants = MLAGENTS_VERSION, self.memory, saved.spaces.action_size
+
+    def forward(self, *given: Tensor) -> tuple[Tensor, ...]:
+        observation, memories = self.observation(given), []
+        if self.memory:  # Unity zeroes it between episodes, which is how ours begins too
+            observation, state = remember(observation, given[-1].reshape(-1, self.memory))
+            memories.append(state.reshape(-1, 1, self.memory))
+        action = self.policy(observation)
+        version, memory, actions = (torch.tensor([float(each)]) for each in self.constants)
+        return version, memory, action, actions, action, *memories
+
+
+class _InGodot(_InEngine):
+    def forward(self, *given: Tensor) -> tuple[Tensor, Tensor]:
+        return self.policy(self.observation(given)), given[-1]
+
+
+class MLAgents(Exporter):
+    """For the Model field of Unity's Behavior Parameters."""
+
+    name, suffix, is_for_an_engine = "mlagents", ".onnx", True
+
+    def write(self, policy: SavedPolicy, description: str) -> bytes:
+        model, actions = _InUnity(policy), ["batch", policy.spaces.action_size]
+        inputs = {f"obs_{number}": each for number, each in enumerate(model.examples())}
+        outputs: dict[str, list[Any]] = {
+            "version_number": [1],
+            "memory_size": [1],
+            "continuous_actions": actions,
+            "continuous_action_output_shape": [1],
+            "deterministic_continuous_actions": actions,
+        }
+        if model.memory:
+            inputs["recurrent_in"], outputs["recurrent_out"] = (
+                torch.ones(2, 1, model.memory),
+                ["batch", 1, model.memory],
+            )
+        return _onnx(model, inputs, outputs, MLAGENTS_OPSET, "Unity")
+
+
+class Godot(Exporter):
+    """For Godot RL Agents."""
+
+    name, suffix, is_for_an_engine = "godot", ".onnx", True
+
+    def write(self, policy: SavedPolicy, description: str) -> bytes:
+        spaces = policy.spaces
+        require(not spaces.has_pictures, "Godot gives a model rows of numbers alone, and this policy takes pictures")
+        require(policy.history == 1, "Godot keeps no memory for a model, and this policy has a history")
+        require(
+            abs(spaces.bounds()).max() <= 1,
+            f"Godot clamps actions to [-1, 1], and this policy has {spaces}. Train it with the wrapper RescaleAction.",
+        )
+        has_keys = "keys" in (spaces.observation_layout or {})
+        model = _InGodot(policy, sensors_of(spaces) if has_keys else [Sensor("obs", (spaces.observation_size,))])
+        inputs = {sensor.key: each for sensor, each in zip(model.inputs, model.examples(), strict=True)}
+        outputs: dict[str, list[Any]] = {"output": ["batch", spaces.action_size], "state_outs": ["batch"]}
+        for key in inputs.keys() & {"state_ins", *outputs}:
+            raise UserError(f"Godot has its own use for the name {key}, which is a key of this policy's observation")
+        return _onnx(model, inputs | {"state_ins": torch.zeros(2)}, outputs, GODOT_OPSET, "Godot")
+
+
+def _onnx(model: nn.Module, inputs: dict[str, Tensor], outputs: dict[str, list[Any]], opset: int, engine: str) -> bytes:
+    """By torch's older exporter, since the newer one writes no opset below 18."""
+    import onnx
+
+    batched = [*inputs, *(name for name, shape in outputs.items() if shape[0] == "batch")]
+    options: dict[str, Any] = {"input_names": [*inputs], "output_names": [*outputs], "opset_version": opset}
+    options["dynamic_axes"] = {name: {0: "batch"} for name in batched}
+    try:
+        torch.onnx.export(model.eval(), tuple(inputs.values()), file := io.BytesIO(), dynamo=False, **options)  # type: ignore[arg-type]
+    except torch.onnx.OnnxExporterError as error:
+        raise UserError(
+            f"{engine} takes ONNX of opset {opset}, which cannot hold this network: {first_line(error)}"
+        ) from error
+    written = onnx.load_from_string(file.getvalue())
+    for output, (name, shape) in zip(
+        written.graph.output, outputs.items(), strict=True
+    ):  # torch leaves some sizes open
+        output.CopyFrom(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape))
+    onnx.helper.set_model_props(written, {ENGINE: engine})
+    require(
+        _acts_alike(model, content := written.SerializeToString(), inputs),
+        f"{engine} takes ONNX of opset {opset}, in which this network would give other actions",
+    )
+    return content
+
+
+@torch.no_grad()
+def _acts_alike(model: nn.Module, content: bytes, examples: dict[str, Tensor]) -> bool:
+    """That exporter gets some operations wrong, and says nothing. So try a batch of another size."""
+    generator = torch.Generator().manual_seed(0)
+    given = {name: torch.rand(5, *each.shape[1:], generator=generator) for name, each in examples.items()}
+    found = session_of(content).run(None, {name: each.numpy() for name, each in given.items()})
+    pairs = zip(map(torch.from_numpy, found), model(*given.values()), strict=True)
+    # A shade may round the other way, which shows in a state and hardly in an action.
+    return all(torch.allclose(*pair, rtol=0.01, atol=0.01) for pair in pairs if pair[0].ndim < 3)

@@ -1,0 +1,168 @@
+"""Unity's cameras, and the files that engines load. `check_with_mlagents.py` gave the facts about Unity's."""
+
+import json
+import subprocess
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+from torch import nn
+
+from lit_tennis.core.errors import UserError
+from lit_tennis.envs import Gymnasium, Unity
+from lit_tennis.experience.playing.evaluation import Trial
+from lit_tennis.policy import MLP
+from lit_tennis.policy.exporting import export
+from lit_tennis.policy.player import Player
+from lit_tennis.runs.policies import find_policy
+from tests.envs.drawn import Cockpit, Spot, draw
+from tests.envs.own import Reach
+from tests.helpers import train
+
+FLOAT = "tensor(float)"
+OUTPUTS = {
+    "version_number": [1],
+    "memory_size": [1],
+    "continuous_actions": ["batch", 2],
+    "continuous_action_output_shape": [1],
+    "deterministic_continuous_actions": ["batch", 2],
+}
+
+
+def opened(content, opset):
+    """Every operator must exist in that opset."""
+    model = onnx.load_from_string(content)
+    onnx.checker.check_model(model, full_check=True)
+    assert [(each.domain, each.version) for each in model.opset_import] == [("", opset)]
+    assert all(onnx.defs.get_schema(node.op_type, opset) for node in model.graph.node)
+    assert not {node.op_type for node in model.graph.node} & {"If", "Loop", "Scan", "SequenceConstruct"}
+    session = onnxruntime.InferenceSession(content)
+    assert {each.type for each in (*session.get_inputs(), *session.get_outputs())} == {FLOAT}
+    return session, *(
+        {each.name: each.shape for each in side} for side in (session.get_inputs(), session.get_outputs())
+    )
+
+
+def constants(session):
+    """As Unity's loader reads them: from one run on zeros."""
+    zeros = {each.name: np.zeros([1, *each.shape[1:]], np.float32) for each in session.get_inputs()}
+    return [
+        each.tolist()
+        for each in session.run(["version_number", "memory_size", "continuous_action_output_shape"], zeros)
+    ]
+
+
+def briefly(task, model=None, **data):
+    return train(model, {"task": task, "max_frames": 48, "random_frames": 24, "batch_size": 8} | data).agent.exported()
+
+
+def own_score(path, model, episodes):
+    """The stand-in plays by itself with the file, as a build does whose behaviour has a model."""
+    printed = subprocess.run([path, "--model", model, "--episodes", str(episodes)], capture_output=True, check=True)
+    return json.loads(printed.stdout)
+
+
+def test_the_tennis_policy_has_the_inputs_and_outputs_of_unitys_own_files(cli):
+    cli("export", "pretrained", "--format=mlagents")
+    session, inputs, outputs = opened(Path("policy.onnx").read_bytes(), 13)
+    assert (inputs, outputs) == ({"obs_0": ["batch", 24]}, OUTPUTS)
+    assert constants(session) == [[3], [0], [2]]
+    seen = np.random.default_rng(0).normal(size=(5, 24)).astype(np.float32)
+    seen[0, :16] = 0  # an episode's first
+    for action in session.run(["continuous_actions", "deterministic_continuous_actions"], {"obs_0": seen}):
+        assert action == pytest.approx(find_policy("pretrained").act(seen), abs=1e-5)
+    assert "is for Unity alone" in cli.error("evaluate", "policy.onnx")
+
+
+@pytest.mark.parametrize(
+    ("package", "compression"), [("2.0.0", "png"), ("3.0.0", "png"), ("3.0.0", "none"), ("2.0.0", "none")]
+)
+def test_cameras_are_read_from_any_release_with_the_graphics_on(build, package, compression):
+    with closing(Unity(build("modern", "--camera", compression, "--package", package)).make([3])) as env:
+        seen = env.begin()[0, 0]
+        [layout] = env.spaces.pictures.values()
+    picture = seen[:-2].reshape(layout["shape"]) * 255
+    picture = picture if layout["picture"]["channels_last"] else picture.transpose(1, 2, 0)
+    assert picture == pytest.approx(draw(seen[-2:]), abs=1e-4)
+    assert env.spaces.sensors == ((3, 24, 40), (2,))
+    assert "-nographics" not in json.loads(Path("heard.json").read_text())["arguments"]
+
+
+def test_a_policy_with_a_camera_and_a_history_gets_its_own_score_within_the_player(build):
+    task = Unity(build("modern", "--camera", "png", "--package", "3.0.0"))
+    saved = briefly(task)
+    Path("spot.onnx").write_bytes(content := export(saved, "mlagents"))
+    session, inputs, outputs = opened(content, 13)
+    memory = ["batch", 1, 2 * (3 * 24 * 40 + 2) + 1]
+    assert inputs == {"obs_0": ["batch", 3, 24, 40], "obs_1": ["batch", 2], "recurrent_in": memory}
+    assert outputs == OUTPUTS | {"recurrent_out": memory}
+    assert constants(session) == [[3], [memory[2]], [2]]
+    assert own_score(task.path, "spot.onnx", 3) == pytest.approx(Trial(task, [0], 3).scores(saved), abs=1e-4)
+
+
+def test_a_team_gives_a_file_for_each_behaviour(build, cli):
+    Player(briefly(Unity(build("modern", "--football")), {"policy_per": "kind"})).save("team.pt")
+    cli("export", "team.pt", "--format=mlagents", "--output=team.onnx")
+    for name, size, actions in (("Striker", 3, 2), ("Goalie", 1, 1)):
+        session, inputs, _ = opened(Path(f"team.{name}.onnx").read_bytes(), 13)
+        assert inputs == {"obs_0": ["batch", size]} and constants(session)[2] == [actions]
+
+
+def test_each_part_of_another_tasks_observation_is_a_sensor_in_the_order_of_their_names():
+    saved, (seen, _) = briefly(Cockpit, history=1), Cockpit().reset(seed=0)
+    session, inputs, _ = opened(export(saved, "mlagents"), 13)
+    given = [seen["place"], seen["small"], seen["time"], np.float32(seen["wide"].transpose(2, 0, 1) / 255)]
+    [action] = session.run(["continuous_actions"], {name: each[None] for name, each in zip(inputs, given, strict=True)})
+    assert action[0] == pytest.approx(Player(saved)(seen), abs=1e-5)
+
+
+def test_godot_gets_an_input_for_each_key_and_its_state_back(cli):
+    cli("export", "pretrained", "--format=godot")
+    _, inputs, outputs = opened(Path("policy.onnx").read_bytes(), 17)
+    assert inputs == {"obs": ["batch", 24], "state_ins": ["batch"]}
+    assert outputs == {"output": ["batch", 2], "state_outs": ["batch"]}
+
+    saved, (seen, _) = briefly(Reach), Reach().reset(seed=0)
+    given = {
+        "goal": seen["goal"].reshape(1, 4),
+        "sign": np.eye(2, dtype=np.float32)[[seen["sign"]]],
+        "state_ins": np.float32([7]),
+    }
+    action, state = opened(export(saved, "godot"), 17)[0].run(None, given)
+    assert action[0] == pytest.approx(Player(saved)(seen).ravel(), abs=1e-5) and state == [7]
+
+
+class Nudged(nn.Linear):
+    def forward(self, x):
+        return torch.nextafter(nn.functional.linear(x, self.weight, self.bias).detach(), x[:, :1]) + self.bias
+
+
+@dataclass
+class Exotic(MLP):
+    def actor(self, spaces):
+        return Nudged(spaces.observation_size, spaces.action_size)
+
+
+@pytest.mark.parametrize(
+    ("task", "model", "data", "format", "reason"),
+    [
+        (Spot, {}, {"history": 1}, "godot", "takes pictures"),
+        (Reach, {}, {"history": 2}, "godot", "keeps no memory"),
+        (Gymnasium("Pendulum-v1"), {}, {}, "godot", r"clamps actions to \[-1, 1\]"),
+        (
+            Reach,
+            {"network": Exotic()},
+            {"max_frames": 8},
+            "mlagents",
+            "opset 13, which cannot hold this network.*nextafter",
+        ),
+    ],
+)
+def test_what_an_engine_cannot_carry_is_refused_with_the_reason(task, model, data, format, reason):
+    with pytest.raises(UserError, match=reason):
+        export(briefly(task, model, **data), format)
