@@ -1,7 +1,7 @@
 """Learning from pictures with `d4pg_auto`: its scores, its speed beside Stable-Baselines3, and its memory.
 
-`scores` needs the extra `dm-control`, and libEGL. Its runs are kept in the MLflow experiment `pictures`, and one that is
-there already is not made again.
+`scores` needs the extra `dm-control`, and libEGL. Its runs are kept in the MLflow experiment `pictures`, and one that
+is there already is not made again.
 """
 
 import argparse
