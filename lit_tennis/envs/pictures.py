@@ -1,13 +1,17 @@
 """Which parts of a Gymnasium space are pictures, and which of their axes is which."""
 
 import math
+import os
+import sys
+from contextlib import AbstractContextManager
 from typing import Any, Literal
 
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict
 
-from lit_tennis.core.errors import require
+from lit_tennis.core.errors import UserError, first_line, require
+from lit_tennis.core.guest import environment_defaults
 from lit_tennis.core.layouts import Layout
 from lit_tennis.core.pictures import picture
 
@@ -58,17 +62,33 @@ def _has_channels_last(shape: tuple[int, ...], channels: Channels, subject: str)
     return may_be[1]
 
 
+def without_a_screen() -> AbstractContextManager[Any]:
+    """MuJoCo and SDL look for one. EGL is asked for only now, since without that library MuJoCo's import would fail."""
+    has_none = sys.platform == "linux" and not os.environ.get("DISPLAY")
+    return environment_defaults({"MUJOCO_GL": "egl", "SDL_VIDEODRIVER": "dummy"} if has_none else {})
+
+
+def drawing_of(env: Any, name: str) -> np.ndarray:
+    try:
+        return np.asarray(env.render(), np.uint8)
+    except Exception as error:  # each renderer has its own
+        hint = " With no screen, MuJoCo needs the library libEGL, or MUJOCO_GL=osmesa." * ("GL" in str(error))
+        raise UserError(f"{name} cannot be drawn here: {first_line(error)}.{hint}") from error
+
+
 class Rendered(gymnasium.Wrapper):
     """The task's drawing, in place of its observation. A first `reset` shows its size."""
 
     def __init__(self, env: gymnasium.Env, name: str) -> None:
         super().__init__(env)
         require(env.render_mode == "rgb_array", f"data.task.pixels: {name} has no render mode rgb_array")
-        self.observation_space = Box(0, 255, self.reset(seed=0)[0].shape, np.uint8)
+        self.name = name
+        with without_a_screen():
+            self.observation_space = Box(0, 255, self.reset(seed=0)[0].shape, np.uint8)
 
     def reset(self, **arguments: Any) -> tuple[np.ndarray, dict[str, Any]]:
         _, info = self.env.reset(**arguments)
-        return np.asarray(self.env.render()), info
+        return drawing_of(self.env, self.name), info
 
     def step(self, action: Any) -> Any:
         """Drawing is slow, and only the last step of a repeated action is seen. So it waits to be asked."""

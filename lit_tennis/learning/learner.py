@@ -1,8 +1,6 @@
 """The LightningModule: one manual-optimisation update, for either algorithm, on any number of devices."""
 
-import warnings
 from collections.abc import Sequence
-from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -14,7 +12,7 @@ from torch.optim import Optimizer
 
 from lit_tennis.core.changes import FixedSettings, require_unchanged
 from lit_tennis.core.describe import arguments_of
-from lit_tennis.core.errors import ADVICE, naming, require, require_kind, require_positive, require_range
+from lit_tennis.core.errors import ADVICE, naming, require
 from lit_tennis.core.migrations import add_frozen_weights, migrate
 from lit_tennis.core.ranks import Ranks
 from lit_tennis.core.spaces import Spaces
@@ -39,15 +37,13 @@ from lit_tennis.learning.optimisers import (
     settle_groups,
 )
 from lit_tennis.learning.reporter import attach_reporter
+from lit_tennis.learning.settings import LIVE, require_sound
 from lit_tennis.learning.teams import JointRows
 from lit_tennis.learning.whole_round import WholeRound
 from lit_tennis.policy import MLP, Network, Patches, PictureEncoder, RunningStatistics, Statistics
 from lit_tennis.policy.ensemble import AnyPolicy, PolicyPer
 from lit_tennis.policy.saving import require_same_actor, spaces_of
 
-# What is read anew in each round, so that a callback may change it.
-LIVE = r"\w+_lr|lr_half_life|weight_decay|tau|policy_delay|action_penalty|averaging|max_grad_norm"
-LIVE += r"|algorithm\.target_noise\w*"
 RUNNING_STATISTICS = RunningStatistics()
 PENALTY_PER_ACTION = 1.25e-3  # so that each joint is kept from saturating as firmly, however many there are
 
@@ -116,35 +112,6 @@ class Learner(LightningModule):
             cuda_graphs: Capture a round of updates and replay it. It applies on one GPU, without `16-mixed`.
         """
         super().__init__()
-        require_kind("model.algorithm", algorithm, Algorithm, "TD3() or D4PG()")
-        require_kind("model.network", network, Network, "MLP()")
-        require_kind("model.encoder", encoder, PictureEncoder, "Patches()")
-        require_kind("model.normalise", normalise, Statistics, "RunningStatistics()")
-        for objective in objectives or ():
-            require_kind("each of model.objectives", objective, Objective, "an instance of your own subclass")
-            require(
-                not is_dataclass(objective), "an objective is a torch module: give it an __init__, and no @dataclass"
-            )
-            require(objective.adds_to in (None, "critics", "actor"), "an objective's adds_to must be critics or actor")
-        require(not isinstance(critic_only, str), "model.critic_only must be a list of keys")
-        for key, factory in (("optimizer", optimizer), ("lr_scheduler", lr_scheduler)):
-            require(factory is None or callable(factory), f"model.{key} must be a torch class, or a partial of one")
-        require_positive("model.actor_lr", actor_lr)
-        require_positive("model.critic_lr", critic_lr)
-        require_positive("model.tau", tau)
-        require_range("model.tau", tau, 0, 1)
-        require_range("model.policy_delay", policy_delay, 1)
-        require_range("model.action_penalty", action_penalty or 0, 0)
-        require_range("model.averaging", averaging, 0, 1)
-        require_range("model.weight_decay", weight_decay, 0)
-        for key, value in (("max_grad_norm", max_grad_norm), ("lr_half_life", lr_half_life)):
-            if value is not None:
-                require_positive(f"model.{key}", value)
-        if 0.5 < tau < 1:
-            warnings.warn(
-                f"model.tau is {tau}, but it weighs the online network: did you mean {1 - tau:g}?", stacklevel=2
-            )
-
         self.automatic_optimization = False
         self.algorithm, self.network, self.encoder = algorithm or D4PG(), network or MLP(), encoder or Patches()
         self.normalise = RunningStatistics() if normalise is RUNNING_STATISTICS else normalise  # a copy of its own
@@ -157,6 +124,7 @@ class Learner(LightningModule):
         self.centralised, self.policy_per = centralised, policy_per
         self.critic_only, self.objectives, self.relative_goals = critic_only, objectives, relative_goals
         self.compiles = compile  # a torch module's `compile` is a method
+        require_sound(self)
         self.save_hyperparameters(self.settings)  # as plain data, so that a checkpoint holds no code
         self.agent: Agent = cast(Agent, None)
 
@@ -479,8 +447,8 @@ class Learner(LightningModule):
             self._meet_task(saved)
         if self._trainer and self.trainer.state.fn == "fit":
             checkpoints.require_resumable(checkpoint, self.algorithm, self.settings, self.trainer.datamodule)  # type: ignore[attr-defined]
-        options = ({"data": each["options"]} for each in (description, self.agent.description))
-        require_unchanged(*options, fixed=r"data\.(history|picture_size)")
+        theirs, ours = ({"data": each["options"]} for each in (description, self.agent.description))
+        require_unchanged(theirs, ours, r"data\.(history|picture_size)")
         checkpoints.require_same_shapes(checkpoint["state_dict"], self)
         self.agent.require_order_of(saved)
         self.agent.updates, self.agent.averaging.lead = checkpoint["updates"], checkpoint["actor_lead"]

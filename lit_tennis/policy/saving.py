@@ -73,11 +73,8 @@ class SavedPolicy:
             f"{name} plays the agents {', '.join(own.names)}, and this task has {', '.join(spaces.names) or 'one'}",
         )
         require(own.fits(shown), f"{name} is for another task: it has {own}, and this task has {spaces}")
-        return picking(
-            self.act,
-            *(each.shrunk(self.picture_size) for each in (shown.in_order_of(own), spaces)),
-            history=self.history,
-        )
+        size = self.picture_size
+        return picking(self.act, shown.in_order_of(own).shrunk(size), spaces.shrunk(size), self.history)
 
 
 def picking(act: Act, wanted: Spaces, given: Spaces, history: int) -> Act:

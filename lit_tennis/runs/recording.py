@@ -2,21 +2,19 @@
 
 import io
 import math
-import os
-import sys
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing
+from contextlib import closing
 from itertools import islice
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from lit_tennis.core.errors import UserError, first_line, require
-from lit_tennis.core.guest import environment_defaults
+from lit_tennis.core.errors import UserError, require
 from lit_tennis.envs import BatchedEnv, Duel, Gymnasium, Task, Tennis
+from lit_tennis.envs.pictures import drawing_of, without_a_screen
 from lit_tennis.experience.playing.history import Playing
 from lit_tennis.experience.playing.seating import Seating
 from lit_tennis.policy.saving import SavedPolicy
@@ -52,7 +50,7 @@ def episode_gif(
     """At the task's own speed: so many steps, or else ten seconds. It ends early after `patience` seconds of work."""
     if not isinstance(task, Gymnasium):
         raise UserError(f"only Tennis, Gymnasium and PettingZoo tasks can be drawn, and not a {type(task).__name__}")
-    with warnings.catch_warnings(action="ignore"), closing(task.make_one(to_render=True)) as env, _without_a_screen():
+    with warnings.catch_warnings(action="ignore"), closing(task.make_one(to_render=True)) as env, without_a_screen():
         mode = getattr(env.unwrapped, "render_mode", None)
         require(mode == "rgb_array", f"{task.id} cannot be drawn: it has no render mode rgb_array")
         rate = env.metadata.get("render_fps") or 30
@@ -82,12 +80,6 @@ def _play(
             seating.change_sides(played.done)
 
 
-def _without_a_screen() -> AbstractContextManager[Any]:
-    """MuJoCo and SDL look for one. EGL is asked for only now, since without that library MuJoCo's import would fail."""
-    has_none = sys.platform == "linux" and not os.environ.get("DISPLAY")
-    return environment_defaults({"MUJOCO_GL": "egl", "SDL_VIDEODRIVER": "dummy"} if has_none else {})
-
-
 def _as_gif(pictures: list[Image.Image], seconds_each: float) -> bytes:
     buffer = io.BytesIO()
     pictures[0].save(buffer, "GIF", save_all=True, append_images=pictures[1:], duration=1000 * seconds_each, loop=0)
@@ -95,10 +87,6 @@ def _as_gif(pictures: list[Image.Image], seconds_each: float) -> bytes:
 
 
 def _picture(env: Any, name: str) -> Image.Image:
-    try:
-        picture = Image.fromarray(np.asarray(env.render(), np.uint8)).convert("RGB")
-    except Exception as error:  # each renderer has its own
-        hint = " With no screen, MuJoCo needs the library libEGL, or MUJOCO_GL=osmesa." * ("GL" in str(error))
-        raise UserError(f"{name} cannot be drawn here: {first_line(error)}.{hint}") from error
+    picture = Image.fromarray(drawing_of(env, name)).convert("RGB")
     picture.thumbnail((LARGEST_SIDE, LARGEST_SIDE))
     return picture.quantize(128, Image.Quantize.FASTOCTREE)

@@ -21,6 +21,7 @@ def sight_png(replay: Replay) -> bytes | None:
             planes = stored[name][:, 0].view(MOMENTS, *part.picture).numpy()
             colours = planes[:, [-3, -2, -1] if part.picture[0] % 3 == 0 else [-1] * 3]  # of a stack, the last
             line = Image.fromarray(np.concatenate(colours.transpose(0, 2, 3, 1), 1))
-            lines.append(line.resize((MOMENTS * SIDE, SIDE * line.height // part.picture[2]), Image.Resampling.NEAREST))
+            size = MOMENTS * SIDE, SIDE * line.height // part.picture[2]
+            lines.append(np.asarray(line.resize(size, Image.Resampling.NEAREST)))
     Image.fromarray(np.concatenate(lines)).save(buffer := io.BytesIO(), "PNG")
     return buffer.getvalue()

@@ -61,7 +61,7 @@ def test_every_preset_trains(preset, cli):
     """As it stands, but shorter and on this machine. Its courts, batches and pace are its own."""
     stated = build_from([f"--config={preset}", "--trainer.accelerator=cpu"]).config
     data, task = stated["data"], stated["data"]["task"]["init_args"]
-    warm_up = max(256, data["batch_size"] * 2)
+    warm_up = 256 if data["batch_size"] == "auto" else max(256, data["batch_size"] * 2)
     frames = warm_up + 2 * task["courts"] * data["actors"] * data["steps_per_round"] + 4 / data["updates_per_frame"]
     short = [f"--run.max_frames={int(frames)}", f"--data.random_frames={warm_up}", "--run.final_episodes=0"]
     here = [

@@ -88,3 +88,18 @@ def played_together(env, frames):
 def assert_plays_as_singly(env, make_one, seeds, repeat=1, frames=20):
     ours = played_together(env, frames)
     np.testing.assert_allclose(ours, [played_singly(make_one(), seed, frames, repeat) for seed in seeds], atol=1e-5)
+
+
+def episodes_of(env, act, count):
+    """As a user's own loop gathers them."""
+    episodes = []
+    for seed in range(count):
+        episode = {"observations": [env.reset(seed=seed)[0]], "actions": [], "rewards": [], "terminations": []}
+        truncated = False
+        while not (truncated or any(episode["terminations"])):
+            action = act(episode["observations"][-1])
+            observation, reward, terminated, truncated, _ = env.step(action)
+            for column, value in zip(episode.values(), (observation, action, reward, terminated), strict=True):
+                column.append(value)
+        episodes.append(episode)
+    return episodes

@@ -19,7 +19,7 @@ from lit_tennis.tennis.scripted import scripted_player
 from tests.envs.crowds import Patrol
 from tests.envs.goals import Seek
 from tests.envs.own import Reach
-from tests.envs.walks import Walk
+from tests.envs.walks import Walk, episodes_of
 from tests.helpers import (
     SMALL_SETTINGS,
     assert_identical,
@@ -39,28 +39,13 @@ def own_datasets(monkeypatch, tmp_path, empty_folder):
     reuse_empty_store()
 
 
-def played(env, act, count):
-    """As a user's own loop gathers them."""
-    episodes = []
-    for seed in range(count):
-        episode = {"observations": [env.reset(seed=seed)[0]], "actions": [], "rewards": [], "terminations": []}
-        truncated = False
-        while not (truncated or any(episode["terminations"])):
-            action = act(episode["observations"][-1])
-            observation, reward, terminated, truncated, _ = env.step(action)
-            for column, value in zip(episode.values(), (observation, action, reward, terminated), strict=True):
-                column.append(value)
-        episodes.append(episode)
-    return episodes
-
-
 def walks(count=6):
-    return played(Walk(), lambda seen: np.sin(seen["place"]), count)
+    return episodes_of(Walk(), lambda seen: np.sin(seen["place"]), count)
 
 
 def expert_reaches(count=60, noise=0.0):
     rng = np.random.default_rng(0)
-    return played(
+    return episodes_of(
         Reach(),
         lambda seen: ((1 - 2 * seen["sign"]) * seen["goal"] + noise * rng.normal(size=(2, 2))).clip(-1, 1),
         count,
@@ -178,7 +163,7 @@ def test_they_fill_half_of_each_batch_shorten_the_warm_up_and_leave_the_prioriti
 
 
 def test_they_get_new_goals_too():
-    rows = recorded_rows(played(Seek(), lambda seen: np.ones(3, np.float32), 20), Seek)
+    rows = recorded_rows(episodes_of(Seek(), lambda seen: np.ones(3, np.float32), 20), Seek)
     is_met = Seek.is_met(*(rows["next_observation"][key][:, 0, 0].numpy() for key in ("achieved_goal", "desired_goal")))
     assert is_met.mean() > 0.1
     assert (rows["reward"].numpy() == is_met - 1).all()

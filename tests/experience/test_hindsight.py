@@ -79,6 +79,11 @@ def test_a_row_with_a_new_goal_spans_one_step_and_the_others_span_n():
     assert (rows["discount"] == 0.5 ** rows["span"]).all()
 
 
+def test_the_horizon_is_half_an_episode():
+    long = type("Long", (Seek,), {"length": 80})
+    assert set(drawn(replay_of(long))["discount"]) == {np.float32(1 - 2 / 80)}
+
+
 def test_the_goal_ends_an_episode_anew_while_a_crash_and_its_cost_stay():
     rows = drawn(replay_of(Crashing))
     has_crashed = rows["time"] == 8
@@ -135,9 +140,9 @@ def test_a_resumed_replay_draws_the_same_rows(cli):
     cli("fit", "--resume=latest", "--run.max_frames=1100")
     assert checkpoint()["updates"] > saved["updates"]
 
-    first = train(data={"task": Stuck, "buffer_size": 300})
+    first = train(data={"task": Stuck, "buffer_size": 300, "gamma": 0.9})
     first.trainer.save_checkpoint("first.ckpt")
-    second = train(data={"task": Stuck, "buffer_size": 300}, ckpt_path="first.ckpt")
+    second = train(data={"task": Stuck, "buffer_size": 300, "gamma": 0.9}, ckpt_path="first.ckpt")
     samples = [each.trainer.datamodule.replay.sample(1, 500, seed=0, updates=0) for each in (first, second)]
     assert_identical(*({key: each[key] for key in ("observation", "reward", "discount")} for each in samples))
 

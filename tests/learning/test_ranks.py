@@ -30,6 +30,8 @@ def test_two_ranks_are_one_learner_on_the_joined_batch(case):
 
     if case == "td3":
         assert_identical(first["many agents"], second["many agents"])
+        assert_identical(first["rare and seen"], second["rare and seen"])
+        assert all(run["updates"] for run in first["rare and seen"])
         assert [(run["updates"], len(run["snapshots"])) for run in first["many agents"].values()] == [(56, 0), (56, 4)]
 
         # Only here, since batch norm sees each rank's own rows.

@@ -16,6 +16,9 @@ from lit_tennis.experience import SelfPlay
 from lit_tennis.learning import D4PG, TD3, Learner
 from lit_tennis.policy import FrameConvolution, RunningStatistics
 from lit_tennis.runs import LoopbackDDP
+from tests.envs.drawn import Cockpit
+from tests.envs.goals import Seek
+from tests.envs.walks import episodes_of
 from tests.helpers import train
 
 
@@ -38,8 +41,8 @@ class Witness(Callback):
         self.seen["gradients"].append((weights, optimiser.weights.gradient.clone()))
 
 
-def trained(model, data):
-    model, data = model | {"normalise": RunningStatistics()}, data | {"max_frames": 2048}
+def trained(model, data, frames=2048):
+    model, data = model | {"normalise": RunningStatistics()}, data | {"max_frames": frames}
     learner = train(model, data, devices=2, strategy=LoopbackDDP())
     pool = learner.trainer.datamodule.pool
     return {"weights": learner.state_dict(), "updates": learner.updates, "snapshots": pool.snapshots if pool else []}
@@ -62,6 +65,8 @@ if __name__ == "__main__":
             "team": trained({"centralised": True, "policy_per": "agent"}, {}),
             "duel": trained({}, {"task": Duel(), "self_play": SelfPlay(snapshot_every=512, swap_every=256)}),
         }
+        shown = {"demonstrations": episodes_of(Seek(), lambda seen: seen["desired_goal"], 5), "offline_updates": 8}
+        end["rare and seen"] = [trained({}, {"task": Seek} | shown, 256), trained({}, {"task": Cockpit}, 384)]
     torch.save(witness.seen | end, f"rank{learner.global_rank}.pt")
 
     # The first rank may work for longer than the others would wait, and its error reaches them all.

@@ -151,7 +151,7 @@ def test_the_critics_can_tell_team_mates_apart_by_a_hidden_part():
     own = as_spaces(Dict({"role": Box(0, 9, (1,)), "x": Box(0, 9, (1,))}), Box(-1, 1, (1,)), None)
     court = Spaces.of_court([Seat(name, "mate", "", own) for name in "ab"])
     learner = Learner(centralised=True, critic_only=["role"])
-    learner._build_agent(court, None, 1)
+    learner._build_agent(court, None, 1, 32)
     seen = {"role": torch.tensor([1.0, 3]).view(1, 2, 1, 1).repeat(2, 1, 1, 1), "x": torch.zeros(2, 2, 1, 1)}
     for normaliser, values in learner.agent.encoder.seen({"observation": seen, "seat": torch.arange(2)}):
         learner.normalise.update(normaliser, values, lambda total: total)
