@@ -11,6 +11,7 @@ from lit_tennis.core.errors import require
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs.base import BatchedEnv, Outcome
 from lit_tennis.envs.goals import Goals, goals_of
+from lit_tennis.envs.graphics import claim_graphics, release_graphics
 from lit_tennis.envs.pictures import Channels
 from lit_tennis.envs.side_by_side import Choice, SideBySide
 from lit_tennis.envs.spaces import STEP_RETURNS, as_spaces, first_observation, one_number, one_observation, success_in
@@ -72,6 +73,12 @@ class GymnasiumEnv(Copies):
             envs[0].observation_space, envs[0].action_space, envs[0].metadata.get("game"), channels=rules.channels
         )
         super().__init__(envs, seeds, spaces, rules)
+        self._draws = spaces.has_pictures
+
+    def close(self, *, raise_if_closed: bool = True) -> None:
+        for env in self.envs if self._draws and not self.is_closed else ():
+            release_graphics(env)
+        super().close(raise_if_closed=raise_if_closed)
 
     def own_spaces(self) -> list[tuple[Any, Any]]:
         return [(self.envs[0].observation_space, self.envs[0].action_space)]
@@ -80,11 +87,15 @@ class GymnasiumEnv(Copies):
         return goals_of(self.envs[0])
 
     def reset_court(self, court: int, seed: int | None) -> None:
+        if self._draws:
+            claim_graphics(self.envs[court])
         observation = first_observation(self.envs[court].reset(seed=seed))
         self.observation[court, 0] = one_observation(self.spaces, observation, court, self.frames_played)
 
     def step_court(self, action: np.ndarray, reward: np.ndarray, ends: np.ndarray, court: int) -> None:
         frame, earned = self.frames_played, 0.0
+        if self._draws:
+            claim_graphics(self.envs[court])
         for _ in range(self.action_repeat):
             result = self.envs[court].step(as_action(self.spaces, action[court, 0]))  # anew, since a task may change it
             require(len(result) == 5, STEP_RETURNS)

@@ -12,6 +12,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
 
 from lit_tennis.core.errors import UserError, first_line
 from lit_tennis.core.layouts import ACHIEVED, DESIRED
+from lit_tennis.envs.pictures import is_picture
 
 Formula = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """From achieved and desired goals, each [rows, size], to a number for each row."""
@@ -41,6 +42,8 @@ class Goals:
         parts = [copy.deepcopy(self.space[key]) for key in (ACHIEVED, DESIRED)]
         if not all(isinstance(part, Box | MultiBinary) and part.shape == parts[0].shape for part in parts):
             raise Unfit(f"{ACHIEVED} and {DESIRED} are not two arrays of one shape")
+        if is_picture(parts[0]):
+            raise Unfit("its goals are pictures")
         parts[0].seed(0)
         achieved, desired = np.reshape([parts[0].sample() for _ in range(2 * TRIAL_ROWS)], (2, TRIAL_ROWS, -1))
         desired[::2] = achieved[::2]
@@ -82,7 +85,7 @@ class Goals:
             raise expected
         if isinstance(found, np.ndarray):
             return at_once
-        raise Unfit(f"{name} fails on goals from its own space ({first_line(expected)})")
+        raise Unfit(f"{name} fails before any reset, on goals from its own space ({first_line(expected)})")
 
 
 def goals_of(env: Any) -> Goals | None:

@@ -119,6 +119,11 @@ def borrowed(env: Any) -> Env:
     return _BorrowedParallel(env) if isinstance(env, ParallelEnv) else _BorrowedGymnasium(env)
 
 
+def is_borrowed(env: Any) -> bool:
+    """Within any wrappers."""
+    return isinstance(env, _Borrowed) or (isinstance(env, gymnasium.Wrapper | VectorWrapper) and is_borrowed(env.env))
+
+
 def wrapped(env: Env, wrapper: Wrapper) -> Env:
     module, name, arguments = parts_of(wrapper)
     module = vector.__name__ if module == OWN_WRAPPERS and isinstance(env, VectorEnv) else module

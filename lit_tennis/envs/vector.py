@@ -14,6 +14,7 @@ from lit_tennis.envs.base import BatchedEnv, Outcome, Played, Status
 from lit_tennis.envs.boundary import checked
 from lit_tennis.envs.copies import Rules
 from lit_tennis.envs.goals import Goals, goals_of
+from lit_tennis.envs.graphics import claim_graphics, release_graphics
 from lit_tennis.envs.spaces import (
     STEP_RETURNS,
     SUCCESS_KEYS,
@@ -48,6 +49,7 @@ class VectorCourts(BatchedEnv):
         )
         self.observation = np.zeros((self.courts, 1, spaces.observation_size), np.float32)
         self._is_resetting = np.zeros(self.courts, bool)
+        self._draws = spaces.has_pictures
         self.reseed(seeds)
 
     def reseed(self, seeds: Sequence[int]) -> None:
@@ -61,6 +63,8 @@ class VectorCourts(BatchedEnv):
         return goals_of(self.vector)
 
     def restart(self, mask: np.ndarray) -> np.ndarray:
+        if self._draws:
+            claim_graphics(self.vector)
         if mask.all():
             result = self.vector.reset(seed=self._unused_seeds.pop() if self._unused_seeds else None)
         else:
@@ -76,6 +80,8 @@ class VectorCourts(BatchedEnv):
         return self.observation.copy()
 
     def advance(self, action: np.ndarray) -> Outcome:
+        if self._draws:
+            claim_graphics(self.vector)
         reached, earned = self.observation.copy(), np.zeros(self.courts, np.float32)
         ends, in_play = np.zeros((2, self.courts), bool), ~self._is_resetting
         for steps_left in reversed(range(self.action_repeat)):
@@ -107,6 +113,8 @@ class VectorCourts(BatchedEnv):
         return self._checked_observation(self.observation.copy())
 
     def close(self, *, raise_if_closed: bool = True) -> None:
+        if self._draws and not self.is_closed:
+            release_graphics(self.vector)
         self.vector.close()
         super().close(raise_if_closed=raise_if_closed)
 

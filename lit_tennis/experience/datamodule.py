@@ -12,7 +12,7 @@ from pytorch_lightning import LightningDataModule
 
 from lit_tennis.core.changes import FixedSettings, first_change, require_unchanged
 from lit_tennis.core.compiling.python import Watch
-from lit_tennis.core.describe import arguments_of, describe
+from lit_tennis.core.describe import arguments_of, class_path
 from lit_tennis.core.errors import ADVICE, reading, require, require_range
 from lit_tennis.core.pictures import PICTURE_SIZE
 from lit_tennis.core.ranks import Ranks
@@ -161,7 +161,8 @@ class Experience(LightningDataModule):
         )
         if isinstance(self.task, Absent):
             require(not self.max_frames, "run.max_frames is above 0, so name an environment with --task")
-            self.task.spaces = self._source.spaces if self._source else None
+            if self._source:
+                self.task.spaces, self.task.action_repeat = self._source.spaces, self._source.action_repeat or 1
         self.collecting = Collecting(
             self.task,
             seed=self.seed,
@@ -373,10 +374,13 @@ class Experience(LightningDataModule):
 
     def _with_batches(self, round_: Round, due: int) -> Round:
         updates, rank = self._student.updates, self._ranks.own
+        has_hindsight = self._hindsight and self._ranks.all(self._hindsight.is_on)
+        if self._hindsight and self._hindsight.is_on and not has_hindsight:
+            self._hindsight.give_up("another rank has found that it does not fit")
         if self.gamma == "auto" and self._hindsight and not self.shaping:  # shaped rewards are stored with one gamma
             steps = max(self.scoreboard.longest_episode, self.recorded.longest_episode if self.recorded else 0)
             for replay in (self.replay, *([self.recorded.replay] if self.recorded else [])):
-                replay.discount_by(fitting_gamma(steps) if self._hindsight.is_on else USUAL_GAMMA)
+                replay.discount_by(fitting_gamma(steps) if has_hindsight else USUAL_GAMMA)
         draw = {"seed": one_seed(self.seed, Stream.REPLAY, rank), "updates": updates}
         if self.recorded:
             cloning = self.cloning * self.recorded.trust(self.scoreboard.frames)
@@ -384,7 +388,7 @@ class Experience(LightningDataModule):
         else:
             rows = self.replay.sample(due, self.batch_size, **draw)
             set_priorities = partial(self.replay.update_priorities, rows["index"]) if self.priorities else None
-        if self.replay.has_hindsight:
+        if has_hindsight:
             round_ = round_._replace(returns=self.returns.span(rows["reward"], rows["discount"], self._ranks))
         noise_seed = one_seed(self.seed, Stream.TARGET_NOISE, rank) + updates
         return round_._replace(updates=due, rows=rows, set_priorities=set_priorities, noise_seed=noise_seed)
@@ -430,6 +434,8 @@ class Experience(LightningDataModule):
 
     def _to_learn_from(self, played: Rollout) -> tuple[Rollout, np.ndarray]:
         """Without the steps on which a stack was still filling, or an opponent played. With its shaped rewards."""
+        if self._hindsight:
+            self._hindsight.check(played, self.replay.steps.parts)
         policy, status = self._student.policy, played.status
         if policy.wait_for_frames or policy.fill_frames:
             status = np.where(played.observation[..., : policy.frame_size].any(-1), status, Status.WAITING.value)
@@ -447,9 +453,6 @@ class Experience(LightningDataModule):
             self._fixed.require_unchanged()
             collected = self._collect()
             kept = list(map(self._to_learn_from, collected))
-            problem = self._hindsight and self._hindsight.problem_with(collected, self.replay.steps.parts)
-        if self._hindsight and self._ranks.any(bool(problem)):
-            self._hindsight.give_up(problem or "another rank has found that it does not fit")
 
         self.is_whole = False
         self.collecting.accept()
@@ -491,7 +494,7 @@ class Experience(LightningDataModule):
             return
         assert self.collecting
         saved = dict(state["settings"])
-        if saved.get("task") == describe(Absent()):  # any that fits the networks may follow
+        if (saved.get("task") or {}).get("class_path") == class_path(Absent):  # any that fits the networks may follow
             del saved["task"]
         require_unchanged({"data": saved}, {"data": self._settings}, FIXED_ON_RESUME)
         if self._hindsight and state["gave_up_hindsight"]:

@@ -37,7 +37,10 @@ def require_sound(data: Any) -> None:
         require_kind("each of data.views", view, View, "an instance of your own subclass of View")
     require_range("data.history", _number(data.history, 1), 1, 1000)
     require_range("run.offline_updates", data.offline_updates, 0)
-    require(data.demonstrations or not data.offline_updates, "run.offline_updates needs data.demonstrations")
+    require(
+        data.demonstrations or not data.offline_updates,
+        "run.offline_updates needs data.demonstrations: give some, or set it to 0",
+    )
     require_range("run.max_frames", data.max_frames, 0 if data.demonstrations else 1)
     require(data.max_frames or data.offline_updates, "with run.max_frames at 0, set run.offline_updates")
     require_range("data.steps_per_round", data.steps_per_round, 1, 10_000)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from lit_tennis.core.describe import Described
-from lit_tennis.core.errors import require_range
+from lit_tennis.core.errors import UserError, first_line, require_range
 from lit_tennis.core.pictures import FEATURES
 
 LEAST_SPREAD = 1.0  # shades, so that a still scene is not blown up
@@ -74,8 +74,13 @@ class Camera(nn.Module):
         self.register_buffer("spread", torch.full((history,), 64.0))
         self.register_buffer("count", torch.zeros(()))
         layers = encoder.layers(*self.shape)
-        with torch.no_grad():
+        try:
             outputs = layers.eval()(torch.zeros(2, *self.shape))[0].numel()
+        except RuntimeError as error:
+            raise UserError(
+                f"model.encoder must take {self.shape[0]} channels of {height} by {width}, "
+                f"which are those of {history} frames: {first_line(error)}"
+            ) from error
         # As in DrQ, features that are bounded keep their scale while the encoder learns.
         self.encoder = nn.Sequential(
             layers.train(), nn.Flatten(), nn.Linear(outputs, FEATURES), nn.LayerNorm(FEATURES), nn.Tanh()

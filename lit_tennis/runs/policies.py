@@ -64,7 +64,9 @@ def _policy_of_run(name: str) -> SavedPolicy:
 
 def with_whole_task(policy: SavedPolicy) -> SavedPolicy:
     """An export lacks its task's options, and its run's config has them. Only the user's own config stays trusted."""
-    if "run" not in policy.description or policy.description["task"]["class_path"] in map(class_path, (Tennis, Duel)):
+    if "run" not in policy.description or policy.description["task"]["class_path"] in map(
+        class_path, (Tennis, Duel, Absent)
+    ):
         return policy
     from lit_tennis.runs.store import Store
 

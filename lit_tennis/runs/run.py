@@ -13,7 +13,7 @@ from pytorch_lightning import Trainer
 
 from lit_tennis.core.describe import arguments_of
 from lit_tennis.core.errors import UserError, reading, require, require_range
-from lit_tennis.core.metrics import OFFLINE, SCORE, SUCCESS_RATE
+from lit_tennis.core.metrics import OFFLINE, SCORE
 from lit_tennis.core.migrations import FORMAT_VERSION
 from lit_tennis.experience.playing.selfplay import ANCHOR
 from lit_tennis.experience.settings import OF_THE_RUN
@@ -137,8 +137,7 @@ class Run(Reporter):
         self.test_episodes = TEST_EPISODES if self.final_episodes in (0, "auto") else int(self.final_episodes)
         self.order = self.origin.order if self.origin else None
         if stage == "fit":
-            self.run_id, self.killed = self.resumes, False
-            self.judge = Judge(measure=SUCCESS_RATE if getattr(trainer.datamodule, "goals", None) else SCORE)  # type: ignore[attr-defined]
+            self.run_id, self.judge, self.killed = self.resumes, Judge(), False
 
     def on_fit_start(self, trainer: Trainer, learner: Any) -> None:
         super().on_fit_start(trainer, learner)
@@ -199,7 +198,9 @@ class Run(Reporter):
         self, trainer: Trainer, learner: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         if trainer.state.fn == "fit":
-            is_best = self._picks_the_best and self.judge.consider(learner.agent, {SCORE: outputs} | self.evaluation)
+            is_best = self._picks_the_best and self.judge.consider(
+                learner.agent, {SCORE: outputs} | self.evaluation, bool(self.experience.goals)
+            )
             super().on_validation_batch_end(trainer, learner, outputs, batch, batch_idx)
             if is_best and self._keeper:
                 self._keeper.write_policy()

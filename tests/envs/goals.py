@@ -62,6 +62,12 @@ class ReadsInfo(Seek):
         return super().compute_reward(achieved_goal, desired_goal, info) * (1 + info.get("effort", 0))
 
 
+class SeldomReadsInfo(Seek):
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        distance = np.linalg.norm(achieved_goal - desired_goal)
+        return -1 - info.get("effort", 0) if NEAR < distance < 0.5 else (distance < NEAR) - 1.0
+
+
 class Crashing(Seek):
     """It ends at its goal, and also in a crash on step 9, whose cost `compute_reward` knows nothing of."""
 

@@ -17,7 +17,8 @@ from lit_tennis.experience import Priorities
 from lit_tennis.runs.store import Store
 from lit_tennis.tennis.scripted import scripted_player
 from tests.envs.crowds import Patrol
-from tests.envs.goals import Seek
+from tests.envs.drawn import Spot
+from tests.envs.goals import Halved, Seek
 from tests.envs.own import Reach
 from tests.envs.walks import Walk, episodes_of
 from tests.helpers import (
@@ -101,6 +102,7 @@ def spoil(key, step, value):
         (spoil("observations", 1, {"place": [0]}), "in episode 3, its observation must be a dict with the keys"),
         (spoil("actions", 1, [0, 0]), "in episode 3, its action must be numbers"),
         (lambda episode: episode["observations"].pop(), "in episode 3, .* the last being the one that it ended on"),
+        (spoil("rewards", 1, [0, 0]), "in episode 3, it needs one reward for each"),
         (lambda episode: episode.pop("actions"), "in episode 3, it lacks `actions`"),
         (lambda episode: episode.update(dones=[]), "in episode 3, `dones` is not one of"),
     ],
@@ -167,6 +169,25 @@ def test_they_get_new_goals_too():
     is_met = Seek.is_met(*(rows["next_observation"][key][:, 0, 0].numpy() for key in ("achieved_goal", "desired_goal")))
     assert is_met.mean() > 0.1
     assert (rows["reward"].numpy() == is_met - 1).all()
+
+
+def test_their_rewards_and_pictures_are_checked_as_those_of_play_are():
+    with pytest.raises(UserError, match="the wrapper Halved may be why"):
+        recorded_rows(episodes_of(Halved(Seek()), lambda seen: np.ones(3), 2), lambda: Halved(Seek()), hindsight=True)
+    [episode] = episodes_of(Spot(), lambda seen: np.zeros(2), 1)
+    episode["observations"][2] = episode["observations"][2] / 255
+    with pytest.raises(UserError, match="in episode 0, at step 2, a picture has values that are not uint8"):
+        recorded_rows([episode], Spot)
+
+
+def test_a_policy_that_learnt_with_no_environment_keeps_the_recordings_action_repeat(cli):
+    cli.fit("--task=Pendulum-v1", "--data.task.action_repeat=4", "--run.max_frames=32", config="d4pg_auto")
+    cli("record", "latest", "--episodes=1")
+    cli("fit", "--data.demonstrations=demonstrations", "--run.max_frames=0", "--run.offline_updates=2", *QUICK)
+    assert (
+        json.loads(cli("evaluate", "latest", "--task=Pendulum-v1", "--episodes=1", "--json").out)["episode_length"]
+        == 50
+    )
 
 
 def test_offline_learning_beats_its_data_and_going_online_does_not_collapse():

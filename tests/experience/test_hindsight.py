@@ -10,9 +10,10 @@ import lit_tennis
 from lit_tennis.core.errors import UserError
 from lit_tennis.envs import Gymnasium
 from lit_tennis.experience import Potential, Priorities, ScaledReward
+from lit_tennis.experience.playing.scoreboard import Endings
 from lit_tennis.experience.replay.new_goals import IDLE_APPEAL, SHARE
 from lit_tennis.runs.store import Store
-from tests.envs.goals import Crashing, Halved, OneRow, ReadsInfo, Seek, Stuck, seek_together
+from tests.envs.goals import Crashing, Halved, OneRow, ReadsInfo, Seek, SeldomReadsInfo, Stuck, seek_together
 from tests.envs.own import Bonus, Reach
 from tests.helpers import assert_identical, checkpoint, reuse_empty_store, train
 
@@ -116,6 +117,7 @@ def test_steps_after_which_nothing_moves_are_drawn_less():
     ("task", "reason"),
     [
         (ReadsInfo, "compute_reward reads `info`"),
+        (SeldomReadsInfo, "compute_reward reads `info`"),
         (lambda: Halved(Seek()), "paid -0.5 where compute_reward gives -1, and the wrapper Halved"),
         (Gymnasium("tests.envs.goals:Seek", action_repeat=2), "repeated action"),
     ],
@@ -145,6 +147,12 @@ def test_a_resumed_replay_draws_the_same_rows(cli):
     second = train(data={"task": Stuck, "buffer_size": 300, "gamma": 0.9}, ckpt_path="first.ckpt")
     samples = [each.trainer.datamodule.replay.sample(1, 500, seed=0, updates=0) for each in (first, second)]
     assert_identical(*({key: each[key] for key in ("observation", "reward", "discount")} for each in samples))
+
+
+def test_a_task_that_reports_only_its_successes_has_failed_in_the_others():
+    endings = Endings()
+    endings.add(np.array([[5, 1, 0], [5, -1, 0], [5, -1, 0], [5, -1, 0]]))
+    assert endings.metrics()["success_rate"] == 0.25
 
 
 class Blind(Seek):

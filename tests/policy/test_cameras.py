@@ -1,4 +1,6 @@
+import gc
 import io
+from contextlib import closing
 from dataclasses import dataclass
 
 import gymnasium
@@ -140,6 +142,20 @@ def test_a_task_that_only_renders_is_drawn_once_for_each_decision():
     assert (seen == draw(game.place, 50, 70).ravel()).all()
     with pytest.raises(UserError, match="has no render mode rgb_array"):
         Gymnasium("tests.envs.goals:Seek", pixels=True).make([0])
+
+
+def test_mujoco_goes_on_drawing_after_another_copy_has_closed():
+    task = Gymnasium("InvertedPendulum-v5", pixels=True, options={"width": 32, "height": 32})
+    try:
+        env = task.make([0])
+    except UserError as error:
+        pytest.skip(str(error))
+    with closing(env):
+        first = env.begin()
+        task.make([1]).close()
+        gc.collect()
+        env.reseed([0])
+        assert first.any() and (env.begin() == first).all()
 
 
 def test_a_team_with_cameras_trains_in_mixed_precision_and_exports():

@@ -31,10 +31,11 @@ class Endings:
         self.rows.extend(endings.tolist())
 
     def metrics(self, prefix: str = "") -> dict[str, float]:
-        """As in Stable-Baselines3, the rate is among the episodes whose last info says."""
+        """As in Stable-Baselines3, the rate is among the episodes whose last info says, unless only successes say."""
+        flags = {row[1] for row in self.rows}
         columns: dict[str, list[float]] = {
             "episode_length": [row[0] for row in self.rows],
-            "success_rate": [row[1] > 0 for row in self.rows if row[1] >= 0],
+            "success_rate": [row[1] > 0 for row in self.rows if row[1] >= 0 or flags == {-1, 1}],
         }
         for team, seats in self.teams.items():
             name = "score/" + re.sub(r"[^\w -]", "_", team)  # MLflow takes few other characters

@@ -32,7 +32,7 @@ class Source:
 
     def __init__(self, given: Any, channels: Channels) -> None:
         self.spaces: Spaces | None = None
-        self._action_repeat = None
+        self.action_repeat = None
         with _naming(""):
             if isinstance(given, str | os.PathLike):
                 require(given != FROM_PYTHON, "this run was given them in Python, so pass them again, or null")
@@ -40,7 +40,7 @@ class Source:
             if hasattr(given, "iterate_episodes"):
                 with reading_dataset():
                     notes = given.storage.metadata.get(NOTES, {})
-                    self.spaces, self._action_repeat = _spaces_of(given, notes, channels), notes.get("action_repeat", 1)
+                    self.spaces, self.action_repeat = _spaces_of(given, notes, channels), notes.get("action_repeat", 1)
                     self.episodes, self.frames = int(given.total_episodes), int(given.total_steps)
             else:
                 is_list = isinstance(given, Iterable) and not isinstance(given, Mapping)
@@ -62,8 +62,8 @@ class Source:
         with _naming(""):
             require(not spaces.state_size, "recordings have no state(), so set data.task.state to false")
             require(
-                self._action_repeat in (None, action_repeat),
-                f"it needs data.task.action_repeat to be {self._action_repeat}, as when it was recorded",
+                self.action_repeat in (None, action_repeat),
+                f"it needs data.task.action_repeat to be {self.action_repeat}, as when it was recorded",
             )
             if self.spaces:
                 has_agents = not self.spaces.seats or sorted(self.spaces.names) == sorted(spaces.names)

@@ -2,7 +2,8 @@
 
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal
 
 import numpy as np
@@ -26,18 +27,27 @@ class Hindsight:
         )
         self.is_on = False
 
-    def problem_with(self, collected: Sequence[Rollout], parts: dict[str, Part]) -> str | None:
+    @contextmanager
+    def trying(self) -> Iterator[None]:
+        """Around calls of the task's formulas, which may show only now that they do not fit."""
+        try:
+            yield
+        except Unfit as error:
+            self.give_up(str(error))
+
+    def check(self, played: Rollout, parts: dict[str, Part]) -> None:
         """A wrapper may change what a step pays in a way that depends on its goal."""
-        for played in collected if self.is_on and self.goals.meddlers else ():
-            acted = played.status < Status.CUT_OFF.value
-            reached, paid = played.next_observation[acted], played.reward[acted]
+        if not (self.is_on and self.goals.meddlers):
+            return
+        acted = played.status < Status.CUT_OFF.value
+        reached, paid = played.next_observation[acted], played.reward[acted]
+        with self.trying():
             formula = self.goals.reward(*(reached[:, parts[key].columns] for key in (ACHIEVED, DESIRED)))
             for row in np.flatnonzero(~np.isclose(paid, formula, rtol=1e-3, atol=1e-4)):
-                return (
+                raise Unfit(
                     f"a step paid {paid[row]:g} where compute_reward gives {formula[row]:g}, and the wrapper "
                     f"{self.goals.meddlers[0]} may be why. Give that wrapper a compute_reward of its own"
                 )
-        return None
 
 
 def hindsight_for(
@@ -51,12 +61,11 @@ def hindsight_for(
     if not (goals and wish):
         return None
     hindsight = Hindsight(goals, is_required=wish is True)
-    try:
+    with hindsight.trying():
         if action_repeat > 1:
             raise Unfit("the goals achieved within a repeated action are not stored")
         goals.try_out()
-    except Unfit as error:
-        hindsight.give_up(str(error))
+    if not hindsight.is_on:
         return None
     if says:
         print("The task has goals, so hindsight replay is on. To turn it off: --data.hindsight false", file=sys.stderr)

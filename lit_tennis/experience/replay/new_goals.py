@@ -54,6 +54,10 @@ class NewGoals(View):
             return rows
         slots, at = rows["slot"].numpy()[chosen], steps.tensor(chosen)
         goal = _goals(steps, ACHIEVED, _later(steps.ahead, steps.status, slots, how_far[chosen]))
+        with self.hindsight.trying():
+            reward, goes_on = self._outcome(steps, slots, goal)
+        if not self.hindsight.is_on:
+            return rows
 
         if (rows["last_slot"].numpy()[chosen] != slots).any():
             rows["last_slot"].numpy()[chosen] = slots
@@ -61,7 +65,6 @@ class NewGoals(View):
         for key in ("observation", "next_observation"):
             rows[key][DESIRED] = rows[key][DESIRED].float()
             rows[key][DESIRED][at] = steps.tensor(goal)[:, None, None]
-        reward, goes_on = self._outcome(steps, slots, goal)
         rows["reward"][at], rows["next_in_play"][at] = steps.tensor(reward), steps.tensor(goes_on[:, None])
         rows["discount"][at] = steps.tensor(np.float32(self.shaped_reward.gamma) * goes_on)
         return rows
@@ -91,14 +94,17 @@ class NewGoals(View):
         """Take slots that have just been written, and find the idle steps of the episodes that they end."""
         self.appeal[slots], status = 1, steps.status[slots, 0]
         has_ended = (status == Status.TERMINATED.value) | (status == Status.TRUNCATED.value)
-        for end in slots[has_ended & (steps.back[slots] > 0) & self.hindsight.is_on]:
-            episode = _episode(steps.back, steps.status, end)
-            reached = _goals(steps, ACHIEVED, episode)
-            paid = self.goals.reward(reached, reached[:1].repeat(len(reached), 0))
-            lost = paid[0] - self.goals.reward(reached, _goals(steps, DESIRED, episode)).min()
-            is_idle = paid[0] - paid[1:] <= NEGLIGIBLE * lost  # a dense reward notices any tremor
-            self.appeal[episode[:-1]] = np.where(is_idle, IDLE_APPEAL, 1)
-            self._were_idle.append(bool(is_idle.all()))
+        with self.hindsight.trying():
+            for end in slots[has_ended & (steps.back[slots] > 0) & self.hindsight.is_on]:
+                self._mark_idle(steps, _episode(steps.back, steps.status, end))
+
+    def _mark_idle(self, steps: Steps, episode: np.ndarray) -> None:
+        reached = _goals(steps, ACHIEVED, episode)
+        paid = self.goals.reward(reached, reached[:1].repeat(len(reached), 0))
+        lost = paid[0] - self.goals.reward(reached, _goals(steps, DESIRED, episode)).min()
+        is_idle = paid[0] - paid[1:] <= NEGLIGIBLE * lost  # a dense reward notices any tremor
+        self.appeal[episode[:-1]] = np.where(is_idle, IDLE_APPEAL, 1)
+        self._were_idle.append(bool(is_idle.all()))
 
 
 def _goals(steps: Steps, key: str, slots: np.ndarray) -> np.ndarray:

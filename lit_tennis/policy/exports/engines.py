@@ -123,7 +123,9 @@ class Godot(Exporter):
             abs(spaces.bounds()).max() <= 1,
             f"Godot clamps actions to [-1, 1], and this policy has {spaces}. Train it with the wrapper RescaleAction.",
         )
-        has_keys = "keys" in (spaces.observation_layout or {})
+        has_keys = "keys" in (layout := spaces.observation_layout or {})
+        is_nested = has_keys and any("parts" in part for part in layout["parts"])
+        require(not is_nested, "Godot gives one row for each key, and this policy's observation has parts within a key")
         model = _InGodot(policy, sensors_of(spaces) if has_keys else [Sensor("obs", (spaces.observation_size,))])
         inputs = {sensor.key: each for sensor, each in zip(model.inputs, model.examples(), strict=True)}
         outputs: dict[str, list[Any]] = {"output": ["batch", spaces.action_size], "state_outs": ["batch"]}
