@@ -1,5 +1,6 @@
 """The settings that `auto` takes from the task, and from recent play."""
 
+import numpy as np
 import torch
 
 from lit_tennis.core.spaces import Spaces
@@ -8,6 +9,7 @@ from lit_tennis.experience.replay.buffer import RECENT_SLOTS, Replay
 
 USUAL_GAMMA, LEAST_GAMMA = 0.99, 0.95
 LONG_RETURN = 3
+LEAST_OUTCOMES, LONGEST_WARM_UP = 20, 10_000
 LONGEST_HOLD, QUICKEST = 8, 0.1
 
 
@@ -21,6 +23,17 @@ def fitting_settings(spaces: Spaces) -> dict[str, float]:
     is_stacked = all(len(each["shape"]) > 3 for seat in spaces.by_seat for each in seat.pictures.values())
     cheaper = {"history": 1 if is_stacked else 3, "random_frames": 1_000, "batch_size": 64}
     return cheaper | {"recency": 0.3, "n_step": LONG_RETURN, "gamma": 0.98}
+
+
+def needs_more_random_play(replay: Replay, frames: int) -> bool:
+    """While nearly all steps have paid the same and none has ended, the actor could only learn to keep still."""
+    if frames >= LONGEST_WARM_UP:
+        return False
+    slots = replay.steps.oldest_first()
+    status = replay.steps.status[slots]
+    rewards = replay.steps.shaped_reward[slots][status < Status.CUT_OFF.value]
+    unusual = len(rewards) - np.unique(rewards, return_counts=True)[1].max(initial=0)
+    return unusual < LEAST_OUTCOMES and not (status == Status.TERMINATED.value).any()
 
 
 def fitting_gamma(episode_steps: float) -> float:

@@ -22,7 +22,14 @@ from lit_tennis.envs.absent import Absent
 from lit_tennis.envs.base import Status
 from lit_tennis.envs.naming import TaskLike, as_task
 from lit_tennis.envs.tennis import Tennis
-from lit_tennis.experience.automatic import USUAL_GAMMA, fitting_gamma, fitting_hold, fitting_n_step, fitting_settings
+from lit_tennis.experience.automatic import (
+    USUAL_GAMMA,
+    fitting_gamma,
+    fitting_hold,
+    fitting_n_step,
+    fitting_settings,
+    needs_more_random_play,
+)
 from lit_tennis.experience.memory import Need, require_room
 from lit_tennis.experience.pacing import Pacing
 from lit_tennis.experience.playing.collecting import Collecting
@@ -128,6 +135,7 @@ class Experience(LightningDataModule):
         self.task = as_task(task) if task is not None else Tennis() if max_frames else Absent()
         self.max_frames, self.steps_per_round = max_frames, steps_per_round
         self.random_hold, self.picture_size = random_hold, picture_size
+        self._warm_up_is_auto = random_frames == "auto"
         # These three are numbers from `setup` on.
         self.random_frames, self.history, self.batch_size = cast(
             tuple[int, int, int], (random_frames, history, batch_size)
@@ -295,6 +303,13 @@ class Experience(LightningDataModule):
         recorded = self.recorded.frames if self.recorded else 0
         return max(self.random_frames - recorded, self.random_frames // 10) * (not self.scoreboard.offline_updates)
 
+    def _is_warming_up(self) -> bool:
+        assert self.collecting
+        frames = self.collecting.frames
+        may_go_on = self._warm_up_is_auto and self._starts_at_random and not (self.recorded or self._hindsight)
+        is_undecided = bool(may_go_on) and self._pacing.owed is None
+        return frames < self._warm_up_frames or (is_undecided and needs_more_random_play(self.replay, frames))
+
     def _hold(self, frames: int) -> float:
         if self.random_hold != "auto":
             return self.random_hold
@@ -423,7 +438,7 @@ class Experience(LightningDataModule):
         idleness = self.replay.new_goals.idleness if self.replay.new_goals else 0
         self._explorer.follow(
             policy,
-            warming_up=bool(self._starts_at_random) and frames < self._warm_up_frames,
+            warming_up=bool(self._starts_at_random) and self._is_warming_up(),
             random_hold=self._hold(frames),
             guide_chance=self.guidance.probability(self.scoreboard.episodes) if self.guidance else 0.0,
             noise_level=(1 + idleness) / (1 + frames / (self.noise_half_life or math.inf)),
@@ -465,7 +480,7 @@ class Experience(LightningDataModule):
             rewards = [(played.first_court, reward, played.status) for played, reward in kept]
             self.returns.measure(rewards, not self.scoreboard.has_terminated, self._ranks)
         if self._pacing.owed is None:
-            ready = self.collecting.frames >= self._warm_up_frames and self.replay.can_give(self.batch_size)
+            ready = not self._is_warming_up() and self.replay.can_give(self.batch_size)
             self._pacing.owed = 0.0 if self._ranks.all(ready) else None  # every rank must make every update
             return seen, 0
         new_episodes = (self.scoreboard.episodes - episodes) / self._ranks.count  # the same on every rank

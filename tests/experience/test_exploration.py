@@ -1,5 +1,6 @@
 """Noise, guidance and shaping, and that none of them bends a score."""
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -235,3 +236,21 @@ def test_tennis_is_known_by_what_a_task_says_and_not_by_its_sizes(model, data, n
     with pytest.raises(UserError, match=named):
         train(model, data | {"task": Gymnasium("Shaped-v0", options=lookalike)})
     assert train(model, data | {"task": Gymnasium("lit_tennis.interop:LitTennis-v0")}).updates
+
+
+@pytest.mark.parametrize(("paid_from", "first_update"), [(0, 5_000), (7_000, 7_000), (99_999, 10_000)])
+def test_the_warm_up_goes_on_until_it_has_met_some_rewards(paid_from, first_update):
+    class Late(gymnasium.Env):
+        observation_space = action_space = gymnasium.spaces.Box(-1, 1, (1,))
+        steps = 0
+
+        def reset(self, *, seed=None, options=None):
+            return np.zeros(1, np.float32), {}
+
+        def step(self, action):
+            self.steps += 1
+            return action, action.item() * (self.steps > paid_from), False, self.steps % 50 == 0, {}
+
+    data = {"task": Late, "random_frames": "auto", "steps_per_round": 100, "updates_per_frame": 0.01}
+    learner = train(data=data | {"max_frames": first_update + 300, "buffer_size": 20_000})
+    assert learner.updates == (2 if paid_from == 7_000 else 3)  # its first rewards come in the round after 7,000
