@@ -33,10 +33,10 @@ def parts_of(spaces: Spaces) -> dict[str, Part]:
     for rows in groups:
         own, start = spaces.by_seat[rows[0]], 0
         layout = own.observation_layout or box(own.observation_size)
-        for path, size in sizes_of_parts(layout).items():
+        for (path, size), inner in zip(sizes_of_parts(layout).items(), innermost(layout).values(), strict=True):
             names = [*(spaces.names[rows[0] :][:1] if spaces.is_padded else ()), *(path or ["observation"])]
             name = "/".join(str(each).replace("/", "//") for each in names)
-            inner, columns = innermost(layout)[path], slice(start, start := start + size)
+            columns = slice(start, start := start + size)
             parts[name] = Part(path, rows, columns, _dtype(inner), inner["shape"] if "picture" in inner else None)
     if spaces.state_size:
         parts[STATE] = Part((), [spaces.rows - 1], slice(0, spaces.state_size), np.dtype(np.float32))

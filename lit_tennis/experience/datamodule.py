@@ -136,7 +136,7 @@ class Experience(LightningDataModule):
         self.max_frames, self.steps_per_round = max_frames, steps_per_round
         self.random_hold, self.picture_size = random_hold, picture_size
         self._warm_up_is_auto = random_frames == "auto"
-        # These three are numbers from `setup` on.
+        # These, and `recency`, are numbers from `setup` on.
         self.random_frames, self.history, self.batch_size = cast(
             tuple[int, int, int], (random_frames, history, batch_size)
         )

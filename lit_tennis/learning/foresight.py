@@ -1,4 +1,4 @@
-"""A model of the next features and reward. Its error teaches the encoders far more in a step than a value does.
+"""A model of the next features and reward. Its error gives the encoders a signal for each feature.
 
 As in MR.Q (Fujimoto et al. 2025), it serves only to shape the features, and nothing plans with it.
 """

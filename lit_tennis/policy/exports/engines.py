@@ -42,9 +42,9 @@ def sensors_of(spaces: Spaces) -> list[Sensor]:
     layout = spaces.observation_layout or box(spaces.observation_size)
     if spaces.sensors and not spaces.has_pictures:
         return [Sensor(f"{number:04}", shape) for number, shape in enumerate(spaces.sensors)]
-    sensors = []
+    sensors, parts = [], innermost(layout)
     for number, (path, size) in enumerate(sizes_of_parts(layout).items()):
-        part, key = innermost(layout)[path], "/".join(f"{each:04}" if isinstance(each, int) else each for each in path)
+        part, key = parts[path], "/".join(f"{each:04}" if isinstance(each, int) else each for each in path)
         shape = spaces.sensors[number] if spaces.sensors else (size,)
         sensors.append(Sensor(key, planes_of(part), part) if "picture" in part else Sensor(key, shape))
     return sensors

@@ -65,9 +65,10 @@ def assemble(configs: Sequence[str | Config], overrides: Sequence[Config] = ()) 
         layers = [_for_task(layer, task, given.get("task")) for layer in layers]
         layers = [{"data.task": task}, *layers, {"data.task": task}]  # their arguments are this task's, and it wins
     config = merge(DEFAULTS, *layers, *overrides, {"run.tracking_uri": uri})
-    own = merge({"data": {}}, *layers, *overrides)["data"].get("task") or {}
-    if config["run"].get("max_frames") == 0 and isinstance(own, dict) and "class_path" not in own:
-        config["data"]["task"] = own | {"class_path": class_path(Absent)}
+    if config["run"].get("max_frames") == 0:  # with no play, the default is no environment
+        own = merge({"data": {}}, *layers, *overrides)["data"].get("task") or {}
+        if isinstance(own, dict) and "class_path" not in own:
+            config["data"]["task"] = own | {"class_path": class_path(Absent)}
     for key, default in DEFAULT_PARTS.items():
         section, name = key.split(".")
         if config[section][name] is None:
