@@ -67,6 +67,6 @@ def measure(*options: str) -> str:
 
 
 if __name__ == "__main__":
-    results = {choice: measure(f"--data.task.side_by_side={choice}", *sys.argv[1:]) for choice in ("auto", "false")}
+    results = {choice: measure(f"--data.task.side_by_side={choice}", *sys.argv[1:]) for choice in ("true", "false")}
     for choice, result in results.items():
         print(f"side_by_side {choice}: {result}")

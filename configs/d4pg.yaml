@@ -1,5 +1,5 @@
 # D4PG on Tennis: the quickest way to a good policy.
-format_version: 3
+format_version: 4
 
 model:
   algorithm:

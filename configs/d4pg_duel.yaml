@@ -1,5 +1,5 @@
 # D4PG by self-play, in our competitive variant of Tennis.
-format_version: 3
+format_version: 4
 
 model:
   algorithm:

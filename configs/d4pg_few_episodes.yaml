@@ -1,6 +1,6 @@
 # Tennis on one court, in as few episodes as it can.
 # It is for when play is dear and updates are cheap.
-format_version: 3
+format_version: 4
 
 model:
   algorithm:

@@ -1,6 +1,6 @@
 # Tennis with all that is in the D4PG paper.
 # That is n-step returns, prioritised replay, and several workers in their own processes.
-format_version: 3
+format_version: 4
 
 model:
   algorithm:

@@ -1,6 +1,6 @@
 # Tennis on one GPU. Not yet run or tuned on a real one.
 # It has thousands of courts, large batches and a captured update.
-format_version: 3
+format_version: 4
 
 trainer:
   accelerator: cuda

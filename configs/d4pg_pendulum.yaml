@@ -1,6 +1,6 @@
 # D4PG, tuned for Gymnasium's Pendulum.
 # It trains within the 20,000 steps that the Stable-Baselines3 zoo takes.
-format_version: 3
+format_version: 4
 
 model:
   algorithm:

@@ -1,7 +1,7 @@
 # The Tennis report's D4PG, layer for layer.
 # Its networks, preprocessing and settings are those of github.com/tyranitar/tennis.
 # It often fails to solve, and d4pg_report_tuned.yaml mends that.
-format_version: 3
+format_version: 4
 
 model:
   algorithm:

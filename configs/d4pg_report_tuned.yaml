@@ -1,6 +1,6 @@
 # The Tennis report's D4PG, made more reliable.
 # It is d4pg_report.yaml, compiled, with two changes that carry a reward back to its cause sooner.
-format_version: 3
+format_version: 4
 
 model:
   algorithm:

@@ -2,7 +2,7 @@
 # The networks are those of d4pg.yaml, so --init can take one of its runs.
 # For another game, also give --model.normalise RunningStatistics, --model.fill_frames false,
 # --model.network.change_gains null, and a support (v_min, v_max) and noise that suit it.
-format_version: 3
+format_version: 4
 
 model:
   algorithm:

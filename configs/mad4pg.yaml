@@ -1,5 +1,5 @@
 # D4PG for teams, with centralised critics.
-format_version: 3
+format_version: 4
 
 model:
   algorithm:

@@ -1,5 +1,5 @@
 # TD3 on Tennis.
-format_version: 3
+format_version: 4
 
 model:
   algorithm:

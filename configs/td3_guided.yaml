@@ -1,6 +1,6 @@
 # TD3 on Tennis, with guidance, normalisation and shaping.
 # It has the plainest loop: one court, one update a frame, one-step targets.
-format_version: 3
+format_version: 4
 
 model:
   algorithm:

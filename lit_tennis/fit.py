@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from lit_tennis.cli.arguments import layers
 from lit_tennis.cli.command import command, quick_imports
 from lit_tennis.cli.help import first_screen, print_every_setting
+from lit_tennis.core.secrets import without_secrets
 from lit_tennis.core.yaml_files import dump_yaml
 
 
@@ -26,7 +27,7 @@ def main(arguments: Sequence[str]) -> int:
     quieten()
     config, past = assemble(files, overrides)
     if any(word.startswith("--print_config") for word in arguments):
-        print(dump_yaml(completed(config)), end="")
+        print(dump_yaml(without_secrets(completed(config, past))), end="")
         return 0
     return build(config, past).train()
 

@@ -7,10 +7,11 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from lit_tennis.cli.arguments import build_from, layers
+from lit_tennis.cli.arguments import layers
 from lit_tennis.cli.command import command, count, quick_imports
 from lit_tennis.core.errors import require, require_range
 from lit_tennis.core.files import write_atomically
+from lit_tennis.core.secrets import secret_variables
 from lit_tennis.core.yaml_files import dump_yaml, read_settings
 
 
@@ -35,6 +36,8 @@ def main(arguments: Sequence[str]) -> int:
     space = read_settings(args.search) if args.search else {}
 
     with quick_imports():
+        from lit_tennis.runs.building import build, completed
+        from lit_tennis.runs.config.sources import assemble
         from lit_tennis.runs.console import quieten
         from lit_tennis.runs.store import Store
         from lit_tennis.studies import comparison, tables
@@ -46,7 +49,8 @@ def main(arguments: Sequence[str]) -> int:
         require(not fixed, "--resume takes the sweep's own settings: only --trials, --jobs and --output can change")
         sweeper = Sweeper.reopen(Store(args.tracking_uri), args.resume)
     else:
-        fit = build_from(for_fit)
+        fit = build(*(assembled := assemble(*layers(for_fit))))
+        os.environ.update(secret_variables(completed(*assembled)))  # so that they reach each run through no file
         seeds = list(dict.fromkeys(args.seeds or range(1, 6)))
         plan = Plan(fit.config, seeds, space, 20 if space else 1, args.metric or "eval/fresh_score")
         require(space or not args.trials, "--trials needs --search")

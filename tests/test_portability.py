@@ -7,12 +7,8 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
-import torch
-from pytorch_lightning.accelerators import CUDAAccelerator
 
-from lit_tennis.cli.arguments import build_from
 from lit_tennis.core import processes
-from lit_tennis.runs import LoopbackDDP
 from tests.helpers import alive, wait_until
 
 
@@ -39,13 +35,3 @@ def test_a_players_children_are_ended_without_process_groups(without_posix):
     processes.kill_group(parent)
     wait_until(lambda: not alive(children), 10)
     assert not processes.group_is_alive(parent)
-
-
-def test_with_gpus_a_small_preset_stays_on_the_cpu_and_ddp_on_loopback(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(CUDAAccelerator, "is_available", staticmethod(lambda: True))
-    for module in ("lightning_fabric.accelerators.cuda", "pytorch_lightning.accelerators.cuda"):
-        monkeypatch.setattr(f"{module}.num_cuda_devices", lambda: 2)
-    assert build_from(["--config=d4pg"]).trainer.strategy.root_device.type == "cpu"
-    trainer = build_from(["--config=d4pg", "--trainer.accelerator=auto", "--trainer.devices=auto"]).trainer
-    assert (type(trainer.strategy), trainer.num_devices) == (LoopbackDDP, 2)

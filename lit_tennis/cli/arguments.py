@@ -2,14 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-import yaml
+from typing import TYPE_CHECKING
 
 from lit_tennis.core.errors import require
-from lit_tennis.core.yaml_files import TEXT, load_yaml, read_settings
+from lit_tennis.core.yaml_files import read_settings, typed, with_variables
 from lit_tennis.runs.config.merging import Config
 from lit_tennis.runs.config.presets import find_config
 
@@ -36,8 +33,8 @@ def layers(arguments: Sequence[str]) -> tuple[list[str], list[Config]]:
             overrides.append({key: read_settings(Path(text))})
         else:
             require(not key.endswith("hidden+"), f"{word}: give all the widths, as in [128, 128]")
-            overrides.append({key: _value(text, key.replace(".init_args", "").removesuffix("+"))})
-    return files, overrides
+            overrides.append({key: typed(text, key.replace(".init_args", "").removesuffix("+"))})
+    return files, with_variables(overrides)
 
 
 def build_from(arguments: Sequence[str]) -> "Fit":
@@ -48,11 +45,3 @@ def build_from(arguments: Sequence[str]) -> "Fit":
 
     quieten()
     return build(*assemble(*layers(arguments)))
-
-
-def _value(text: str, key: str) -> Any:
-    """As a file's value would be read, except that a name needs no quotes, whatever it holds."""
-    if text and (text == "null" or key == "data.task.arguments" or not TEXT.match(key)):
-        with suppress(yaml.YAMLError):
-            return load_yaml(text, key)
-    return text

@@ -20,7 +20,7 @@ def require_unchanged(saved: dict[str, Any], now: dict[str, Any], fixed: str) ->
 
 def first_change(saved: dict[str, Any], now: dict[str, Any], pattern: str) -> tuple[str, str, str] | None:
     """Among the settings whose dotted names match: its name, and its two values as they are shown."""
-    before, after = dict(dotted(saved)), dict(dotted(now))
+    before, after = dict(dotted(describe(saved))), dict(dotted(describe(now)))
     for key in before:
         if key in after and re.match(pattern, key) and _brief(before[key]) != _brief(after[key]):
             return key, _shown(before[key]), _shown(after[key])

@@ -9,23 +9,29 @@ from pathlib import PurePath
 from typing import Any, Self, TypeVar
 
 from lit_tennis.core.errors import UserError
+from lit_tennis.core.secrets import with_secrets, without_secrets
 
 T = TypeVar("T")
 
 
 def describe(value: Any) -> Any:
+    """Return plain data that is safe to store, print and compare, since it holds no secret."""
+    return without_secrets(as_plain(value))
+
+
+def as_plain(value: Any) -> Any:
     """An object becomes its `class_path` and `init_args`, read from the attributes named after its arguments."""
     if value is None or type(value) in (bool, int, float, str):
         return value
     if isinstance(value, PurePath):
         return str(value)
     if isinstance(value, list | tuple):
-        return [describe(item) for item in value]
+        return [as_plain(item) for item in value]
     if isinstance(value, dict):
-        return {str(key): describe(item) for key, item in value.items()}
+        return {str(key): as_plain(item) for key, item in value.items()}
     if isinstance(value, partial):  # the command line's binds its class as an argument
         factory = next((part for part in (value.func, *value.args) if inspect.isclass(part)), value.func)
-        return {"class_path": class_path(factory), "init_args": describe(value.keywords)}
+        return {"class_path": class_path(factory), "init_args": as_plain(value.keywords)}
     if inspect.isclass(value) or inspect.isfunction(value):
         return {"class_path": class_path(value), "init_args": {}}
     if hasattr(value, "tolist"):
@@ -51,7 +57,7 @@ def arguments_of(value: object, cls: type | None = None) -> dict[str, Any]:
     attributes = getattr(value, "__dict__", {})
     attributes = attributes | attributes.get("_modules", {})  # where a torch module keeps those that are modules
     attributes |= attributes.get("_given_arguments", {})
-    return {name: describe(attributes[name]) for name in names if name in attributes}
+    return describe({name: attributes[name] for name in names if name in attributes})
 
 
 class Described:
@@ -73,7 +79,7 @@ def restore(description: dict[str, Any], base: type[T]) -> "partial[T]":
     known = {class_path(cls): cls for cls in subclasses(base)}
     if description["class_path"] not in known:
         raise UserError(f"{description['class_path']} is not built in: import it before you load what uses it")
-    return partial(known[description["class_path"]], **description.get("init_args", {}))
+    return partial(known[description["class_path"]], **with_secrets(description.get("init_args", {})))
 
 
 def is_imported(description: dict[str, Any], base: type) -> bool:

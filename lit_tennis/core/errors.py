@@ -28,7 +28,7 @@ def require_positive(key: str, value: float) -> None:
 
 def require_kind(key: str, value: object, kind: type, example: str) -> None:
     """Of a part that is given from Python, where null is allowed too."""
-    shown = f"the class {value.__name__}" if isinstance(value, type) else repr(value)[:80]
+    shown = f"the class {value.__name__}" if isinstance(value, type) else f"a {type(value).__name__}"
     require(isinstance(value, kind | None), f"{key} must be an object such as {example}, not {shown}")
 
 

@@ -1,8 +1,12 @@
 """Writing files so that a crash or a full disk leaves the old one whole, and noticing one that is damaged."""
 
+import hashlib
 import os
+import re
 import zipfile
-from collections.abc import Iterator
+import zlib
+from collections import Counter
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -47,3 +51,27 @@ def checked_members(path: Path) -> set[str]:
 def is_archive(path: Path) -> bool:
     with path.open("rb") as file:
         return file.read(2) == b"PK" or zipfile.is_zipfile(file)
+
+
+def seal(folder: Path) -> Path:
+    """Add an empty file that is named by the checksum of the folder's content."""
+    (folder / _checksum(folder)).touch()
+    return folder
+
+
+def is_sealed(folder: Path) -> bool:
+    return (folder / _checksum(folder)).exists()
+
+
+def _checksum(folder: Path) -> str:
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(folder.iterdir()))).hexdigest()
+
+
+def distinct_names(names: Collection[str]) -> list[str]:
+    """Return a form of each name that suits a file or a metric. Names that differ never share one, even in case."""
+    plain = [re.sub(r"[^\w -]", "_", name)[:50] for name in names]
+    uses = Counter(each.casefold() for each in plain)
+    return [
+        each if uses[each.casefold()] == 1 else f"{each}-{zlib.crc32(name.encode()):08x}"
+        for name, each in zip(names, plain, strict=True)
+    ]

@@ -1,7 +1,7 @@
 """The named parts of an observation. A layout is a Gymnasium space as plain data."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ def sizes_of_parts(layout: Layout) -> dict[Path, int]:
 def innermost(layout: Layout, path: Path = ()) -> dict[Path, Layout]:
     if "parts" not in layout:
         return {path: layout}
-    named = zip(layout.get("keys", range(len(layout["parts"]))), layout["parts"], strict=True)
+    named = zip(_names(layout), layout["parts"], strict=True)
     return {inner: each for key, part in named for inner, each in innermost(part, (*path, key)).items()}
 
 
@@ -34,6 +34,25 @@ def with_pictures(layout: Layout, change: Callable[[Layout], Layout]) -> Layout:
     if "parts" in layout:
         return layout | {"parts": [with_pictures(part, change) for part in layout["parts"]]}
     return change(layout) if "picture" in layout else layout
+
+
+def stored_as(layout: Layout | None, model: Layout | None) -> Layout | None:
+    """Return the layout with each picture stored as the model's is, where the model states how."""
+    if not (layout and model):
+        return layout
+    if "parts" in layout:
+        models = dict(zip(_names(model), model.get("parts", ()), strict=True))
+        return layout | {
+            "parts": [
+                stored_as(part, models.get(name)) for name, part in zip(_names(layout), layout["parts"], strict=True)
+            ]
+        }
+    stored = model.get("picture", {}).get("stored")
+    return layout | {"picture": layout["picture"] | {"stored": stored}} if stored and "picture" in layout else layout
+
+
+def _names(layout: Layout) -> Sequence[Any]:
+    return layout.get("keys", range(len(layout.get("parts", ()))))
 
 
 def in_order_of(layout: Layout | None, model: Layout | None) -> Layout | None:

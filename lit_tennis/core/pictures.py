@@ -21,9 +21,21 @@ def planes_of(layout: Layout) -> tuple[int, int, int]:
     return math.prod(layout["shape"]) // (height * width), height, width
 
 
+def storage_of(layout: Layout, size: int) -> tuple[list[int], bool]:
+    """Return the height and width to which a picture is resized, and whether it is then kept as bytes.
+
+    It gets at most about `size` squared pixels. A layout may state both, for weights that were learnt another way.
+    """
+    about, (_, *sides) = layout["picture"], planes_of(layout)
+    if "stored" in about:
+        return about["stored"]["sides"], about["stored"]["as_bytes"]
+    if (scale := size / math.sqrt(math.prod(sides))) < 1:
+        sides = [min(PATCH * max(round(side * scale / PATCH), 1), side) for side in sides]
+    return sides, (layout["dtype"], about["low"], about["high"]) == ("uint8", 0, 255)
+
+
 def shrunk(layout: Layout, size: int) -> Layout:
-    """As it is stored and seen: in bytes, channels first, and with at most about `size` squared pixels."""
-    channels, *sides = planes_of(layout)
-    scale = min(size / math.sqrt(math.prod(sides)), 1)
-    sides = [PATCH * max(round(side * scale / PATCH), 1) for side in sides]
-    return picture([channels, *sides], "uint8", channels_last=False, low=0, high=255)
+    """Return the layout as it is stored and seen, with its channels first and its sides padded to whole patches."""
+    sides, as_bytes = storage_of(layout, size)
+    shape = [planes_of(layout)[0], *(PATCH * math.ceil(side / PATCH) for side in sides)]
+    return picture(shape, "uint8" if as_bytes else "float32", channels_last=False, low=0, high=255)

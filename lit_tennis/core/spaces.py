@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lit_tennis.core.errors import UserError, require
-from lit_tennis.core.layouts import Layout, Path, in_order_of, innermost, sizes_of_parts, with_pictures
+from lit_tennis.core.layouts import Layout, Path, in_order_of, innermost, sizes_of_parts, stored_as, with_pictures
 from lit_tennis.core.pictures import FEATURES, shrunk
 
 LARGEST_BOUND = 1e30  # beyond it, a bound stands for infinity, and sums of actions overflow
@@ -46,6 +46,8 @@ class Spaces:
     """If the task shows its whole state, that follows the agents' observations as a further row, which never acts."""
     sensors: tuple[tuple[int, ...], ...] = field(default=(), compare=False, repr=False)
     """The shapes in which Unity gives a model the parts of an observation, if the task is one of its scenes."""
+    declared_columns: tuple[int, ...] = field(default=(), compare=False, repr=False)
+    """An action's keys are sorted. These are its columns in the order in which the task declares the keys."""
 
     @classmethod
     def of_court(cls, seats: Sequence[Seat], state_size: int = 0) -> "Spaces":
@@ -123,6 +125,17 @@ class Spaces:
         ]
         return Spaces.of_court(seats, self.state_size)
 
+    def read_as(self, model: "Spaces") -> "Spaces":
+        """Return these spaces as weights that were learnt on the model read them: with its pictures' storage."""
+        if not self.seats:
+            return replace(self, observation_layout=stored_as(self.observation_layout, model.observation_layout))
+        models, seats = {seat.name: seat.spaces for seat in model.seats}, []
+        for seat in self.seats:
+            theirs = models.get(seat.name, model)
+            sensors = theirs.sensors or seat.spaces.sensors  # they decide which agents share a policy
+            seats.append(replace(seat, spaces=replace(seat.spaces.read_as(theirs), sensors=sensors)))
+        return Spaces.of_court(seats, self.state_size)
+
     def without(self, keys: Collection[str]) -> "Spaces":
         """Each agent's observations without the parts that have these keys in its Dict."""
         if self.seats and keys:
@@ -166,6 +179,10 @@ class Spaces:
 
     def has_order_of(self, model: "Spaces") -> bool:
         return repr(self.in_order_of(model)) == repr(self.in_order_of(self))
+
+    def is_read_as(self, model: "Spaces") -> bool:
+        pairs = zip(self.read_as(model).by_seat, self.by_seat, strict=True)
+        return self.has_order_of(model) and all((repr(a), a.sensors) == (repr(b), b.sensors) for a, b in pairs)
 
     def fits(self, other: "Spaces") -> bool:
         """Whether a policy made for one can play the other. Names decide, and not their order."""

@@ -2,14 +2,17 @@
 
 import copy
 import itertools
+import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from lit_tennis.core.errors import UserError, require
+from lit_tennis.core.secrets import is_secret
 
 MOST_BYTES, MOST_DEPTH, MOST_VALUES = 1_000_000, 50, 100_000
 TOO_DEEP = f"YAML may be nested {MOST_DEPTH} levels deep, and may not refer to itself"
@@ -24,6 +27,7 @@ LIKELY_CAUSES = {  # of an error, by what the file holds
     "\N{NO-BREAK SPACE}": "It has non-breaking spaces, as text from a web page may: retype them.",
     "^ *\t": "Indent with spaces, and not with tabs.",
     "^```": "Remove the ``` lines that were copied with it.",
+    r"[{\[].*[^'\"]\$\{": "Within brackets, put quotes around '${NAME}'.",
     r'"[^"]*\\': "Put a Windows path in single quotes.",
 }
 
@@ -103,6 +107,26 @@ def load_yaml(content: str | bytes, key: str = "") -> Any:
         return loader.get_single_data()
     except RecursionError as error:
         raise UserError(TOO_DEEP) from error
+
+
+def with_variables(value: Any, key: str = "") -> Any:
+    """Replace each value that is written `${NAME}` by that environment variable, read as if it were typed there."""
+    if type(value) is dict:
+        return {name: with_variables(each, f"{key}.{name}".lstrip(".")) for name, each in value.items()}
+    if type(value) is list:
+        return [with_variables(each, key) for each in value]
+    if not (isinstance(value, str) and (name := re.fullmatch(r"\$\{(?:oc\.env:)?(\w+)\}", value))):
+        return value
+    require(name[1] in os.environ, f"{key} needs the environment variable {name[1]}, which is not set")
+    return os.environ[name[1]] if is_secret(key) else typed(os.environ[name[1]], key)
+
+
+def typed(text: str, key: str) -> Any:
+    """Read a value as a file's would be read, except that a name needs no quotes, whatever it holds."""
+    if text and (text == "null" or key == "data.task.arguments" or not TEXT.match(key)):
+        with suppress(yaml.YAMLError):
+            return load_yaml(text, key)
+    return text
 
 
 def dump_yaml(settings: dict[str, Any]) -> str:

@@ -20,7 +20,7 @@ class Absent(Task):
 
     Args:
         channels: Where a picture has them, if its shape does not tell.
-        action_repeat: That of the recording replaces it.
+        action_repeat: That of the recording replaces it, if the recording states one.
     """
 
     channels: Channels = "auto"

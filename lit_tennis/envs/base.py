@@ -19,7 +19,7 @@ from torchrl.data import Bounded, Categorical, Composite, Unbounded
 from torchrl.envs import EnvBase
 
 from lit_tennis.core.spaces import Seat, Spaces
-from lit_tennis.envs.boundary import are_finite, checked, clipped
+from lit_tennis.envs.boundary import Readings, are_finite, checked, clipped
 from lit_tennis.envs.goals import Goals
 
 Scoring = Literal["max", "mean", "min", "sum"]
@@ -89,6 +89,7 @@ class BatchedEnv(EnvBase):
         self._scored: slice | list[int] = slice(None)  # the agents whose returns make the score
         self.frames_played, self._no_score = 0, np.zeros(courts)
         self._sound_layout: list[Any] = []
+        self.readings = Readings(spaces)
         shape = (agents, spaces.action_size)
         self._action_low, self._action_high = (np.broadcast_to(each, shape).copy() for each in spaces.inner_bounds())
 
@@ -172,6 +173,8 @@ class BatchedEnv(EnvBase):
 
     def _checked_observation(self, observation: np.ndarray) -> np.ndarray:
         shape = (self.courts, self.agents, self.spaces.observation_size)
+        if getattr(observation, "dtype", None) == np.float64 and observation.shape == shape:
+            observation = self.readings(observation)
         return checked(observation, "the task gave an observation", shape, self.frames_played)
 
     def _checked_outcome(self, outcome: Outcome) -> Outcome:

@@ -6,6 +6,58 @@ import numpy as np
 
 from lit_tennis.core.errors import UserError
 from lit_tennis.core.jit import jit
+from lit_tennis.core.parts import parts_of
+from lit_tennis.core.spaces import Spaces
+
+WATCHED_STEPS = 200
+LEAST_LEVELS = 8  # of float32, between a reading's lowest and highest value
+LEAST_CHANGE = 1e-5  # a smaller one is taken for a simulator's own rounding
+
+
+class Readings:
+    """Networks and exports read float32. This casts to it, and can watch the first steps for what would be lost."""
+
+    def __init__(self, spaces: Spaces) -> None:
+        self.spaces, self.steps_left = spaces, 0
+
+    def watch(self) -> None:
+        self.steps_left, self.low, self.high = WATCHED_STEPS, np.array(np.inf), np.array(-np.inf)
+
+    def __call__(self, observation: np.ndarray) -> np.ndarray:
+        """Return a float32 copy of observations [N, A, O]."""
+        if self.steps_left and np.isfinite(observation).all():
+            require_bytes(observation, self.spaces)
+            is_shown = observation != 0  # an agent that is out of play has zeros
+            self.low = np.minimum(self.low, observation.min(0, where=is_shown, initial=np.inf))
+            self.high = np.maximum(self.high, observation.max(0, where=is_shown, initial=-np.inf))
+            self.steps_left -= 1
+            if not self.steps_left:
+                self._require_levels()
+        with np.errstate(over="ignore"):  # `checked` names the infinity that results
+            return observation.astype(np.float32)
+
+    def _require_levels(self) -> None:
+        for name, part in parts_of(self.spaces).items():
+            low, high = (each[part.rows, part.columns] for each in (self.low, self.high))
+            level = np.finfo(np.float32).eps * np.maximum(np.abs(low), np.abs(high))
+            is_lost = (high - low > np.maximum(LEAST_CHANGE, 1e-6 * level)) & (high - low < LEAST_LEVELS * level)
+            for row, index in np.argwhere(is_lost)[:1]:
+                raise UserError(
+                    f"the task's {name} at index {index} goes from {low[row, index]:.12g} to {high[row, index]:.12g}. "
+                    "Networks read float32, which loses so small a change in so large a number: subtract its offset."
+                )
+
+
+def require_bytes(observation: np.ndarray, spaces: Spaces, by_step: bool = False) -> None:
+    """A picture that its space declares as bytes is stored as bytes, which would erase values on another scale."""
+    for name, part in parts_of(spaces).items():
+        if part.picture and part.dtype == np.uint8:
+            values = observation[:, part.rows, part.columns]
+            for place in np.argwhere(values != values.round().clip(0, 255))[:1]:
+                step = f"at step {place[0]}, " * by_step
+                raise UserError(
+                    f"{step}the picture {name} has a value of {values[*place]:g}, but its space is of uint8"
+                )
 
 
 def checked(values: Any, name: str, shape: tuple[int, ...], frame: int, dtype: type = np.float32) -> np.ndarray:

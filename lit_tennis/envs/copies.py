@@ -13,8 +13,8 @@ from lit_tennis.envs.base import BatchedEnv, Outcome
 from lit_tennis.envs.goals import Goals, goals_of
 from lit_tennis.envs.graphics import claim_graphics, release_graphics
 from lit_tennis.envs.pictures import Channels
-from lit_tennis.envs.side_by_side import Choice, SideBySide
 from lit_tennis.envs.spaces import STEP_RETURNS, as_spaces, first_observation, one_number, one_observation, success_in
+from lit_tennis.envs.threads import Threads
 from lit_tennis.policy.layouts import as_action
 
 
@@ -24,7 +24,7 @@ class Rules(NamedTuple):
     solved_score: float | None
     order: Spaces | None
     action_repeat: int
-    side_by_side: Choice
+    side_by_side: bool
     channels: Channels
 
 
@@ -35,8 +35,8 @@ class Copies(BatchedEnv):
         spaces = spaces.in_order_of(rules.order or spaces)
         super().__init__(len(envs), spaces.rows, spaces, "mean", rules.solved_score)
         self.envs, self.action_repeat = envs, rules.action_repeat
-        self.observation = np.zeros((len(envs), spaces.rows, spaces.observation_size), np.float32)
-        self._side_by_side = SideBySide(envs, rules.side_by_side)
+        self.observation = np.zeros((len(envs), spaces.rows, spaces.observation_size))
+        self._threads = Threads(rules.side_by_side and len(envs) > 1)
         self.reseed(seeds)
 
     @abstractmethod
@@ -52,16 +52,16 @@ class Copies(BatchedEnv):
 
     def restart(self, mask: np.ndarray) -> np.ndarray:
         seeds = {court: self.unused_seeds.pop(court, None) for court in np.flatnonzero(mask).tolist()}
-        self._side_by_side.each(lambda court: self.reset_court(court, seeds[court]), list(seeds), is_step=False)
+        self._threads.each(lambda court: self.reset_court(court, seeds[court]), list(seeds))
         return self.observation.copy()
 
     def advance(self, action: np.ndarray) -> Outcome:
         reward, ends = np.zeros((self.courts, self.agents), np.float32), np.zeros((2, self.courts), bool)
-        self._side_by_side.each(partial(self.step_court, action, reward, ends), range(self.courts), is_step=True)
-        return Outcome(self.observation.copy(), reward, ends[0], ends[1])
+        self._threads.each(partial(self.step_court, action, reward, ends), range(self.courts))
+        return Outcome(self.readings(self.observation), reward, ends[0], ends[1])
 
     def close(self, *, raise_if_closed: bool = True) -> None:
-        self._side_by_side.close()
+        self._threads.close()
         for env in self.envs:
             env.close()
         super().close(raise_if_closed=raise_if_closed)

@@ -12,43 +12,51 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
 
 from lit_tennis.core.errors import UserError, first_line
 from lit_tennis.core.layouts import ACHIEVED, DESIRED
+from lit_tennis.envs.making import is_borrowed
 from lit_tennis.envs.pictures import is_picture
 
 Formula = Callable[[np.ndarray, np.ndarray], np.ndarray]
-"""From achieved and desired goals, each [rows, size], to a number for each row."""
-
-TRIAL_ROWS = 13
-PLAIN_WRAPPERS = ("gymnasium.wrappers.common", "gymnasium.wrappers.vector.common", "lit_tennis.")
+"""A formula maps achieved and desired goals, each [rows, size], to a number for each row."""
+LEAST_BATCH = 8  # fewer rows go one at a time, since a formula may take them for the values of one goal
 
 
 class Unfit(UserError):
-    """Why the reward for another goal cannot be known."""
+    """This says why the reward for another goal cannot be known."""
 
 
 class Goals:
-    """One task's formulas. They are only called, so they serve even after its environment has closed."""
+    """One task's formulas. A call may change the task, so they must come from a copy that is not in play."""
 
     def __init__(self, layers: list[Any], space: Dict) -> None:
         """`layers` are its wrappers, from the outermost, and then itself."""
         self.layers, self.space = layers, space
-        depth = next(place for place, layer in enumerate(layers) if hasattr(layer, "compute_reward"))
-        self._rewrites = [each.reward for each in reversed(layers[:depth]) if isinstance(each, gymnasium.RewardWrapper)]
-        self.meddlers = [type(each).__name__ for each in layers[:depth] if _may_meddle(each)]
-        """The wrappers that may change a reward or a goal in a way that cannot be repeated."""
         self.terminated: Formula | None = None
 
-    def try_out(self) -> None:
-        """Find how its formulas take their rows, or raise `Unfit`. It comes before any other call."""
-        parts = [copy.deepcopy(self.space[key]) for key in (ACHIEVED, DESIRED)]
+    def set_apart(self) -> None:
+        """Take the formulas from the layers, or raise `Unfit`. A borrowed environment will play, so it is copied."""
+        parts = self.space[ACHIEVED], self.space[DESIRED]
         if not all(isinstance(part, Box | MultiBinary) and part.shape == parts[0].shape for part in parts):
             raise Unfit(f"{ACHIEVED} and {DESIRED} are not two arrays of one shape")
         if is_picture(parts[0]):
             raise Unfit("its goals are pictures")
-        parts[0].seed(0)
-        achieved, desired = np.reshape([parts[0].sample() for _ in range(2 * TRIAL_ROWS)], (2, TRIAL_ROWS, -1))
-        desired[::2] = achieved[::2]
+        methods = {
+            name: getattr(layer, name)
+            for layer in reversed(self.layers)
+            for name in ("compute_reward", "compute_terminated")
+            if hasattr(layer, name)
+        }
+        depth = next(place for place, layer in enumerate(self.layers) if hasattr(layer, "compute_reward"))
+        rewrites = [each.reward for each in reversed(self.layers[:depth]) if isinstance(each, gymnasium.RewardWrapper)]
+        try:
+            own = copy.deepcopy((methods, rewrites)) if is_borrowed(self.layers[0]) else (methods, rewrites)
+        except Exception as error:  # any object may refuse, with an error of its own
+            raise Unfit(f"the environment cannot be copied ({first_line(error)}). Pass its class instead") from error
+        self._methods, self._rewrites = own
+
+    def try_out(self, achieved: np.ndarray, desired: np.ndarray) -> None:
+        """Find from these goals how the formulas take their rows, or raise `Unfit`."""
         self._reward = self._formula("compute_reward", achieved, desired)
-        if any(hasattr(layer, "compute_terminated") for layer in self.layers):
+        if "compute_terminated" in self._methods:
             with suppress(NotImplementedError):
                 self.terminated = self._formula("compute_terminated", achieved, desired)
 
@@ -61,35 +69,41 @@ class Goals:
 
     def _formula(self, name: str, *trial: np.ndarray) -> Formula:
         """It takes all rows at once, if that gives what one row at a time does."""
-        method = next(getattr(layer, name) for layer in self.layers if hasattr(layer, name))
+        method, spaces = self._methods[name], (self.space[ACHIEVED], self.space[DESIRED])
 
-        def formula(call: Callable[..., Any]) -> Formula:
+        def formula(least_batch: float) -> Formula:
             def of_rows(*goals: np.ndarray) -> np.ndarray:
-                spaces = (self.space[ACHIEVED], self.space[DESIRED])
+                count, info = len(goals[0]), _NoInfo(name)
                 own = [
-                    rows.astype(of.dtype).reshape(-1, *of.shape or ()) for rows, of in zip(goals, spaces, strict=True)
+                    rows.astype(of.dtype).reshape(count, *of.shape or ())
+                    for rows, of in zip(goals, spaces, strict=True)
                 ]
-                values = np.asarray(call(*own, _NoInfo(name)), float).reshape(len(goals[0]))
-                if not np.isfinite(values).all():
+                values = method(*own, info) if count >= least_batch else [*map(method, *own, [info] * count)]
+                if not np.isfinite(values := np.asarray(values, float).reshape(count)).all():
                     raise Unfit(f"{name} gave a value that is not finite")
                 return values
 
-            return lambda *goals: of_rows(*goals) if len(goals[0]) else np.zeros(0)
+            return of_rows
 
-        singly = formula(lambda achieved, desired, info: [*map(method, achieved, desired, [info] * len(achieved))])
-        at_once = formula(method)
-        expected, found = (_attempt(each, *trial) for each in (singly, at_once))
-        if isinstance(expected, np.ndarray):
-            return at_once if isinstance(found, np.ndarray) and np.allclose(found, expected) else singly
+        singly, at_once = formula(np.inf), formula(LEAST_BATCH)
+        expected, found = _attempt(singly, *trial), _attempt(at_once, *trial)
         if isinstance(expected, Unfit) or (isinstance(expected, NotImplementedError) and name != "compute_reward"):
             raise expected
-        if isinstance(found, np.ndarray):
-            return at_once
-        raise Unfit(f"{name} fails before any reset, on goals from its own space ({first_line(expected)})")
+        if isinstance(expected, Exception):
+            if isinstance(found, Exception):
+                raise Unfit(f"{name} fails on a copy of the task that is not in play ({first_line(expected)})")
+            singly, expected = formula(1), found  # it takes nothing but batches
+        if not np.allclose(singly(*(each[::-1] for each in trial))[::-1], expected):
+            raise Unfit(f"{name} depends on more than its arguments")
+        return (
+            at_once
+            if found is not expected and isinstance(found, np.ndarray) and np.allclose(found, expected)
+            else singly
+        )
 
 
 def goals_of(env: Any) -> Goals | None:
-    """Of a Gymnasium Env or VectorEnv, if it has them."""
+    """Return those of a Gymnasium Env or VectorEnv, if it has them."""
     space = env.single_observation_space if hasattr(env, "num_envs") else env.observation_space
     if not (isinstance(space, Dict) and {ACHIEVED, DESIRED} <= set(space.keys())):
         return None
@@ -105,12 +119,8 @@ def _layers(env: Any) -> Iterator[Any]:
         yield from _layers(env.envs[0])
     elif isinstance(env, AsyncVectorEnv):  # its own are in other processes
         with closing(env.env_fns[0]()) as own:
+            own.reset(seed=0)
             yield from _layers(own)
-
-
-def _may_meddle(layer: Any) -> bool:
-    known = gymnasium.ActionWrapper, gymnasium.RewardWrapper, SyncVectorEnv, AsyncVectorEnv
-    return not (isinstance(layer, known) or type(layer).__module__.startswith(PLAIN_WRAPPERS))
 
 
 def _attempt(formula: Formula, *goals: np.ndarray) -> np.ndarray | Exception:
@@ -121,7 +131,7 @@ def _attempt(formula: Formula, *goals: np.ndarray) -> np.ndarray | Exception:
 
 
 class _NoInfo(dict):
-    """Stands for a step's `info`, which is not stored. A formula that reads it would go wrong without an error."""
+    """This stands for a step's `info`, which is not stored. A formula that read it would go wrong in silence."""
 
     def __init__(self, reader: str) -> None:
         self.reader = reader

@@ -34,7 +34,7 @@ class Gymnasium(Task):
         teams: For PettingZoo, each team's agents, by name or by kind. By default, all play together.
         state: For PettingZoo, whether centralised critics see `state()` in place of their team's observations.
         action_repeat: For how many of the task's steps each action is held. A frame is then one decision.
-        side_by_side: Whether the copies step at once, on threads. By default, if they are slow and share nothing.
+        side_by_side: Whether the copies step at once, on threads. That suits slow ones which share no state.
         pixels: Whether a single Gymnasium task is seen through `render`, in place of its observation.
         channels: Where a picture has them, if its shape does not tell.
     """
@@ -48,21 +48,18 @@ class Gymnasium(Task):
     teams: dict[str, list[str]] | None = None
     state: bool = False
     action_repeat: int = 1
-    side_by_side: bool | Literal["auto"] = "auto"
+    side_by_side: bool = False
     pixels: bool = False
     channels: Channels = "auto"
 
     def __post_init__(self) -> None:
         require_range("data.task.courts", self.courts, 1, 10_000)
         require_range("data.task.action_repeat", self.action_repeat, 1, 10_000)
-        require(
-            self.side_by_side == "auto" or isinstance(self.side_by_side, bool),
-            f"data.task.side_by_side must be auto, true or false, not {self.side_by_side!r}",
-        )
+        require(isinstance(self.side_by_side, bool), "data.task.side_by_side must be true or false")
         require(self.channels in get_args(Channels), "data.task.channels must be auto, first or last")
         for wrapper in self.wrappers or ():
             making.parts_of(wrapper)
-        self.evaluation_courts = self.courts  # however fast they prove, so that no score depends on a timing
+        self.evaluation_courts = self.courts
         self._maker: making.Maker | None = None
         self._order: Spaces | None = None
 

@@ -17,6 +17,7 @@ from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.env_registry.exceptions import FailedToImport
 from pettingzoo.utils import BaseParallelWrapper
 
+from lit_tennis.core.describe import describe
 from lit_tennis.core.errors import UserError, first_line, require
 from lit_tennis.core.importing import import_module, member
 
@@ -144,7 +145,7 @@ def parts_of(wrapper: Wrapper) -> tuple[str, str, dict[str, Any]]:
             path = arguments = None  # type: ignore[assignment]
     require(
         path and ":" not in path and isinstance(arguments, dict | None),
-        f"data.task.wrappers: write each as `Name` or `Name: {{argument: value}}`, not as {wrapper}",
+        f"data.task.wrappers: write each as `Name` or `Name: {{argument: value}}`, not as {describe(wrapper)}",
     )
     module, _, name = path.rpartition(".")
     return module or OWN_WRAPPERS, name, arguments or {}
@@ -181,9 +182,10 @@ def _from_registry(name: str, options: dict[str, Any]) -> gymnasium.Env:
         raise
     except (gymnasium.error.Error, TypeError) as error:
         if isinstance(error, TypeError) and not re.search("(keyword|positional) argument", str(error)):
-            raise  # the task's own fault
+            raise (error.__cause__ or error) from None  # the task's own fault, without the options that Gymnasium adds
         hint = NAMING_HINT * isinstance(error, gymnasium.error.UnregisteredEnv)
-        raise UserError(f"data.task.id: Gymnasium cannot make {name}: {first_line(error)}{hint}") from error
+        cause = first_line(error.__cause__ or error)
+        raise UserError(f"data.task.id: Gymnasium cannot make {name}: {cause}{hint}") from None
 
 
 def _call(name: str, maker: Maker, options: dict[str, Any]) -> Env:
@@ -219,7 +221,7 @@ def _require_arguments(function: Maker, values: tuple[Any, ...], keywords: dict[
     try:
         inspect.signature(function).bind(*values, **keywords)
     except TypeError as error:
-        raise UserError(f"{subject} cannot be called with {keywords or 'no arguments'}: {error}") from error
+        raise UserError(f"{subject} cannot be called with {describe(keywords) or 'no arguments'}: {error}") from error
 
 
 def _missing_package(name: str, error: Exception) -> UserError:

@@ -35,6 +35,7 @@ class PettingZooEnv(Copies):
             range(spaces.rows), spaces.teams()[next(iter(teams))] if teams else range(len(self.names))
         )
         self._has_played = np.zeros((len(envs), spaces.rows), bool)
+        self._said: list[list[Any]] = [[] for _ in envs]  # of success, by the agents that have left
         self._status = np.zeros((len(envs), spaces.rows), np.int8)
 
     @property
@@ -48,7 +49,7 @@ class PettingZooEnv(Copies):
     def reset_court(self, court: int, seed: int | None) -> None:
         result = self.envs[court].reset(seed=seed)
         require(isinstance(result, tuple), "the task's `reset` must return (observations, infos)")
-        self._has_played[court], self.observation[court] = False, 0
+        self._has_played[court], self.observation[court], self._said[court] = False, 0, []
         self._see(court, result[0])
 
     def step_court(self, action: np.ndarray, reward: np.ndarray, ends: np.ndarray, court: int) -> None:
@@ -71,12 +72,14 @@ class PettingZooEnv(Copies):
                     status[row] = Status.TRUNCATED.value if agent in observations else Status.CUT_OFF.value
                 else:
                     status[row] = Status.GOES_ON.value
+                if status[row] != Status.GOES_ON and (success := success_in(infos.get(agent))) is not None:
+                    self._said[court].append(success)
             if any(agent not in rows for agent in env.agents):
                 return  # a newcomer has no action to repeat
             if not any(status[rows[agent]] == Status.GOES_ON for agent in env.agents):
                 ends[int(any(map(truncations.get, rows))), court] = True
-                if said := [each for agent in rows if (each := success_in(infos.get(agent))) is not None]:
-                    self._successes[court] = all(said)
+                if self._said[court]:
+                    self._successes[court] = all(self._said[court])
                 return
 
     def play(self, action: np.ndarray) -> Played:

@@ -14,9 +14,10 @@ from lit_tennis.core.errors import UserError, first_line, require
 from lit_tennis.core.guest import environment_defaults
 from lit_tennis.core.layouts import Layout
 from lit_tennis.core.pictures import picture
+from lit_tennis.core.spaces import LARGEST_BOUND
 
 Channels = Literal["auto", "first", "last"]
-MOST_CHANNELS, LARGEST_VALUE = 16, 1e30
+MOST_CHANNELS = 16
 IF_NONE = "If it is no picture, add the wrapper FlattenObservation."
 
 
@@ -40,10 +41,8 @@ def with_pictures_marked(layout: Layout, space: Any, who: str, channels: Channel
         float(space.high.max()),
         f"data.task: {who} has a picture of {space.shape}",
     )
-    require(
-        -LARGEST_VALUE < low < high < LARGEST_VALUE,
-        f"{subject}, which needs finite bounds to be stored as bytes. {IF_NONE}",
-    )
+    if not -LARGEST_BOUND < low < high < LARGEST_BOUND:  # only an engine's export reads them, to scale what it is given
+        low, high = 0.0, 1.0
     is_last = len(space.shape) > 2 and _has_channels_last(space.shape[-3:], channels, subject)
     return picture(space.shape, layout["dtype"], channels_last=is_last, low=low, high=high)
 
@@ -65,7 +64,7 @@ def _has_channels_last(shape: tuple[int, ...], channels: Channels, subject: str)
 def without_a_screen() -> AbstractContextManager[Any]:
     """MuJoCo and SDL look for one. EGL is asked for only now, since without that library MuJoCo's import would fail."""
     has_none = sys.platform == "linux" and not os.environ.get("DISPLAY")
-    return environment_defaults({"MUJOCO_GL": "egl", "SDL_VIDEODRIVER": "dummy"} if has_none else {})
+    return environment_defaults({"MUJOCO_GL": "egl", "SDL_VIDEODRIVER": "offscreen"} if has_none else {})
 
 
 def drawing_of(env: Any, name: str) -> np.ndarray:

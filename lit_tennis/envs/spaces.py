@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Tuple, flatdim, flatten_space
 
 from lit_tennis.core.errors import UserError, require
+from lit_tennis.core.layouts import columns_of
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs.pictures import Channels, with_pictures_marked
 from lit_tennis.policy.layouts import flattened, layout_of
@@ -21,11 +22,12 @@ SUCCESS_KEYS = ("is_success", "success")
 def as_spaces(
     seen: gymnasium.Space, acted: gymnasium.Space, game: str | None, who: str = "the task", channels: Channels = "auto"
 ) -> Spaces:
-    acted = _ordered_by_name(acted, who)
+    declared, acted = acted, _ordered_by_name(acted, who)
     layout = with_pictures_marked(layout_of(seen), seen, who, channels)
     flat: Any = flatten_space(acted)
     low, high = tuple(flat.low.tolist()), tuple(flat.high.tolist())
-    return Spaces(int(flatdim(seen)), low, high, None, game, layout, layout_of(acted))
+    columns = columns_of(layout_of(declared), layout_of(acted)).tolist()
+    return Spaces(int(flatdim(seen)), low, high, None, game, layout, layout_of(acted), declared_columns=tuple(columns))
 
 
 def _ordered_by_name(acted: gymnasium.Space, who: str) -> gymnasium.Space:
@@ -55,7 +57,7 @@ def one_observation(spaces: Spaces, observation: Any, court: int, frame: int, wh
     if isinstance(observation, np.ndarray) and layout.get("shape") == list(observation.shape):
         return observation.ravel()  # nearly always, and several times quicker
     name = f"on court {court} after frame {frame:,}, {whose}'s observation"
-    observation = flattened(layout, observation, name)
+    observation = flattened(layout, observation, name, np.float64)
     require(observation.ndim == 1, f"{name} has more axes than its space")
     return observation
 

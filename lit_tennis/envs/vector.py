@@ -1,6 +1,5 @@
 """A Gymnasium VectorEnv, whose environments are the courts."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -39,7 +38,8 @@ class VectorCourts(BatchedEnv):
             env.single_observation_space, env.single_action_space, env.metadata.get("game"), channels=rules.channels
         )
         super().__init__(env.num_envs, 1, spaces.in_order_of(rules.order or spaces), solved_score=rules.solved_score)
-        self.vector, self.mode, self.action_repeat = env, _autoreset_mode(env), rules.action_repeat
+        self.vector, self.action_repeat, declared = env, rules.action_repeat, _autoreset_mode(env)
+        self.mode, self._knows_mode = declared or AutoresetMode.NEXT_STEP, bool(declared)
         self._resets_itself = self.mode is not AutoresetMode.DISABLED and self.action_repeat == 1
         # Its workers reset once more on the next step, though they have just been reset.
         resets_twice = self.mode is AutoresetMode.NEXT_STEP and not getattr(env.unwrapped, "shared_memory", True)
@@ -47,7 +47,7 @@ class VectorCourts(BatchedEnv):
             self._resets_itself or not resets_twice,
             "data.task.action_repeat needs this AsyncVectorEnv to have shared_memory, or another autoreset_mode",
         )
-        self.observation = np.zeros((self.courts, 1, spaces.observation_size), np.float32)
+        self.observation = np.zeros((self.courts, 1, spaces.observation_size))
         self._is_resetting = np.zeros(self.courts, bool)
         self._draws = spaces.has_pictures
         self.reseed(seeds)
@@ -129,20 +129,23 @@ class VectorCourts(BatchedEnv):
 
     def _read_last_info(self, info: Mapping[str, Any], ended: np.ndarray, reached: np.ndarray) -> None:
         """Note each success. With SAME_STEP, the info also has the observations that were `reached`."""
+        final = next((info[key] for key in ("final_obs", "final_observation") if key in info), None)
+        shown = AutoresetMode.NEXT_STEP if final is None else AutoresetMode.SAME_STEP
+        self.mode, self._knows_mode = self.mode if self._knows_mode else shown, True
         require(
-            ("final_obs" in info) == (self.mode is AutoresetMode.SAME_STEP),
-            f"the task's metadata['autoreset_mode'] is {self.mode.name}, which its `step` does not follow: "
-            "an episode's last info must have `final_obs` in the mode SAME_STEP, and only then",
+            (shown is AutoresetMode.SAME_STEP) == (self.mode is AutoresetMode.SAME_STEP),
+            f"the task's autoreset mode is {self.mode.name}, which its `step` does not follow: an episode's "
+            "last info must have `final_obs` or `final_observation` in the mode SAME_STEP, and only then",
         )
-        if "final_obs" in info:
-            reached[ended] = self._last_observations(info["final_obs"], ended)
+        if final is not None:
+            reached[ended] = self._last_observations(final, ended)
         for court in np.flatnonzero(ended).tolist():
             if (success := success_in(_info_of(info.get("final_info", info), court))) is not None:
                 self._successes[court] = one_number(success, "a success", self.frames_played)
 
     def _rows(self, observation: Any) -> np.ndarray:
         name = f"after frame {self.frames_played:,}, the task's observation"
-        rows = flattened(self.spaces.observation_layout or {}, observation, name)
+        rows = flattened(self.spaces.observation_layout or {}, observation, name, np.float64)
         require(rows.shape[:-1] == (self.courts,), f"{name} must have a row for each of its {self.courts} environments")
         return rows[:, None]
 
@@ -157,13 +160,14 @@ class VectorCourts(BatchedEnv):
         return np.stack([[one_observation(self.spaces, final[court], court, self.frames_played)] for court in courts])
 
 
-def _autoreset_mode(env: VectorEnv) -> AutoresetMode:
+def _autoreset_mode(env: VectorEnv) -> AutoresetMode | None:
+    """Return the mode that it declares. Without one, the info of its first ending decides."""
     if isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv):
         return env.unwrapped.autoreset_mode  # some releases keep its metadata in a dict that other VectorEnvs share
     if "autoreset_mode" not in env.metadata:
-        warnings.warn("The task has no metadata['autoreset_mode'], so it is taken to be NEXT_STEP.", stacklevel=1)
+        return None
     with naming("the task's metadata['autoreset_mode']"):
-        return AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        return AutoresetMode(env.metadata["autoreset_mode"])
 
 
 def _info_of(info: Any, court: int) -> Any:

@@ -19,7 +19,7 @@ def fitting_settings(spaces: Spaces) -> dict[str, float]:
     What is read from it is also unsure. So the critics lean less on their own values, and less on the newest few rows.
     """
     if not spaces.has_pictures:
-        return {"history": 1, "random_frames": 5_000, "batch_size": 128, "recency": 0.75}
+        return {"history": 1, "random_frames": 5_000, "batch_size": 128, "recency": 0.75, "gamma": USUAL_GAMMA}
     is_stacked = all(len(each["shape"]) > 3 for seat in spaces.by_seat for each in seat.pictures.values())
     cheaper = {"history": 1 if is_stacked else 3, "random_frames": 1_000, "batch_size": 64}
     return cheaper | {"recency": 0.3, "n_step": LONG_RETURN, "gamma": 0.98}

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from functools import partial
 from itertools import compress
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from lit_tennis.core.changes import FixedSettings, first_change, require_unchang
 from lit_tennis.core.compiling.python import Watch
 from lit_tennis.core.describe import arguments_of, class_path
 from lit_tennis.core.errors import ADVICE, reading, require, require_range
+from lit_tennis.core.layouts import ACHIEVED, DESIRED
 from lit_tennis.core.pictures import PICTURE_SIZE
 from lit_tennis.core.ranks import Ranks
 from lit_tennis.core.seeds import Stream, one_seed
@@ -23,7 +24,6 @@ from lit_tennis.envs.base import Status
 from lit_tennis.envs.naming import TaskLike, as_task
 from lit_tennis.envs.tennis import Tennis
 from lit_tennis.experience.automatic import (
-    USUAL_GAMMA,
     fitting_gamma,
     fitting_hold,
     fitting_n_step,
@@ -43,7 +43,7 @@ from lit_tennis.experience.playing.selfplay import Pool, RatedTrial, SelfPlay
 from lit_tennis.experience.recorded.demonstrations import Demonstrations
 from lit_tennis.experience.recorded.source import Source, name_of
 from lit_tennis.experience.replay.buffer import Replay
-from lit_tennis.experience.replay.hindsight import hindsight_for
+from lit_tennis.experience.replay.hindsight import Hindsight
 from lit_tennis.experience.replay.priorities import Priorities
 from lit_tennis.experience.replay.shaping import Reward, ScaledReward, ShapedReward, Shaping
 from lit_tennis.experience.replay.views import NStep, Observations, View
@@ -135,17 +135,13 @@ class Experience(LightningDataModule):
         self.task = as_task(task) if task is not None else Tennis() if max_frames else Absent()
         self.max_frames, self.steps_per_round = max_frames, steps_per_round
         self.random_hold, self.picture_size = random_hold, picture_size
-        self._warm_up_is_auto = random_frames == "auto"
-        # These, and `recency`, are numbers from `setup` on.
-        self.random_frames, self.history, self.batch_size = cast(
-            tuple[int, int, int], (random_frames, history, batch_size)
-        )
+        self.random_frames, self.history, self.batch_size = random_frames, history, batch_size
         self.updates_per_frame, self.updates_per_episode = updates_per_frame, updates_per_episode
         self.buffer_size, self.priorities = buffer_size, priorities
         self.gamma, self.n_step, self.reward, self.shaping = gamma, n_step, reward or ScaledReward(), shaping
         self.noise, self.noise_half_life, self.guidance = noise or Gaussian(), noise_half_life, guidance
         self.actors, self.asynchronous, self.last_actor_noise = actors, asynchronous, last_actor_noise
-        self.recency, self.self_play, self.views = cast(float, recency), self_play, views
+        self.recency, self.self_play, self.views = recency, self_play, views
         self.hindsight, self.offline_updates, self.cloning = hindsight, offline_updates, cloning
         self.demonstrations, self._given = name_of(demonstrations), demonstrations
         require_sound(self)
@@ -170,7 +166,10 @@ class Experience(LightningDataModule):
         if isinstance(self.task, Absent):
             require(not self.max_frames, "run.max_frames is above 0, so name an environment with --task")
             if self._source:
-                self.task.spaces, self.task.action_repeat = self._source.spaces, self._source.action_repeat or 1
+                self.task.spaces, self.task.action_repeat = (
+                    self._source.spaces,
+                    self._source.action_repeat or self.task.action_repeat,
+                )
         self.collecting = Collecting(
             self.task,
             seed=self.seed,
@@ -182,14 +181,18 @@ class Experience(LightningDataModule):
         )
         env, self.frames_per_round = self.collecting.env, self.collecting.frames_per_round * ranks.count
         self.solved_score = env.solved_score
-        vars(self).update(
-            {key: each for key, each in fitting_settings(env.spaces).items() if getattr(self, key) == "auto"}
-        )
-        require_range("data.batch_size", self.batch_size, 2, self.buffer_size)
+        self._auto = fitting_settings(env.spaces)
+        require_range("data.batch_size", self.resolved("batch_size"), 2, self.buffer_size)
         require(not (self.guidance and env.spaces.has_pictures), "data.guidance cannot guide a task with pictures")
-        self.goals = env.goals() if self._is_fitting else None
-        wish = self.hindsight if self._is_fitting else False
-        self._hindsight = hindsight_for(self.goals, wish, self.task.action_repeat, says=not ranks.own)
+        self.has_goals, self._hindsight = self._is_fitting and bool(env.goals()), None
+        require(
+            self.has_goals or self.hindsight is not True or not self._is_fitting,
+            f"data.hindsight needs a Gymnasium task with compute_reward, which observes {ACHIEVED} and {DESIRED}",
+        )
+        if self.has_goals and self.hindsight:
+            self.collecting.close()  # it opens again to play
+            hindsight = Hindsight(self.task, is_required=self.hindsight is True)
+            self._hindsight = None if hindsight.is_decided else hindsight
         self.lesson(ranks.broadcast(env.spaces))
         if not self._is_fitting:
             return
@@ -206,16 +209,20 @@ class Experience(LightningDataModule):
         self.require_room([], whole_court=False)
         self._pacing = Pacing()
 
-    @property
-    def _settings(self) -> dict[str, Any]:
-        return {key: value for key, value in arguments_of(self).items() if key not in OF_THE_RUN} | {
-            "gamma": self._gamma
-        }
+    def resolved(self, name: str) -> Any:
+        """Return a setting, with what this task gives for `auto`. The setting itself stays as it was given."""
+        return self._auto.get(name, "auto") if (given := getattr(self, name)) == "auto" else given
+
+    def _in_effect(self, settings: dict[str, Any]) -> dict[str, Any]:
+        return settings | {name: each for name, each in self._auto.items() if settings.get(name) == "auto"}
 
     @property
-    def _gamma(self) -> float:
-        """Until hindsight shortens it."""
-        return USUAL_GAMMA if self.gamma == "auto" else self.gamma
+    def _settings(self) -> dict[str, Any]:
+        return {key: value for key, value in arguments_of(self).items() if key not in OF_THE_RUN}
+
+    @property
+    def _replays(self) -> list[Replay]:
+        return [self.replay, *([self.recorded.replay] if self.recorded else [])]
 
     def lesson(self, order: Spaces | None = None) -> Lesson:
         """A set, or a Dict built from one, has another order in each process. Networks know only the one given."""
@@ -223,20 +230,19 @@ class Experience(LightningDataModule):
         if order:
             self.collecting.follow_order_of(order)
         env = self.collecting.env
-        self.spaces, self.scoreboard.endings.teams = env.spaces, env.scored_teams
-        self.stored_spaces = env.spaces.shrunk(self.picture_size)
+        self.spaces, self.scoreboard.endings.teams = env.spaces.read_as(order or env.spaces), env.scored_teams
+        self.stored_spaces = self.spaces.shrunk(self.picture_size)
         if not self._is_fitting:
             self.collecting.close()  # it was built only to show its spaces
         columns = bool(self.priorities), bool(self.demonstrations or self._hindsight)
-        return Lesson(
-            self.task, env.spaces, self.history, self.picture_size, self.batch_size, *columns, env.courts * env.agents
-        )
+        sizes = self.resolved("history"), self.picture_size, self.resolved("batch_size")
+        return Lesson(self.task, self.spaces, *sizes, *columns, env.courts * env.agents)
 
     @property
     def _frames_to_come(self) -> float:
         """At most, on this rank. A trial of the Trainer's plays on until it has a batch."""
         frames = max(self.max_frames - self.scoreboard.frames, 0) + self.frames_per_round
-        return frames / self._ranks.count + self.batch_size
+        return frames / self._ranks.count + self.resolved("batch_size")
 
     @property
     def _rows_per_slot(self) -> int:
@@ -264,7 +270,7 @@ class Experience(LightningDataModule):
         self._student, self._hurried_updates = student, hurried_updates
         self.replay = self._new_replay()
         self.recorded = self._new_demonstrations(self._source) if self._source else None
-        self.returns = Returns(self.collecting.env.courts * self.actors, self.spaces.rows, self._gamma)
+        self.returns = Returns(self.collecting.env.courts * self.actors, self.spaces.rows, self.resolved("gamma"))
         self._fixed = FixedSettings(self, "data", LIVE + LIVE_WITHOUT_WORKERS * (not self.collecting.in_workers))
         self._starts_at_random: bool | None = None
         self._just_resumed = False
@@ -275,7 +281,9 @@ class Experience(LightningDataModule):
         assert self.collecting
         size = {"rows": self.buffer_size, "rows_per_slot": self._rows_per_slot, "frames_to_come": self._frames_to_come}
         courts = self.collecting.env.courts * self.actors
-        return self._replay(**size, courts=courts, priorities=self.priorities, recency=self.recency, saved=saved)
+        return self._replay(
+            **size, courts=courts, priorities=self.priorities, recency=self.resolved("recency"), saved=saved
+        )
 
     def _new_demonstrations(self, source: Source) -> Demonstrations:
         room = {"rows": 8 * source.slots, "rows_per_slot": 1, "frames_to_come": source.slots / 2}  # it never fills
@@ -285,11 +293,14 @@ class Experience(LightningDataModule):
         return Demonstrations(self._replay(**room, courts=1), episodes, source.frames)
 
     def _replay(self, **options: Any) -> Replay:
-        returns = NStep(lambda: fitting_n_step(replay) if self.n_step == "auto" else self.n_step, self._gamma)
+        def n_step() -> int:
+            return fitting_n_step(replay) if self.resolved("n_step") == "auto" else self.resolved("n_step")
+
+        gamma = self.resolved("gamma")
         replay: Replay = Replay(
             self.stored_spaces,
-            (returns, Observations(self.history, self._student.needs_whole_court)),
-            ShapedReward(self.stored_spaces, self.reward, self.shaping, self._gamma),
+            (NStep(n_step, gamma), Observations(self.resolved("history"), self._student.needs_whole_court)),
+            ShapedReward(self.stored_spaces, self.reward, self.shaping, gamma),
             device=self._ranks.device,
             hindsight=self._hindsight,
             users_views=self.views or (),
@@ -299,16 +310,20 @@ class Experience(LightningDataModule):
 
     @property
     def _warm_up_frames(self) -> int:
-        """Recorded frames stand in for most of them, and offline updates for all."""
-        recorded = self.recorded.frames if self.recorded else 0
-        return max(self.random_frames - recorded, self.random_frames // 10) * (not self.scoreboard.offline_updates)
+        """Recorded frames stand in for most of them. A policy that is trained already needs none."""
+        asked, recorded = self.resolved("random_frames"), self.recorded.frames if self.recorded else 0
+        return max(asked - recorded, asked // 10) * bool(self._starts_at_random)
 
     def _is_warming_up(self) -> bool:
         assert self.collecting
         frames = self.collecting.frames
-        may_go_on = self._warm_up_is_auto and self._starts_at_random and not (self.recorded or self._hindsight)
+        may_go_on = self.random_frames == "auto" and self._starts_at_random and not (self.recorded or self._hindsight)
         is_undecided = bool(may_go_on) and self._pacing.owed is None
         return frames < self._warm_up_frames or (is_undecided and needs_more_random_play(self.replay, frames))
+
+    @property
+    def _has_a_batch(self) -> bool:
+        return self.replay.can_give(self.resolved("batch_size"))
 
     def _hold(self, frames: int) -> float:
         if self.random_hold != "auto":
@@ -377,36 +392,43 @@ class Experience(LightningDataModule):
             self.scoreboard.has_terminated = self.recorded.has_terminated
             self.returns.measure_recorded(*self.recorded.outcomes, not self.recorded.has_terminated, self._ranks)
         round_, due = self._study() if self.offline_updates_left else self._play()
-        while self._hurried_updates and not (self.recorded or self._ranks.all(self.replay.can_give(self.batch_size))):
+        while self._hurried_updates and not (self.recorded or self._ranks.all(self._has_a_batch)):
             self._play()
+        due = self._hurried_updates or due
+        if self._hindsight and not self._hindsight.is_decided and (due or self._pacing.owed is not None):
+            self._hindsight.decide([replay.steps for replay in self._replays], self._ranks)
+            self._find_idle_steps()
         round_ = round_._replace(
             new_rows=self.recorded.spread if self.recorded and is_first else round_.new_rows,
             returns=self.returns.extent(not self.scoreboard.has_terminated),
             is_last=self._is_over,
             learnt=self._on_learnt,
         )
-        return self._with_batches(round_, due) if (due := self._hurried_updates or due) else round_
+        return self._with_batches(round_, due) if due else round_
 
     def _with_batches(self, round_: Round, due: int) -> Round:
-        updates, rank = self._student.updates, self._ranks.own
-        has_hindsight = self._hindsight and self._ranks.all(self._hindsight.is_on)
-        if self._hindsight and self._hindsight.is_on and not has_hindsight:
-            self._hindsight.give_up("another rank has found that it does not fit")
-        if self.gamma == "auto" and self._hindsight and not self.shaping:  # shaped rewards are stored with one gamma
+        updates, rank, batch_size = self._student.updates, self._ranks.own, self.resolved("batch_size")
+        has_hindsight = self.replay.has_hindsight
+        if self.gamma == "auto" and has_hindsight and not self.shaping:  # shaped rewards are stored with one gamma
             steps = max(self.scoreboard.longest_episode, self.recorded.longest_episode if self.recorded else 0)
-            for replay in (self.replay, *([self.recorded.replay] if self.recorded else [])):
-                replay.discount_by(fitting_gamma(steps) if has_hindsight else USUAL_GAMMA)
+            for replay in self._replays:
+                replay.discount_by(fitting_gamma(steps))
         draw = {"seed": one_seed(self.seed, Stream.REPLAY, rank), "updates": updates}
         if self.recorded:
             cloning = self.cloning * self.recorded.trust(self.scoreboard.frames)
-            rows, set_priorities = self.recorded.mixed_with(self.replay, due, self.batch_size, cloning=cloning, **draw)
+            rows, set_priorities = self.recorded.mixed_with(self.replay, due, batch_size, cloning=cloning, **draw)
         else:
-            rows = self.replay.sample(due, self.batch_size, **draw)
+            rows = self.replay.sample(due, batch_size, **draw)
             set_priorities = partial(self.replay.update_priorities, rows["index"]) if self.priorities else None
         if has_hindsight:
             round_ = round_._replace(returns=self.returns.span(rows["reward"], rows["discount"], self._ranks))
         noise_seed = one_seed(self.seed, Stream.TARGET_NOISE, rank) + updates
         return round_._replace(updates=due, rows=rows, set_priorities=set_priorities, noise_seed=noise_seed)
+
+    def _find_idle_steps(self) -> None:
+        for replay in reversed(self._replays):
+            if replay.new_goals:
+                replay.new_goals.follow(replay.steps, replay.steps.oldest_first())
 
     def _study(self) -> tuple[Round, int]:
         """A round of offline updates, with no play."""
@@ -438,7 +460,7 @@ class Experience(LightningDataModule):
         idleness = self.replay.new_goals.idleness if self.replay.new_goals else 0
         self._explorer.follow(
             policy,
-            warming_up=bool(self._starts_at_random) and self._is_warming_up(),
+            warming_up=self._is_warming_up(),
             random_hold=self._hold(frames),
             guide_chance=self.guidance.probability(self.scoreboard.episodes) if self.guidance else 0.0,
             noise_level=(1 + idleness) / (1 + frames / (self.noise_half_life or math.inf)),
@@ -449,8 +471,6 @@ class Experience(LightningDataModule):
 
     def _to_learn_from(self, played: Rollout) -> tuple[Rollout, np.ndarray]:
         """Without the steps on which a stack was still filling, or an opponent played. With its shaped rewards."""
-        if self._hindsight:
-            self._hindsight.check(played, self.replay.steps.parts)
         policy, status = self._student.policy, played.status
         if policy.wait_for_frames or policy.fill_frames:
             status = np.where(played.observation[..., : policy.frame_size].any(-1), status, Status.WAITING.value)
@@ -463,7 +483,7 @@ class Experience(LightningDataModule):
         assert self.collecting
         frames, episodes = self.collecting.frames, self.scoreboard.episodes
         if self._starts_at_random is None:
-            self._starts_at_random = not self._student.is_trained  # one that is trained plays its own warm-up
+            self._starts_at_random = not self._student.is_trained
         with self._ranks.together():  # all that calls the user's code comes first, and changes nothing that is saved
             self._fixed.require_unchanged()
             collected = self._collect()
@@ -480,7 +500,7 @@ class Experience(LightningDataModule):
             rewards = [(played.first_court, reward, played.status) for played, reward in kept]
             self.returns.measure(rewards, not self.scoreboard.has_terminated, self._ranks)
         if self._pacing.owed is None:
-            ready = not self._is_warming_up() and self.replay.can_give(self.batch_size)
+            ready = not self._is_warming_up() and self._has_a_batch
             self._pacing.owed = 0.0 if self._ranks.all(ready) else None  # every rank must make every update
             return seen, 0
         new_episodes = (self.scoreboard.episodes - episodes) / self._ranks.count  # the same on every rank
@@ -496,7 +516,7 @@ class Experience(LightningDataModule):
             "frames": self.collecting.frames,
             "owed": self._pacing.owed,
             "starts_at_random": self._starts_at_random,
-            "gave_up_hindsight": bool(self._hindsight and not self._hindsight.is_on),
+            "hindsight": self._hindsight and self._hindsight.state_dict(),
             "scoreboard": self.scoreboard.state_dict(),
             "returns": self.returns.state_dict(),
             "pool": self.pool.state_dict() if self.pool else None,
@@ -508,14 +528,12 @@ class Experience(LightningDataModule):
         if not self._is_fitting:
             return
         assert self.collecting
-        saved = dict(state["settings"])
+        saved, now = self._in_effect(state["settings"]), self._in_effect(self._settings)
         if (saved.get("task") or {}).get("class_path") == class_path(Absent):  # any that fits the networks may follow
             del saved["task"]
-        require_unchanged({"data": saved}, {"data": self._settings}, FIXED_ON_RESUME)
-        if self._hindsight and state["gave_up_hindsight"]:
-            self._hindsight.give_up("it did not fit before this resume")
+        require_unchanged({"data": saved}, {"data": now}, FIXED_ON_RESUME)
         if any(share["replay"]["finished"]["rows"] for share in state["ranks"]):
-            require_unchanged({"data": state["settings"]}, {"data": self._settings}, FIXED_BY_FINISHED_ROWS)
+            require_unchanged({"data": saved}, {"data": now}, FIXED_BY_FINISHED_ROWS)
         self.seed = self.collecting.seed = state["seed"]
         self.collecting.frames, self._pacing.owed = state["frames"], state["owed"]
         self._starts_at_random, self._just_resumed = state["starts_at_random"], True
@@ -523,7 +541,10 @@ class Experience(LightningDataModule):
         self.pool = Pool(self.self_play, **state["pool"]) if self.self_play and state["pool"] else self.pool
         self.replay = self._new_replay([share["replay"] for share in own_shares(state, self._ranks)])
         reopen_episodes(state, self._ranks, self.collecting, self.returns, self.replay)
-        if first_change(state["settings"], self._settings, "gamma|shaping"):  # the returns are measured anew
+        if self._hindsight:
+            self._hindsight.load_state_dict(state["hindsight"], [replay.steps for replay in self._replays])
+            self._find_idle_steps()
+        if first_change(saved, now, "gamma|shaping"):  # the returns are measured anew
             self.returns.lanes[:] = 0
         else:
             self.returns.load_state_dict(state["returns"])

@@ -71,9 +71,8 @@ def _number(setting: Any, for_auto: float) -> float:
 def memory_needs(data: Any, *, frames: float, slots: float, recorded_slots: int, whole_court: bool) -> list[Need]:
     """Of one rank, which plays so many frames in a round, and stores so many slots."""
     spaces, slot = data.stored_spaces, Steps.bytes_per_slot(data.stored_spaces)
-    value = 1 if spaces.has_pictures else 4  # bytes
-    row = 2 * value * spaces.observation_size * data.history + 4 * (spaces.action_size + 8)
-    drawn = (frames * data.updates_per_frame + data.updates_per_episode) * data.batch_size
+    row = 2 * data.resolved("history") * slot / spaces.rows + 32
+    drawn = (frames * data.updates_per_frame + data.updates_per_episode) * data.resolved("batch_size")
     return [
         Need(2 * slot * slots, "the replay", "data.buffer_size", on_device=True),
         Need(slot * recorded_slots, "the demonstrations", "the size of data.demonstrations", on_device=True),

@@ -93,6 +93,7 @@ class Agent(nn.Module):
         self.return_scale = ReturnScale(*algorithm.value_range) if scale_rewards else None
         self.updates, self.averaging = 0, Averaging()
         self.compiled_for = 0  # the rows of a step, if the policy acts through compiled code
+        self.actor_waits = 0  # for so many updates, while new critics learn what its actions are worth
         self.inherited = False  # whether its weights come from another run
 
     def _build_encoder(self, critic_only: Sequence[str], picture_size: int) -> Encoder:

@@ -75,6 +75,7 @@ def batches_of(round_: Round, encoder: Encoder, scale: ReturnScale | None, with_
     if not encoder.eyes:
         return Batches(whole, round_.updates)
     draws = 2 * torch.rand(len(whole.reward), 2, 2, generator=torch.Generator().manual_seed(~round_.noise_seed)) - 1
+    draws = draws.to(whole.reward.device)  # once, since a copy to a GPU waits for all that it has to do
     return Batches(whole, round_.updates, lambda own: pictures_in(rows, encoder.eyes, own, draws[own]))
 
 

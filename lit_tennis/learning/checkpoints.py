@@ -36,6 +36,7 @@ def entries(agent: Agent, algorithm: Algorithm, settings: dict[str, Any]) -> dic
         "format_version": FORMAT_VERSION,
         "hyper_parameters": describe(settings),
         "updates": agent.updates,
+        "actor_waits": agent.actor_waits,
         "actor_lead": agent.averaging.lead,
         "support": support_of(algorithm),
         "policy": agent.policy_weights(),

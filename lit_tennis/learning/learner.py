@@ -45,6 +45,7 @@ from lit_tennis.policy.ensemble import AnyPolicy, PolicyPer
 from lit_tennis.policy.saving import require_same_actor, spaces_of
 
 RUNNING_STATISTICS = RunningStatistics()
+WEIGHT_DECAY = 0.01
 PENALTY_PER_ACTION = 1.25e-3  # so that each joint is kept from saturating as firmly, however many there are
 
 
@@ -72,7 +73,7 @@ class Learner(LightningModule):
         actor_lr: float = 5e-4,
         critic_lr: float = 1.5e-3,
         lr_half_life: int | None = 50_000,
-        weight_decay: float = 0.01,
+        weight_decay: float | None = None,
         max_grad_norm: float | None = None,
         precondition: bool = True,
         optimizer: OptimizerFactory | None = None,
@@ -103,10 +104,10 @@ class Learner(LightningModule):
             actor_lr: The actor's learning rate.
             critic_lr: The critics' learning rate.
             lr_half_life: Learning rates fall as 1 / (1 + updates / this). With null, they stay constant.
-            weight_decay: As in AdamW. It keeps networks from overfitting when there are many updates for each row.
+            weight_decay: As in AdamW, against overfitting. If null, it is 0.01, or else your `optimizer`'s own.
             max_grad_norm: Each optimiser's gradient is clipped to this norm.
             precondition: Whether our AdamW steps along the axes on which each layer's gradient is uncorrelated.
-            optimizer: A torch optimiser in place of AdamW. An `lr` of its own replaces the two rates above.
+            optimizer: A torch optimiser in place of AdamW. Its own `lr` and `weight_decay` replace those above.
             lr_scheduler: A torch scheduler for each optimiser. It steps once for each update of the critics.
             compile: Compile the update and the policy. It needs a C++ compiler, and usually takes a few seconds, once.
             cuda_graphs: Capture a round of updates and replay it. It applies on one GPU, without `16-mixed`.
@@ -117,7 +118,8 @@ class Learner(LightningModule):
         self.normalise = RunningStatistics() if normalise is RUNNING_STATISTICS else normalise  # a copy of its own
         self.actor_lr, self.critic_lr, self.lr_half_life = actor_lr, critic_lr, lr_half_life
         self.tau, self.policy_delay = tau, policy_delay
-        self.action_penalty, self.max_grad_norm, self.weight_decay = action_penalty, max_grad_norm, weight_decay
+        self.action_penalty, self.max_grad_norm = action_penalty, max_grad_norm
+        self.weight_decay = WEIGHT_DECAY if weight_decay is None and optimizer is None else weight_decay
         self.wait_for_frames, self.fill_frames, self.cuda_graphs = wait_for_frames, fill_frames, cuda_graphs
         self.optimizer, self.lr_scheduler, self.scale_rewards = optimizer, lr_scheduler, scale_rewards
         self.climb_all_critics, self.averaging, self.precondition = climb_all_critics, averaging, precondition
@@ -442,7 +444,7 @@ class Learner(LightningModule):
             self._build_agent(
                 saved, description["task"], *(description["options"][key] for key in ("history", "picture_size"))
             )
-        elif not self.agent.spaces.has_order_of(saved):  # Lightning reads a checkpoint only after `setup`
+        elif not self.agent.spaces.is_read_as(saved):  # Lightning reads a checkpoint only after `setup`
             self.agent = cast(Agent, None)
             self._meet_task(saved)
         if self._trainer and self.trainer.state.fn == "fit":
@@ -452,6 +454,7 @@ class Learner(LightningModule):
         checkpoints.require_same_shapes(checkpoint["state_dict"], self)
         self.agent.require_order_of(saved)
         self.agent.updates, self.agent.averaging.lead = checkpoint["updates"], checkpoint["actor_lead"]
+        self.agent.actor_waits = checkpoint["actor_waits"]
         # Our counters say where the run is. Lightning's would take a finished epoch for the end, whatever the budget.
         checkpoint.pop("loops", None)
         self._restored = checkpoint if self._trainer else None

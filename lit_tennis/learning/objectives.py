@@ -49,4 +49,4 @@ class ActorObjective(Objective):
         return loss if batch.cloning is None else loss + learner.cloning_loss(batch)
 
     def is_due(self, learner: Any) -> bool:
-        return learner.updates % learner.policy_delay == 0
+        return learner.updates % learner.policy_delay == 0 and learner.updates > learner.agent.actor_waits

@@ -118,21 +118,21 @@ def make_optimiser(
     weights: FlatWeights,
     name: str,
     lr: float,
-    weight_decay: float,
+    weight_decay: float | None,
     precondition: bool,
 ) -> Optimizer:
+    """The learner's rate and decay apply only where the user's factory leaves them open."""
     if factory is None:
-        return FlatAdam(weights, name, lr, weight_decay, precondition)
-    group = {"params": weights.parameters, "name": name} | ({"weight_decay": weight_decay} if weight_decay else {})
-    if isinstance(factory, partial):  # the command line's has a null where no rate was given
-        has_rate = factory.keywords.get("lr") is not None
-        factory = factory if has_rate else partial(factory, lr=lr)
+        return FlatAdam(weights, name, lr, weight_decay or 0.0, precondition)
+    if isinstance(factory, type | partial):  # the command line's has a null for what was not given
+        factory = partial(factory)
+        ours = {"lr": lr, "weight_decay": weight_decay}
+        given = {key: value for key, value in factory.keywords.items() if value is not None or key not in ours}
+        taken = inspect.signature(factory.func).parameters
+        ours = {key: value for key, value in ours.items() if key in taken and value is not None}
+        factory = partial(factory.func, *factory.args, **ours | given)
     with naming("model.optimizer"):
-        optimiser = factory([group])
-    default = inspect.signature(type(optimiser)).parameters.get("lr")
-    if not isinstance(factory, partial) and default and optimiser.defaults["lr"] == default.default:
-        optimiser.param_groups[0]["lr"] = lr
-    return optimiser
+        return factory([{"params": weights.parameters, "name": name}])
 
 
 def settle_groups(checkpoint: dict[str, Any], optimisers: Sequence[Optimizer], settings: dict[str, Any]) -> None:
@@ -149,7 +149,7 @@ class Tuning(NamedTuple):
 
     actor_lr: float
     critic_lr: float
-    weight_decay: float
+    weight_decay: float | None
     lr_half_life: int | None
 
 

@@ -143,6 +143,12 @@ class Reporter(Callback):
             self.evaluated_at, self.evaluation_owed = self.board.clock, False
             self.send({"eval/score": outputs} | self.evaluation)
 
+    def on_train_end(self, trainer: Trainer, learner: Any) -> None:
+        if not learner.updates and self.board.frames >= self.experience.max_frames:
+            warnings.warn(
+                "Nothing was learnt, as the run ended within its warm-up: raise run.max_frames.", stacklevel=1
+            )
+
     def teardown(self, trainer: Trainer, learner: Any, stage: str) -> None:
         while self._borrowed:
             setattr(trainer, *self._borrowed.popitem())
@@ -178,7 +184,7 @@ class Reporter(Callback):
         """A rate of success says less for each episode than a score does."""
         if self.eval_episodes != "auto":
             return self.eval_episodes
-        if self._stage != "fit" or not self.experience.goals:
+        if self._stage != "fit" or not self.experience.has_goals:
             return EVAL_EPISODES
         return min(max(int(EVAL_EVERY / 2 / self.board.episode_length), EVAL_EPISODES), 4 * EVAL_EPISODES)
 
@@ -225,6 +231,8 @@ class Reporter(Callback):
         before, self._steps = self._steps, trainer.global_step
         for saver in trainer.checkpoint_callbacks:
             every = saver._every_n_train_steps if isinstance(saver, ModelCheckpoint) else 0
+            if isinstance(saver, ModelCheckpoint) and not (every or self._steps or saver.best_model_path):
+                saver._last_global_step_saved = -1  # or a run that ends within its warm-up would leave no file
             if every and self._steps // every > before // every and not trainer.fast_dev_run:  # type: ignore[attr-defined]
                 assert isinstance(saver, ModelCheckpoint)
                 metrics = saver._monitor_candidates(trainer)

@@ -34,7 +34,7 @@ def require_sound(model: Any) -> None:
     require_range("model.policy_delay", model.policy_delay, 1)
     require_range("model.action_penalty", model.action_penalty or 0, 0)
     require_range("model.averaging", model.averaging, 0, 1)
-    require_range("model.weight_decay", model.weight_decay, 0)
+    require_range("model.weight_decay", model.weight_decay or 0, 0)
     for key, value in (("max_grad_norm", model.max_grad_norm), ("lr_half_life", model.lr_half_life)):
         if value is not None:
             require_positive(f"model.{key}", value)

@@ -34,15 +34,16 @@ def pictures_of(eyes: Sequence[Eye], parts: dict[str, Tensor], draws: Tensor | N
     pictures = []
     for eye in eyes:
         camera, frames = eye.camera, eye.frames(parts)
-        reach = torch.tensor([round(SHIFT * side) for side in camera.shape[1:]])
-        moves = torch.zeros(len(frames), 2) if draws is None else (draws * (reach + 0.499)).round()
+        shares = frames.new_zeros(len(frames), 2, dtype=torch.float32) if draws is None else draws
+        reaches = (round(SHIFT * side) + 0.499 for side in camera.shape[1:])
+        moves = torch.stack([each * reach for each, reach in zip(shares.T, reaches, strict=True)], 1).round()
         if frames.is_cpu:  # a tenth of the time
             own = torch.empty(len(frames), *camera.shape)
             background = camera.background.view(-1, *camera.shape[1:])
             arrays = frames.contiguous().view(own.shape), background, 1 / camera.spread, moves.long(), own
             _normalise_and_shift(*(each.numpy() for each in arrays))
         else:
-            own = shifted(camera.normalised(frames.float()), moves.long().to(frames.device))
+            own = shifted(camera.normalised(frames.float()), moves.long())
         pictures.append(own.flatten(1))
     return torch.cat(pictures, 1) if len(pictures) > 1 else pictures[0]
 

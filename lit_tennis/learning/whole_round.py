@@ -76,6 +76,7 @@ class WholeRound:
         learner, numbers = self.learner, np.arange(batches.updates)
         is_due = np.ones((batches.updates, 3), bool)
         is_due[:, ACTOR:] = ((learner.updates + 1 + numbers) % learner.policy_delay == 0)[:, None]
+        is_due[:, ACTOR] &= learner.updates + 1 + numbers > learner.agent.actor_waits
         for adam in self.adams:
             adam.weights.link_gradients()
         row_losses, latest = self.way(batches, *is_due.nonzero())

@@ -11,8 +11,6 @@ from lit_tennis.core.describe import Described
 from lit_tennis.core.errors import UserError, first_line, require_range
 from lit_tennis.core.pictures import FEATURES
 
-LEAST_SPREAD = 1.0  # shades, so that a still scene is not blown up
-
 
 class PictureEncoder(Described, ABC):
     """An architecture for pictures. Its arguments should be plain data, since a checkpoint holds them."""
@@ -61,13 +59,13 @@ class Camera(nn.Module):
 
     background: Tensor
     spread: Tensor
-    """Of each of those, in shades."""
+    """This is the root mean square of each of those."""
     count: Tensor
 
-    def __init__(self, start: int, shape: list[int], history: int, encoder: PictureEncoder) -> None:
+    def __init__(self, start: int, shape: list[int], history: int, encoder: PictureEncoder, as_bytes: bool) -> None:
         """Its picture, [channels, height, width], begins at this column of an observation."""
         super().__init__()
-        channels, height, width = shape
+        (channels, height, width), self.as_bytes = shape, as_bytes
         self.shape, self.history = [history * channels, height, width], history
         self.start, self.stop = history * start, history * (start + channels * height * width)
         self.register_buffer("background", torch.zeros(channels * height * width))
@@ -105,4 +103,6 @@ class Camera(nn.Module):
         share = new / self.count.add_(new)
         self.background.lerp_(sum_over_ranks(frames[:, 0].sum(0)) / new, share)
         variance = sum_over_ranks(self.changes(frames).square().mean(2).sum(0)) / new
-        self.spread.copy_(self.spread.square().lerp(variance, share).sqrt().clamp(min=LEAST_SPREAD))
+        # A spread is at least one shade, so that the noise in a still scene is not blown up.
+        shade = 1.0 if self.as_bytes else ((self.background.max() - self.background.min()) / 255).clamp(min=1e-9)
+        self.spread.copy_(self.spread.square().lerp(variance, share).sqrt().clamp(min=shade))

@@ -49,7 +49,7 @@ def policy_groups(spaces: Spaces, policy_per: PolicyPer = "spaces") -> dict[str,
     """The seats that each policy plays, under the name of their kind or, where that is shared, of their first."""
     require(policy_per in ("spaces", "kind", "agent"), "model.policy_per must be spaces, kind or agent")
     also = {"spaces": "", "kind": "kind", "agent": "name"}[policy_per]
-    groups = spaces.grouped(lambda seat: (repr(seat.spaces), getattr(seat, also, None))).values()
+    groups = spaces.grouped(lambda seat: (repr(seat.spaces), seat.spaces.sensors, getattr(seat, also, None))).values()
     firsts = [spaces.seats[seats[0]] for seats in groups]
     by_kind = policy_per != "agent" and len({seat.kind for seat in firsts}) == len(firsts)
     return {seat.kind if by_kind else seat.name: seats for seat, seats in zip(firsts, groups, strict=True)}

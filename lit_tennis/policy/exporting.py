@@ -1,13 +1,12 @@
 """From a saved policy to a file in any format, and back."""
 
 import json
-import re
 from dataclasses import asdict
 from pathlib import Path
 
 from lit_tennis.core.describe import describe, subclasses
 from lit_tennis.core.errors import UserError, first_line, require
-from lit_tennis.core.files import checked_members, is_archive
+from lit_tennis.core.files import checked_members, distinct_names, is_archive
 from lit_tennis.policy.ensemble import members_of
 from lit_tennis.policy.exports import onnx, pt2, torchscript
 from lit_tennis.policy.exports.base import Exporter
@@ -15,16 +14,8 @@ from lit_tennis.policy.saving import Description, SavedPolicy, as_function, quie
 
 # Exports are passed around. A task's other arguments, such as its options or a build's path, may be secret.
 SHAREABLE = {"id", "courts", "solved_score", "one_at_a_time", "teams", "state", "feed_chance"}
-SHAREABLE |= {
-    "action_repeat",
-    "side_by_side",
-    "behaviour",
-    "agents",
-    "scoring",
-    "roll_call_steps",
-    "pixels",
-    "channels",
-}
+SHAREABLE |= {"action_repeat", "side_by_side", "pixels", "channels"}
+SHAREABLE |= {"behaviour", "agents", "scoring", "roll_call_steps"}
 
 
 def exporters() -> dict[str, Exporter]:
@@ -43,7 +34,7 @@ def files_of(saved: SavedPolicy, format: str, path: Path) -> dict[Path, SavedPol
 
 def member_files(saved: SavedPolicy, path: Path) -> dict[Path, SavedPolicy]:
     """Each has its name before the path's ending."""
-    named = {re.sub(r"[^A-Za-z0-9_-]", "_", name): member for name, member in members(saved).items()}
+    named = dict(zip(distinct_names(saved.groups), members(saved).values(), strict=True))
     return {path.with_name(f"{path.stem}.{name}{path.suffix}"): member for name, member in named.items()}
 
 

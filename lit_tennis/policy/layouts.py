@@ -32,12 +32,12 @@ def layout_of(space: Space) -> Layout:
     raise UserError(f"data.task: the task observes {space}, which is no fixed set of numbers. Wrap it to give some.")
 
 
-def flattened(layout: Layout, observation: Any, name: str = "the observation") -> np.ndarray:
-    """One observation or a batch, as float32 of shape [..., size]. Each row is what Gymnasium's `flatten` gives."""
+def flattened(layout: Layout, observation: Any, name: str = "the observation", dtype: type = np.float32) -> np.ndarray:
+    """One observation or a batch, as floats of shape [..., size]. Each row is what Gymnasium's `flatten` gives."""
     if "parts" in layout:
-        return _joined(layout, observation, name)
+        return _joined(layout, observation, name, dtype)
     try:
-        values = np.asarray(as_numpy(observation), np.float32)
+        values: np.ndarray = np.asarray(as_numpy(observation), dtype)
     except (TypeError, ValueError) as error:
         raise UserError(f"{name} must be numbers, and is {observation!r:.80}") from error
     shape = tuple(layout["shape"]) if layout["type"] == "Box" else np.shape(layout["n"])
@@ -52,7 +52,11 @@ def flattened(layout: Layout, observation: Any, name: str = "the observation") -
 
 def as_numpy(values: Any) -> Any:
     """A tensor, from any device. All else is left as it is."""
-    return values.detach().to("cpu", torch.float32).numpy() if isinstance(values, torch.Tensor) else values
+    return (
+        values.detach().to("cpu", torch.promote_types(values.dtype, torch.float32)).numpy()
+        if isinstance(values, torch.Tensor)
+        else values
+    )
 
 
 def as_action(spaces: Spaces, action: np.ndarray) -> Any:
@@ -90,18 +94,20 @@ def _part(spaces: Spaces, layout: Layout, action: np.ndarray, start: int) -> Any
     return action.reshape([*action.shape[:-1], *layout["shape"]])
 
 
-def _joined(layout: Layout, observation: Any, name: str) -> np.ndarray:
+def _joined(layout: Layout, observation: Any, name: str, dtype: type) -> np.ndarray:
     is_dict, parts = layout["type"] == "Dict", layout["parts"]
     whole = Mapping if is_dict else tuple
     if isinstance(observation, list) and observation and all(isinstance(each, whole) for each in observation):
-        return np.stack([_joined(layout, each, name) for each in observation])
+        return np.stack([_joined(layout, each, name, dtype) for each in observation])
     keys = layout.get("keys", range(len(parts)))
     try:
         values = [observation[key] for key in keys]
     except (KeyError, IndexError, TypeError) as error:
         wanted = f"a dict with the keys {', '.join(map(str, keys))}" if is_dict else f"a tuple of {len(parts)} parts"
         raise UserError(f"{name} must be {wanted}") from error
-    rows = [flattened(part, value, f"{name}[{key!r}]") for key, part, value in zip(keys, parts, values, strict=True)]
+    rows = [
+        flattened(part, value, f"{name}[{key!r}]", dtype) for key, part, value in zip(keys, parts, values, strict=True)
+    ]
     require(len({row.shape[:-1] for row in rows}) == 1, f"the parts of {name} are not of the shapes of their spaces")
     return np.concatenate(rows, -1)
 

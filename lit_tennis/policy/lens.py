@@ -1,13 +1,14 @@
 """From a task's own pictures to the small ones that are stored, remembered and seen. It has nothing to learn."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from lit_tennis.core.layouts import Layout, innermost, sizes_of_parts
-from lit_tennis.core.pictures import planes_of, shrunk
+from lit_tennis.core.pictures import planes_of, shrunk, storage_of
 from lit_tennis.core.spaces import Spaces
 
 
@@ -34,17 +35,20 @@ class Shrink(Columns):
         super().__init__(start, stop)
         about, (channels, height, width) = layout["picture"], planes_of(layout)
         self.colours = layout["shape"][-1] if about["channels_last"] else 1
+        sides, self.as_bytes = storage_of(layout, size)
         self.low, self.gain = float(about["low"]), 255 / (about["high"] - about["low"])
         self.height, self.width, (_, self.rows, columns) = height, width, shrunk(layout, size)["shape"]
         self.values = channels * self.rows * columns
-        self.register_buffer("down", area_weights(height, self.rows).T.contiguous(), persistent=False)
-        self.register_buffer("across", area_weights(width, columns), persistent=False)
+        down = nn.functional.pad(area_weights(height, sides[0]), [0, self.rows - sides[0]])
+        across = nn.functional.pad(area_weights(width, sides[1]), [0, columns - sides[1]])
+        self.register_buffer("down", down.T.contiguous(), persistent=False)
+        self.register_buffer("across", across, persistent=False)
 
     def forward(self, rows: Tensor) -> Tensor:
         lower = self.down @ rows[:, self.start : self.stop].reshape(-1, self.height, self.width * self.colours)
         planes = lower.reshape(-1, self.rows, self.width, self.colours).permute(0, 3, 1, 2)
-        shades = (planes.reshape(-1, self.width) @ self.across - self.low) * self.gain
-        return shades.clamp(0.0, 255.0).round().reshape(-1, self.values)
+        small = (planes.reshape(-1, self.width) @ self.across).reshape(-1, self.values)
+        return ((small - self.low) * self.gain).clamp(0.0, 255.0).round() if self.as_bytes else small
 
 
 class Lens(nn.Module):
@@ -108,10 +112,9 @@ def shrinking(spaces: Spaces, size: int | None) -> Callable[[np.ndarray], np.nda
     """The lens on arrays. A task with no pictures needs none."""
     if not (size and spaces.has_pictures):
         return np.asarray
-    lens = lens_for(spaces, size)
+    return partial(_shrink, lens_for(spaces, size))
 
-    @torch.autocast("cpu", enabled=False)
-    def shrink(observation: np.ndarray) -> np.ndarray:
-        return lens(torch.from_numpy(observation)).numpy()
 
-    return shrink
+@torch.autocast("cpu", enabled=False)
+def _shrink(lens: nn.Module, observation: np.ndarray) -> np.ndarray:
+    return lens(torch.from_numpy(observation)).numpy()

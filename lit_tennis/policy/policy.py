@@ -47,7 +47,9 @@ class Policy(nn.Module):
             (history * part.columns.start, history * part.columns.stop) for part in parts if not part.picture
         ]
         self.cameras = nn.ModuleList(
-            Camera(part.columns.start, part.picture, history, encoder or Patches()) for part in parts if part.picture
+            Camera(part.columns.start, part.picture, history, encoder or Patches(), part.dtype.name == "uint8")
+            for part in parts
+            if part.picture
         )
         self.observation_size, self.history = history * spaces.observation_size, history
         spaces = spaces.stacked(history)

@@ -73,8 +73,8 @@ class SavedPolicy:
             f"{name} plays the agents {', '.join(own.names)}, and this task has {', '.join(spaces.names) or 'one'}",
         )
         require(own.fits(shown), f"{name} is for another task: it has {own}, and this task has {spaces}")
-        size = self.picture_size
-        return picking(self.act, shown.in_order_of(own).shrunk(size), spaces.shrunk(size), self.history)
+        wanted, given = (each.read_as(own).shrunk(self.picture_size) for each in (shown.in_order_of(own), spaces))
+        return picking(self.act, wanted, given, self.history)
 
 
 def picking(act: Act, wanted: Spaces, given: Spaces, history: int) -> Act:
@@ -123,6 +123,7 @@ def spaces_of(description: Description) -> Spaces:
     low, high = tuple(description["action_low"]), tuple(description["action_high"])
     further = {key: description[key] for key in ("game", "observation_layout", "action_layout", "state_size")}
     further["sensors"] = tuple(map(tuple, description.get("sensors", ())))
+    further["declared_columns"] = tuple(description.get("declared_columns", ()))
     seats = tuple(Seat(**seat | {"spaces": spaces_of(seat["spaces"])}) for seat in description["seats"])
     return Spaces(description["observation_size"], low, high, description["frame_size"], seats=seats, **further)
 

@@ -4,6 +4,7 @@ import io
 import shutil
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,12 +14,14 @@ from lit_tennis.envs.tennis import GAME
 from lit_tennis.experience import Experience
 from lit_tennis.policy.exporting import export, load_exported, member_files
 from lit_tennis.policy.exports.base import example_input
-from lit_tennis.policy.saving import SavedPolicy
+from lit_tennis.policy.remembering import state_size
+from lit_tennis.policy.saving import SavedPolicy, input_shape
 from lit_tennis.runs import plots
 from lit_tennis.runs.files import POLICY
 from lit_tennis.runs.recording import episode_gif, rally_gif
 from lit_tennis.runs.tracker import Tracker
 
+LOADER = Path(__file__).with_name("lit_tennis_model.py")
 RECORDING_SECONDS = 5  # without a GPU, MuJoCo draws only a few pictures a second
 
 
@@ -47,17 +50,26 @@ def log_learning_curve(tracker: Tracker, solved_score: float | None) -> None:
 
 def log_model(tracker: Tracker, policy: SavedPolicy) -> None:
     import mlflow.pytorch
-    from mlflow.models import infer_signature
+    from mlflow.models import Model, infer_signature
 
-    example = example_input(policy.description, rows=1)
-    action = np.zeros((1, *[policy.spaces.rows] * policy.is_ensemble, policy.spaces.action_size), np.float32)
-    shutil.rmtree(tracker.folder / "model", ignore_errors=True)
+    (*rows, size), folder, has_state = input_shape(policy.description), tracker.folder / "model", policy.history > 1
+    inputs: Any = example_input(policy.description, rows=1)
+    outputs: Any = np.zeros((1, *rows, policy.spaces.action_size), np.float32)
+    if has_state:
+        state = np.zeros((1, *rows, state_size(size, policy.history)), np.float32)
+        inputs, outputs = {"observation": inputs, "state": state}, {"action": outputs, "next_state": state}
+    shutil.rmtree(folder, ignore_errors=True)
     with warnings.catch_warnings(action="ignore"), tracker.store.reporting_errors():
         mlflow.pytorch.save_model(
             torch.jit.load(io.BytesIO((tracker.folder / POLICY).read_bytes())),
-            str(tracker.folder / "model"),
-            signature=infer_signature(example, action),
+            str(folder),
+            mlflow_model=(model := Model()),
+            code_paths=[str(LOADER)] * has_state or None,
+            signature=infer_signature(inputs, outputs),
             pip_requirements=[f"torch=={torch.__version__.partition('+')[0]}"],  # inferring them takes many seconds
             serialization_format="pickle",  # for a scripted module, MLflow then writes TorchScript
         )
+        if has_state:
+            model.flavors["python_function"] |= {"loader_module": LOADER.stem, "config": None}
+            model.save(str(folder / "MLmodel"))
     tracker.publish("model")

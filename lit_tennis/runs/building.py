@@ -12,15 +12,16 @@ from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from lit_tennis.core.changes import require_unchanged
-from lit_tennis.core.describe import describe
+from lit_tennis.core.describe import as_plain
 from lit_tennis.core.errors import UserError, first_line, require, require_range
 from lit_tennis.core.migrations import FORMAT_VERSION
+from lit_tennis.core.secrets import without_secrets
 from lit_tennis.experience import Experience
 from lit_tennis.experience.recorded.source import name_of
 from lit_tennis.experience.settings import OF_THE_RUN
 from lit_tennis.learning import Learner
 from lit_tennis.runs.config.merging import Config, as_list
-from lit_tennis.runs.config.schema import arguments, constructed, is_plain, parameters_of
+from lit_tennis.runs.config.schema import Mode, arguments, constructed, is_plain, parameters_of
 from lit_tennis.runs.config.sources import Past
 from lit_tennis.runs.files import CHECKPOINT, POLICY
 from lit_tennis.runs.interruption import Stopped
@@ -82,13 +83,13 @@ class Fit:
 
 def build(config: Config, past: Past) -> Fit:
     """It checks every setting, and runs nothing. An object in the config is used as it is."""
-    record = completed(config)
+    record = without_secrets(completed(config, past))
     require(record["format_version"] == FORMAT_VERSION, f"format_version must be {FORMAT_VERSION}")
     require_range("seed_everything", record["seed_everything"], 0, 2**32 - 1)
     if (seed := record["seed_everything"]) is not False:  # true and false mean what they do to LightningCLI
         record["seed_everything"] = seed_everything(None if seed is True else seed, workers=True, verbose=False)
 
-    made = _checked(config, make=True)
+    made = _checked(config, Mode(make=True))
     made["data"] |= {key: made["run"].pop(key) for key in OF_THE_RUN}
     run, model, data = (constructed(CLASSES[key], made[key], key) for key in ("run", "model", "data"))
     if record["init"] and not past.checkpoint:
@@ -102,22 +103,22 @@ def build(config: Config, past: Past) -> Fit:
     return Fit(_trainer(made["trainer"], run), model, data, run, record, past.checkpoint)
 
 
-def completed(config: Config) -> Config:
+def completed(config: Config, past: Past) -> Config:
     """Every setting, as plain data of the right type. No part is made, so the values need not make sense yet."""
-    settings = _checked(config, make=False)
+    settings = _checked(config, Mode(vet=past.vet))
     del settings["task"], settings["unity"]  # data.task says it now
     # The caller's own callback or logger cannot be told from its attributes.
     settings["trainer"] = {key: value for key, value in settings["trainer"].items() if is_plain(value)}
     settings["data"]["demonstrations"] = name_of(settings["data"]["demonstrations"])
-    return describe(settings)
+    return as_plain(settings)
 
 
-def _checked(config: Config, *, make: bool) -> Config:
+def _checked(config: Config, mode: Mode) -> Config:
     sections = {key: parameters_of(cls) for key, cls in CLASSES.items()}
     sections["run"] |= {key: sections["data"].pop(key) for key in OF_THE_RUN}
     start = {key: value for key, value in config.items() if key not in sections}
-    return arguments(start, parameters_of(Start), "", make=make) | {
-        key: arguments(config[key], parameters, key, make=make) for key, parameters in sections.items()
+    return arguments(start, parameters_of(Start), "", mode) | {
+        key: arguments(config[key], parameters, key, mode) for key, parameters in sections.items()
     }
 
 

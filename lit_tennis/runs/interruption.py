@@ -27,10 +27,17 @@ class Interruption:
     def exit_status(self) -> int:
         return 128 + (self.signals[0] if self.signals else signal.SIGTERM)
 
+    def remember_handlers(self) -> None:
+        """Call it before Lightning adds its own, which it has taken away again by the time that these are restored."""
+        if threading.current_thread() is threading.main_thread():
+            self._previous = {
+                number: handler for number in stop_signals() if (handler := signal.getsignal(number)) is not None
+            }
+
     def listen(self, can_break_off: Callable[[], bool]) -> None:
         self.signals, self._can_break_off = [], can_break_off
-        if threading.current_thread() is threading.main_thread():
-            self._previous = {number: signal.signal(number, self._note) for number in stop_signals()}
+        for number in self._previous:
+            signal.signal(number, self._note)
 
     def restore(self) -> None:
         while self._previous:

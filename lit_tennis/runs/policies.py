@@ -6,15 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import gymnasium
 from jsonargparse import ArgumentError, ArgumentParser
 
-from lit_tennis.core.describe import class_path
+from lit_tennis.core.describe import class_path, describe
 from lit_tennis.core.errors import UserError, require
 from lit_tennis.core.importing import see_working_folder
 from lit_tennis.core.migrations import upgraded_record
+from lit_tennis.core.secrets import with_secrets
 from lit_tennis.core.yaml_files import read_settings
-from lit_tennis.envs import Absent, Duel, Gymnasium, Task, Tennis, Unity, making
+from lit_tennis.envs import Absent, Duel, Gymnasium, Task, Tennis, Unity
 from lit_tennis.envs.naming import as_task
 from lit_tennis.envs.tennis import GAME, SPACES
 from lit_tennis.policy import MLP
@@ -27,6 +27,7 @@ from lit_tennis.policy.saving import (
     rebuild,
     require_same_actor,
 )
+from lit_tennis.runs.config.trust import code_in
 from lit_tennis.runs.files import CONFIG, POLICY, is_checkpoint
 from lit_tennis.tennis.scripted import scripted_player
 
@@ -113,13 +114,10 @@ def _as_trained(policy: SavedPolicy, name: str) -> Task:
         return task
     if policy.description.get("lacks_options"):
         warnings.warn(LACKS_OPTIONS, stacklevel=1)
-    for module, wrapper, _ in map(making.parts_of, trained.get("wrappers") or ()):
-        require(
-            policy.is_trusted or (module == making.OWN_WRAPPERS and wrapper in gymnasium.wrappers.__all__),
-            f"this policy was trained with the wrapper {module}.{wrapper}: name its config with --task CONFIG",
-        )
+    for key, value in () if policy.is_trusted else code_in({"data": {"task": trained | {"id": None}}}):
+        raise UserError(f"this policy was trained with {key} {describe(value)}: name its config with --task CONFIG")
     kept = ("options", "one_at_a_time", "wrappers", "teams", "state", "side_by_side", "pixels", "channels")
-    return replace(task, **{key: trained[key] for key in kept if key in trained})
+    return replace(task, **with_secrets({key: trained[key] for key in kept if key in trained}, "data.task"))
 
 
 def _imported_task(description: dict[str, Any]) -> Task:
@@ -127,7 +125,7 @@ def _imported_task(description: dict[str, Any]) -> Task:
     parser = ArgumentParser(exit_on_error=False)
     parser.add_argument("--task", type=Task)
     try:
-        return parser.instantiate(parser.parse_object({"task": description})).task
+        return parser.instantiate(parser.parse_object({"task": with_secrets(description, "data.task")})).task
     except ArgumentError as error:
         raise UserError(f"{description['class_path']} cannot be imported here: name the task with --task") from error
 
@@ -141,4 +139,4 @@ def unity_task(policy: SavedPolicy, path: str, realtime: bool) -> Task:
         for key in ("behaviour", "agents", "scoring", "parameters", "roll_call_steps")
         if key in trained
     }
-    return Unity(path, realtime=realtime, **kept)
+    return Unity(path, realtime=realtime, **with_secrets(kept, "data.task"))

@@ -60,6 +60,8 @@ def episode_gif(
             pictures.append(_picture(env, task.id))
             if time.monotonic() > deadline and len(pictures) > 1:
                 break
+    is_blank = not any(each.convert("RGB").getbbox() for each in pictures)
+    require(not is_blank, f"{task.id} cannot be drawn here: its `render` gives only black pictures")
     return _as_gif(pictures, seconds_each=stride / rate)
 
 

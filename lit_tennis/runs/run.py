@@ -11,7 +11,7 @@ from typing import Any, Literal
 import torch
 from pytorch_lightning import Trainer
 
-from lit_tennis.core.describe import arguments_of
+from lit_tennis.core.describe import arguments_of, describe
 from lit_tennis.core.errors import UserError, reading, require, require_range
 from lit_tennis.core.metrics import OFFLINE, SCORE
 from lit_tennis.core.migrations import FORMAT_VERSION
@@ -132,6 +132,7 @@ class Run(Reporter):
     def setup(self, trainer: Trainer, learner: Any, stage: str) -> None:
         super().setup(trainer, learner, stage)
         trainer.strategy.checkpoint_io = SafeCheckpointIO()
+        self.interruption.remember_handlers()
         self._threads_before = torch.get_num_threads()
         torch.set_num_threads(self.threads)
         self.test_episodes = TEST_EPISODES if self.final_episodes in (0, "auto") else int(self.final_episodes)
@@ -199,13 +200,14 @@ class Run(Reporter):
     ) -> None:
         if trainer.state.fn == "fit":
             is_best = self._picks_the_best and self.judge.consider(
-                learner.agent, {SCORE: outputs} | self.evaluation, bool(self.experience.goals)
+                learner.agent, {SCORE: outputs} | self.evaluation, self.experience.has_goals
             )
             super().on_validation_batch_end(trainer, learner, outputs, batch, batch_idx)
             if is_best and self._keeper:
                 self._keeper.write_policy()
 
     def on_train_end(self, trainer: Trainer, learner: Any) -> None:
+        super().on_train_end(trainer, learner)
         has_a_rival = self.judge.best_weights and not self.evaluates and self.evaluated_at != self.board.clock
         if has_a_rival and not (self.killed or self.experience.task.exclusive):  # a best from before a resume
             score, _ = self.score(self.experience.selection_trial, learner.agent.player)
@@ -257,12 +259,13 @@ class Run(Reporter):
         store = Store(self.tracking_uri, create=True, folder=self._home)
         checkpoint = Path(self.trainer.ckpt_path) if self.trainer.ckpt_path else None
         resume = run_to_go_on_with(store, self.run_id, checkpoint, self.board.clock)
-        tags = (self.tags or {}) | {THRESHOLD_TAG: str(self.experience.solved_score)}
+        tags = describe(self.tags or {}) | {THRESHOLD_TAG: str(self.experience.solved_score)}
         tracker = Tracker(
             store, experiment=self.experiment, name=self.name, tags=tags, resume=resume, frames=self.board.frames
         )
+        with tracker.opening():
+            tracker.log_config(self._config())
         self._logger.tracker, self._keeper = tracker, Keeper(tracker, self.learner.agent, self.judge, self.board)
-        tracker.log_config(self._config())
         if resume and self._picks_the_best:
             self._keeper.take_over()
         if resume and (tracker.folder / CHECKPOINT).exists():
@@ -292,10 +295,6 @@ class Run(Reporter):
     def _finish(self, keeper: Keeper) -> None:
         keeper.write_policy()
         policy = self.learner.agent.player(self.judge.best_weights)
-        if not self.learner.agent.is_trained:
-            warnings.warn(
-                "Nothing was learnt, as the run ended within its warm-up: raise run.max_frames.", stacklevel=1
-            )
         quality = "The policy was not evaluated afresh."
         if self.final_episodes and not self.experience.task.exclusive:
             trial = self.experience.fresh_trial(self._final_episodes())

@@ -26,6 +26,8 @@ from lit_tennis.policy.exporting import load_exported
 from lit_tennis.policy.saving import spaces_of
 from lit_tennis.runs.files import is_checkpoint
 
+CRITICS_HEAD_START = 500  # updates. Critics that know nothing would undo what a trained actor has learnt.
+
 
 class SafeCheckpointIO(TorchCheckpointIO):
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
@@ -67,6 +69,7 @@ class Origin:
         learner.load_state_dict({f"agent.policy.{key}": value for key, value in self.weights.items()} | kept, False)
         if not has_critics:
             agent.target_actor.load_state_dict(agent.actor.state_dict())
+            agent.actor_waits = CRITICS_HEAD_START
 
         for member in agent.members if learner.normalise else ():
             learner.normalise.inherit(member.normaliser)  # type: ignore[union-attr]

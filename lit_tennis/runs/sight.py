@@ -19,6 +19,8 @@ def sight_png(replay: Replay) -> bytes | None:
     for name, part in steps.parts.items():
         if part.picture:
             planes = stored[name][:, 0].view(MOMENTS, *part.picture).numpy()
+            if planes.dtype != np.uint8:  # from the least value to the largest
+                planes = np.uint8(255 * (planes - planes.min()) / (np.ptp(planes) or 1))
             colours = planes[:, [-3, -2, -1] if part.picture[0] % 3 == 0 else [-1] * 3]  # of a stack, the last
             line = Image.fromarray(np.concatenate(colours.transpose(0, 2, 3, 1), 1))
             size = MOMENTS * SIDE, SIDE * line.height // part.picture[2]

@@ -40,7 +40,8 @@ THRESHOLD_TAG = "lit_tennis.solved_score"
 BESIDE_DATABASE_TAG = "lit_tennis.artifacts_beside_database"
 # MLflow's defaults would hold a run up for minutes before admitting that a server has gone.
 IMPATIENCE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "20"}
-REFUSALS = (400, 403, 413, 415, 422)  # of HTTP: trying again would not help
+FOR_AN_UPLOAD = IMPATIENCE | {"MLFLOW_HTTP_REQUEST_TIMEOUT": "600"}  # a server answers once it has stored the file
+REFUSALS = (400, 403, 413, 415, 422)  # of HTTP
 
 
 class StoreError(UserError):
@@ -48,7 +49,7 @@ class StoreError(UserError):
 
 
 class Refusal(StoreError):
-    """The store is there, but will not take this item."""
+    """The store is there, but has not taken this item. A busy database, or a deleted run, looks the same."""
 
 
 class Store:
@@ -75,13 +76,15 @@ class Store:
         return urlparse(self.uri).scheme in ("http", "https")
 
     @contextmanager
-    def reporting_errors(self) -> Iterator[None]:
-        """Around every use of the client."""
+    def reporting_errors(self, defaults: dict[str, str] = IMPATIENCE) -> Iterator[None]:
+        """Put this around every use of the client. Each kind of artifact store raises errors of its own."""
         try:
             # MLflow logs each error, with a traceback, before raising it.
-            with logging_from(logging.CRITICAL, "mlflow"), environment_defaults(IMPATIENCE):
+            with logging_from(logging.CRITICAL, "mlflow"), environment_defaults(defaults):
                 yield
-        except (MlflowException, sqlalchemy.exc.SQLAlchemyError, sqlite3.Error, OSError) as error:
+        except UserError:
+            raise
+        except Exception as error:
             cause = _without_secrets(str(error).partition("\n")[0])[:400]
             kind, verb = (Refusal, "refused") if _http_status(error) in REFUSALS else (StoreError, "failed")
             raise kind(f"the MLflow store at {self.shown_uri} {verb}: {cause}") from error
@@ -209,7 +212,7 @@ class Store:
     def publish(self, run: Run, name: str) -> None:
         """Upload a file or folder of `folder(run)`, if the store is remote."""
         if self.is_remote(run):
-            with self.reporting_errors():
+            with self.reporting_errors(FOR_AN_UPLOAD):
                 self.client.log_artifact(run.info.run_id, str(self.folder(run) / name))
 
     def fetch(self, run: Run, name: str) -> Path | None:

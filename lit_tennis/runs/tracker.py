@@ -7,7 +7,7 @@ import time
 import uuid
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -47,21 +47,22 @@ class Tracker:
         self._metrics: list[Metric] = []  # not sent yet, like the files
         self._files: set[str] = set()
         self._new_tags: dict[str, str] = {}
-        self._refused: set[str] = set()
+        self._refused: set[str] = set()  # metrics and files, which wait for the next checkpoint or the end
+        self._warned: set[str] = set()
         self._steps: dict[str, int] = {}  # of each metric's last point
         self._next_flush, self._is_away = time.monotonic() + FLUSH_SECONDS, False
         self._tags = tags | {WRITER_TAG: uuid.uuid4().hex}
         if not resume:
             self._tags |= {f"version.{package}": version(package) for package in PACKAGES}
             self._tags["version.python"] = platform.python_version()
-        with store.reporting_errors(), ExitStack() as claim:
-            self.run = store.find(resume) if resume else store.create_run(experiment, name, self._tags)
-            self.id: str = self.run.info.run_id
-            claim.enter_context(store.claim(self.run))
+        self.run = store.find(resume) if resume else store.create_run(experiment, name, self._tags)
+        self.id: str = self.run.info.run_id
+        self._claim, self._is_new = ExitStack(), not resume
+        with self.opening(), store.reporting_errors():
+            self._claim.enter_context(store.claim(self.run))
             self.client.update_run(self.id, status="RUNNING")
             self.client.log_batch(self.id, tags=[RunTag(*tag) for tag in self._tags.items()])
             self._retrace = Retrace(store, self.run, frames)
-            self._claim = claim.pop_all()
         self._folder = store.folder(self.run)
         self._within_working_folder = (
             self._folder.relative_to(Path.cwd()) if self._folder.is_relative_to(Path.cwd()) else None
@@ -72,6 +73,17 @@ class Tracker:
                 if step <= frames:  # a later one was kept for a checkpoint that a kill cut off, and is played again
                     self.log({key: value}, step)
             self._steps = {}
+
+    @contextmanager
+    def opening(self) -> Iterator[None]:
+        """A new run that fails before its config is recorded could never be resumed, so it is deleted."""
+        try:
+            yield
+        except BaseException:
+            with self._claim, suppress(UserError), self.store.reporting_errors():
+                if self._is_new:
+                    self.client.delete_run(self.id)
+            raise
 
     @property
     def folder(self) -> Path:
@@ -101,7 +113,7 @@ class Tracker:
     def log(self, metrics: dict[str, float], step: int) -> None:
         now = int(time.time() * 1000)
         for key, value in metrics.items():
-            if self._steps.get(key) != step and key not in self._refused:
+            if self._steps.get(key) != step:
                 self._steps[key] = step
                 points, tags = self._retrace.news(Metric(key, float(value), now, step))
                 self._metrics += points
@@ -114,6 +126,7 @@ class Tracker:
     def publish(self, name: str) -> None:
         """Of a file or folder that has been written to `folder`."""
         self._files.add(name)
+        self._refused = set() if name == CHECKPOINT else self._refused - {name}
         if not self._is_away:
             self.flush()
 
@@ -126,7 +139,7 @@ class Tracker:
 
     def flush(self, patient: bool = False) -> None:
         """If the store is away, all waits for the next try. A `patient` flush tries for a while, and then fails."""
-        start = time.monotonic()
+        start, self._refused = time.monotonic(), set() if patient else self._refused
         while True:
             try:
                 self._send()
@@ -158,6 +171,8 @@ class Tracker:
     def finish(self, status: str) -> None:
         with self._claim:
             self.flush(patient=status == "FINISHED")
+            if status == "FINISHED":  # what the store has refused
+                self.keep_unsent()
             with self.store.reporting_errors():
                 self.client.set_terminated(self.id, status)
 
@@ -173,33 +188,40 @@ class Tracker:
             for name in list(self._new_tags):
                 self.client.set_tag(self.id, name, self._new_tags[name])
                 del self._new_tags[name]
-        self._send_metrics()
-        for name in sorted(self._files, key=lambda name: name == CHECKPOINT):  # the largest holds up no other
-            with self._dropping_if_refused(name, f"It is kept in {self.folder}."):
+        if points := [point for point in self._metrics if point.key not in self._refused]:
+            try:
+                self._send_points(points)
+            except Refusal:
+                for key in {point.key for point in points}:
+                    with self._held_if_refused(key):
+                        self._send_points([point for point in points if point.key == key])
+        for name in sorted(self._files - self._refused, key=lambda name: name == CHECKPOINT):  # the largest is last
+            with self._held_if_refused(name):
                 self.store.publish(self.run, name)
                 if name == CHECKPOINT:
-                    self.client.set_tag(self.id, SAVED_TAG, "true")
-            self._files.remove(name)
+                    with self.store.reporting_errors():
+                        self.client.set_tag(self.id, SAVED_TAG, "true")
+                self._files.remove(name)
 
-    def _send_metrics(self) -> None:
-        try:
-            with self.store.reporting_errors():
-                self.client.log_batch(self.id, self._metrics)
-        except Refusal:
-            for key in {point.key for point in self._metrics}:
-                with self._dropping_if_refused(key, "It is left out."):
-                    self.client.log_batch(self.id, [point for point in self._metrics if point.key == key])
-        self._metrics = []
-        self._folder.with_name(UNSENT).unlink(missing_ok=True)
+    def _send_points(self, points: list[Metric]) -> None:
+        """They are all the unsent points of some metrics."""
+        with self.store.reporting_errors():
+            self.client.log_batch(self.id, points)
+        sent = {point.key for point in points}
+        self._metrics = [point for point in self._metrics if point.key not in sent]
+        if not self._metrics:
+            self._folder.with_name(UNSENT).unlink(missing_ok=True)
 
     @contextmanager
-    def _dropping_if_refused(self, name: str, outcome: str) -> Iterator[None]:
+    def _held_if_refused(self, name: str) -> Iterator[None]:
         try:
-            with self.store.reporting_errors():
-                yield
+            yield
         except Refusal as error:
-            if name not in self._refused:
-                warnings.warn(f"{name}: {error}. {outcome}", stacklevel=1)
+            with self.store.reporting_errors():  # if it takes nothing at all, as for a deleted run, it is away
+                self.client.log_batch(self.id, tags=[RunTag(WRITER_TAG, self._tags[WRITER_TAG])])
+            if name not in self._warned:
+                warnings.warn(f"{name}: {error}. It is kept in {self.folder.parent}, to be sent later.", stacklevel=1)
+            self._warned.add(name)
             self._refused.add(name)
 
 

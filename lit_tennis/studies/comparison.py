@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from mlflow.entities import Run
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
@@ -87,15 +88,18 @@ def group(runs: Sequence[Run]) -> Groups:
 
 
 def _by_settings(runs: Sequence[Run]) -> list[Group]:
-    alike = defaultdict(list)
+    alike: dict[Any, dict[str, Run]] = defaultdict(dict)
     for run in runs:
         settings = {key: value for key, value in settings_of(run).items() if not key.startswith(INCIDENTAL)}
         if "<" in settings.get("data.task.id", ""):  # an instance or a lambda, whose arguments were not recorded
             settings["run.name"] = run.info.run_name.rstrip("0123456789")
-        alike[frozenset(settings.items()), UNFINISHED.get(run.info.status)].append(run)
+        seed = settings_of(run).get("seed_everything", "False")  # a repeat of one is no further evidence
+        alike[frozenset(settings.items()), UNFINISHED.get(run.info.status)][
+            run.info.run_id if seed == "False" else seed
+        ] = run
     shared = frozenset.intersection(*(own for own, _ in alike))
     groups = [
-        Group(_name(members) + f" ({state})" * bool(state), members, _brief(own - shared))
+        Group(_name([*members.values()]) + f" ({state})" * bool(state), [*members.values()], _brief(own - shared))
         for (own, state), members in alike.items()
     ]
     uses = Counter(each.name for each in groups)

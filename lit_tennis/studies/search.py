@@ -21,14 +21,20 @@ class Search:
         self.space = space
         self.distributions = {key: _distribution(key, values, key in whole) for key, values in space.items()}
 
-    def suggest(self, finished: Sequence[tuple[Choice, float]], number: int) -> Choice:
-        """The trial with this number, from earlier choices and their costs. Lower is better."""
-        study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=number))
-        for choice, cost in finished:
-            params = {key: self.space[key].index(v) if self._is_listed(key) else v for key, v in choice.items()}
+    def suggest(self, earlier: Sequence[Choice], costs: dict[int, float]) -> Choice | None:
+        """Return a choice that is not among the earlier ones, if there is one. Of their costs, lower is better."""
+        study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=len(earlier)))
+        for trial, cost in costs.items():
+            params = {key: self.space[key].index(v) if self._is_listed(key) else v for key, v in earlier[trial].items()}
             study.add_trial(optuna.create_trial(params=params, distributions=self.distributions, value=cost))
-        params = study.ask(self.distributions).params
-        return {key: self.space[key][value] if self._is_listed(key) else value for key, value in params.items()}
+        at_random = optuna.samplers.RandomSampler(seed=len(earlier))
+        for _ in range(20 * (len(earlier) + 1)):  # enough to find the last choice that is left
+            params = study.ask(self.distributions).params
+            choice = {key: self.space[key][value] if self._is_listed(key) else value for key, value in params.items()}
+            if choice not in earlier:
+                return choice
+            study.sampler = at_random  # TPE would offer its favourite again
+        return None
 
     def _is_listed(self, key: str) -> bool:
         """Optuna sees such options by their index, so that they can be lists or classes."""

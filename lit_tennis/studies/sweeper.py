@@ -18,10 +18,12 @@ from lit_tennis.core.errors import UserError, require
 from lit_tennis.core.files import write_atomically
 from lit_tennis.core.migrations import upgraded_record
 from lit_tennis.core.processes import ask_to_stop, own_group, python_command
+from lit_tennis.core.secrets import without_secrets
 from lit_tennis.core.yaml_files import dump_yaml, read_settings
 from lit_tennis.runs.building import build, completed
-from lit_tennis.runs.config.sources import assemble
-from lit_tennis.runs.config.trust import require_trusted
+from lit_tennis.runs.config.merging import Config
+from lit_tennis.runs.config.sources import Past, assemble
+from lit_tennis.runs.config.trust import Trust
 from lit_tennis.runs.history import latest
 from lit_tennis.runs.store import VERSION_TAG, Store
 from lit_tennis.studies.search import Choice, Search
@@ -49,14 +51,18 @@ class Sweeper:
         self.choices: list[Choice] = []
         while (tag := f"{TRIAL_TAG}{len(self.choices)}") in tags:
             self.choices.append(json.loads(tags[tag]))
-        for settings in (plan.config, plan.space, *self.choices):
-            require_trusted(settings, f"the sweep {self.name}", [own])
-        self.search = _search(plan)
+        options = [
+            {key: each} for key, values in own.get("space", {}).items() if type(values) is list for each in values
+        ]
+        configs = [assemble([own["config"]], [each])[0] for each in [{}, *options]] if own else []
+        self._trust = Trust(f"the sweep {self.name}", configs)
+        self.search = _search(plan, self._trust)
         self.failed: set[Job] = set()
 
     @classmethod
     def create(cls, store: Store, name: str | None, plan: Plan) -> "Sweeper":
-        _search(plan)  # so that a wrong one leaves no run behind
+        require(without_secrets(plan.space) == plan.space, "--search: a secret cannot be searched, as it is not stored")
+        _search(plan, None)  # so that a wrong one leaves no run behind
         run = store.create_run(plan.config["run"]["experiment"], name, {SWEEP_TAG: "true"})
         return cls(store, run, plan, asdict(plan))
 
@@ -115,7 +121,7 @@ class Sweeper:
         return costs
 
     def config(self, choice: Choice) -> dict[str, Any]:
-        return build(*assemble([self.plan.config], [choice])).config
+        return build(*_assembled(self.plan, choice, self._trust)).config
 
     def write(self, name: str, settings: dict[str, Any]) -> None:
         write_atomically(self.folder / name, dump_yaml(settings).encode())
@@ -126,7 +132,9 @@ class Sweeper:
         finished = {job for job, run in self.children().items() if run.info.status == "FINISHED"}
         for trial in range(self.plan.trials):
             if trial == len(self.choices):
-                choice = self.search.suggest([(self.choices[t], cost) for t, cost in self.costs().items()], trial)
+                if (choice := self.search.suggest(self.choices, self.costs())) is None:
+                    print(f"The search has only {trial} different trials.", flush=True)
+                    return
                 self.config(choice)  # refuse it before it is recorded
                 with self.store.reporting_errors():
                     self.store.client.set_tag(self.id, f"{TRIAL_TAG}{trial}", json.dumps(choice))
@@ -162,7 +170,16 @@ class Sweeper:
         return f"{self.name}{f'-trial{job[0]}' if self.plan.space else ''}-seed{job[1]}"
 
 
-def _search(plan: Plan) -> Search:
+def _assembled(plan: Plan, choice: Choice, trust: Trust | None) -> tuple[Config, Past]:
+    """Return the arguments for `build`. A plan that was stored may come from anyone, so it needs `trust`."""
+    config, past = assemble([plan.config], [choice])
+    if trust:
+        trust.check(config)
+        trust("init", config.get("init"))
+    return config, replace(past, vet=trust or past.vet)
+
+
+def _search(plan: Plan, trust: Trust | None) -> Search:
     """A range is of whole numbers if its setting is, however its ends are written."""
     ranges = {key: values for key, values in plan.space.items() if isinstance(values, dict) and "low" in values}
     firsts = {key: values[0] for key, values in plan.space.items() if isinstance(values, list) and values}
@@ -170,5 +187,5 @@ def _search(plan: Plan) -> Search:
         key: next((each[end] for end in ("low", "high", "step") if isinstance(each.get(end), float)), each["low"])
         for key, each in ranges.items()
     }
-    typed = dict(dotted(completed(assemble([plan.config], [firsts | ends])[0])))
+    typed = dict(dotted(completed(*_assembled(plan, firsts | ends, trust))))
     return Search(plan.space, whole={key for key in ranges if type(typed.get(key.replace(".init_args", ""))) is int})

@@ -115,7 +115,7 @@ def test_a_search_takes_each_settings_own_type():
     )
     reuse_empty_store()
     plan = Plan(build_from([]).config, [1], read_settings(Path("space.yaml")), 1, "eval/fresh_score")
-    choice = Sweeper.create(Store(), None, plan).search.suggest([], 0)
+    choice = Sweeper.create(Store(), None, plan).search.suggest([], {})
     assert choice["data.gamma"] % 1 and choice["model.max_grad_norm"] % 1
     assert type(choice["data.n_step"]) is int
 

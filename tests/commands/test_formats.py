@@ -6,10 +6,13 @@ import shutil
 import tarfile
 from pathlib import Path
 
+import gymnasium
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
 
+import lit_tennis
 from lit_tennis.cli.arguments import build_from
 from lit_tennis.core.migrations.configs import drop_switches
 from lit_tennis.core.yaml_files import read_settings
@@ -24,6 +27,9 @@ from lit_tennis.policy.saving import input_shape
 from lit_tennis.runs.policies import find_policy
 from lit_tennis.runs.store import Store
 from lit_tennis.runs.tracker import Tracker
+from tests.envs.drawn import Grid, Spot
+from tests.envs.goals import Seek
+from tests.envs.own import Reach
 from tests.helpers import artifact, assert_identical, checkpoint, reuse_empty_store, steps_of, trainer
 
 RELEASE_0_1, RELEASE_0_2 = (Path(__file__).with_name(name) for name in ("format_1", "release_0_2"))
@@ -202,3 +208,38 @@ def test_a_config_of_an_earlier_format_keeps_that_formats_defaults():
     assert (config["model"]["tau"], config["model"]["scale_rewards"], config["data"]["n_step"]) == (0.1, False, 5)
     assert config["model"]["algorithm"]["init_args"]["v_max"] == 0.5
     assert config["model"]["optimizer"]["class_path"] == "torch.optim.SGD"
+
+
+@pytest.fixture
+def release_0_4():
+    """Its store, with a run for each name below, and their exports."""
+    with tarfile.open(Path(__file__).with_name("release_0_4.tar.xz")) as archive:
+        archive.extractall(filter="data")
+
+
+@pytest.mark.parametrize(("name", "task"), [("history", Reach), ("goals", Seek), ("pictures", Spot), ("grid", Grid)])
+def test_format_3_resumes_whole_and_exports(name, task, release_0_4, cli):
+    before = torch.load(artifact("last.ckpt", name))
+    assert before["format_version"] == 3
+    assert "hush" not in cli("compare", "--output=table.csv").out + Path("table.csv").read_text()
+    seen = [task().reset(seed=seed)[0] for seed in range(4)]
+    flat = [torch.tensor(gymnasium.spaces.flatten(task().observation_space, each)).float() for each in seen]
+    expected = torch.stack([*map(torch.jit.load(f"exports/{name}.pt"), flat)])  # with torch alone
+
+    cli("fit", f"--resume={name}")
+    after = checkpoint(name)
+    assert_identical(as_far_as_in(networks(before), networks(after)), networks(before))
+    assert_identical(*([each["state"] for each in saved["optimizer_states"]] for saved in (after, before)))
+    assert_identical(*(saved["Experience"]["ranks"][0]["replay"] for saved in (after, before)))
+    assert "hush" not in artifact("config.yaml", name).read_text() + str(after)
+    cli("export", name, "--output=new.onnx")
+    for policy in (name, "new.onnx", *Path("exports").glob(f"{name}.*")):
+        actions = np.reshape([*map(lit_tennis.load(policy), seen)], expected.shape)
+        assert actions == pytest.approx(expected.numpy(), abs=1e-4)
+
+    secret = ["--data.task.options.api_key=hush-new"] * (name == "history")
+    printed = cli("fit", f"--resume={name}", "--run.max_frames=192", *secret)
+    assert checkpoint(name)["updates"] == before["updates"] + 64
+    assert ("hindsight replay is on" in printed.err) == (name == "goals")
+    assert checkpoint(name)["optimizer_states"][0]["param_groups"][0]["weight_decay"] == 0.01
+    assert len(Store().runs()) == 4

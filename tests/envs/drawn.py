@@ -86,3 +86,16 @@ class Lookouts(Toy):
 
 def spots():
     return gymnasium.vector.SyncVectorEnv([Spot, Spot])
+
+
+class Grid(Spot):
+    """A small grid of floats with four channels, of which the first shows one cell."""
+
+    def __init__(self):
+        super().__init__()
+        self.observation_space = Box(0, 2, (4, 11, 11))
+
+    def observe(self):
+        grid, cell = np.zeros((4, 11, 11), np.float32), self.np_random.integers(11, size=2)
+        self.place, grid[0, *cell] = cell / 5 - 1, 1
+        return grid

@@ -96,3 +96,75 @@ class Halved(gymnasium.Wrapper):
 
 def seek_together(kind=gymnasium.vector.SyncVectorEnv):
     return kind([Seek, Seek])
+
+
+class Parking(Seek):
+    """Success pays 1 and ends the episode, and there is no `compute_terminated`."""
+
+    @staticmethod
+    def is_met(achieved, desired):
+        return np.linalg.norm(achieved - desired, axis=-1) < 0.5
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return self.is_met(achieved_goal, desired_goal) * 1.0
+
+    def ends(self):
+        return bool(self.is_met(self.place, self.goal))
+
+
+class DenseParking(Parking):
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return -np.linalg.norm(achieved_goal - desired_goal, axis=-1)
+
+
+class Maze(Seek):
+    """As in AntMaze-v3, `compute_terminated` draws a new goal."""
+
+    def compute_terminated(self, achieved_goal, desired_goal, info):
+        if self.is_met(achieved_goal, desired_goal).any():
+            self.goal = np.full(3, 7, np.float32)
+        return False
+
+
+class Progress(Seek):
+    """Its formula remembers the last distance."""
+
+    last = 0.0
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        before, self.last = self.last, np.linalg.norm(achieved_goal - desired_goal)
+        return before - self.last
+
+
+class WithABonus(Seek):
+    def pay(self, info):
+        return super().pay(info) + 10 * Parking.is_met(self.place, self.goal)
+
+
+class WithOneGoal(WithABonus):
+    def observe(self):
+        self.goal = np.zeros(3, np.float32)
+        return super().observe()
+
+
+class Shaped(Seek):
+    def pay(self, info):
+        return super().pay(info) - 0.1 * np.linalg.norm(self.place - self.goal)
+
+
+class Tethered(Seek):
+    def ends(self):
+        return bool(np.linalg.norm(self.place - self.goal) > 1.8)
+
+
+class WithEffort(Seek):
+    def pay(self, info):
+        return super().pay(info) - info["effort"]
+
+
+class Pen(Seek):
+    """Its formula is more lenient with a batch, and fails on fewer than three rows."""
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        distance = np.linalg.norm(achieved_goal - desired_goal, axis=-1)
+        return (distance < (NEAR if achieved_goal.ndim == 1 else 0 * distance[2] + 2 * NEAR)) - 1.0

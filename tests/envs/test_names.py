@@ -12,6 +12,7 @@ from lit_tennis.core.errors import UserError
 from lit_tennis.envs import Gymnasium
 from lit_tennis.experience.playing.evaluation import play_episodes
 from lit_tennis.policy import RunningStatistics
+from tests.envs import crowds
 from tests.envs.crowds import Toy
 from tests.envs.own import Reach
 from tests.helpers import BRIEF, assert_identical, checkpoint, reuse_empty_store, train, training_state
@@ -117,3 +118,15 @@ def test_empty_seats_count_in_no_statistic():
     assert board.mean == board.endings.metrics()["score/agent"] == 5
     assert learner.trainer.datamodule.returns.level == 1
     assert play_episodes(np.zeros_like, Gymnasium("x").use(Sparse).make([0]), 2) == [5, 5]
+
+
+@pytest.mark.parametrize("first", [False, True])
+def test_an_agent_that_left_early_counts_in_the_success(first):
+    class Judged(crowds.Patrol):
+        def step(self, actions):
+            *rest, infos = super().step(actions)
+            return *rest, {agent: {"is_success": first if agent == "scout_1" else self.time == 4} for agent in infos}
+
+    env = Gymnasium("x").use(Judged).make([0])
+    env.begin()
+    assert [env.play(np.zeros((1, 3, 2), np.float32)) for _ in range(4)][-1].ending[0, 1] == first

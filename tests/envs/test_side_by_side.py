@@ -4,8 +4,6 @@ import sqlite3
 import threading
 import time
 from contextlib import closing
-from functools import partial
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,7 +15,6 @@ from tests.envs.walks import Walk, assert_plays_as_singly, played_together
 
 SEEDS = [1, 2, 3]
 SCRATCH = {}
-LOCK = threading.Lock()
 
 
 class Slow(Walk):
@@ -39,35 +36,6 @@ class ThroughAGlobal(Slow):
         return SCRATCH["action"]
 
 
-class ThroughItsClass(Slow):
-    def wait(self, action):
-        ThroughItsClass.action = action
-        time.sleep(0.002)
-        return ThroughItsClass.action
-
-
-class ThroughAnEngine(Slow):
-    def __init__(self, engine):
-        self.engine = engine
-
-    def wait(self, action):
-        self.engine.action = action
-        time.sleep(0.002)
-        return self.engine.action
-
-
-class WithALock(Slow):
-    def wait(self, action):
-        with LOCK:
-            return super().wait(action)
-
-
-class WithGlobalDraws(Slow):
-    def start(self):
-        np.random.random()
-        return super().start()
-
-
 class BoundToItsThread(Slow):
     def __init__(self):
         self.database = sqlite3.connect(":memory:")
@@ -85,12 +53,11 @@ def used_threads(env):
     return [each.unwrapped.used_a_thread for each in env.envs]
 
 
-@pytest.mark.filterwarnings("error:The task is slow")
-@pytest.mark.parametrize(("choice", "expected"), [("auto", True), (True, True), (False, False)])
-def test_slow_courts_play_the_same_on_threads(choice, expected):
+@pytest.mark.parametrize("choice", [True, False])
+def test_slow_courts_play_the_same_on_threads(choice):
     env = Gymnasium("x", side_by_side=choice, wrappers=["OrderEnforcing"]).use(Slow).make(SEEDS)
     assert_plays_as_singly(env, Walk, SEEDS, frames=40)
-    assert used_threads(env) == [expected] * 3
+    assert used_threads(env) == [choice] * 3
     assert "court" not in [thread.name for thread in threading.enumerate()]
 
 
@@ -104,28 +71,10 @@ def test_the_courts_do_wait_at_the_same_time():
     assert_plays_as_singly(Gymnasium("x", side_by_side=True).use(Meeting).make(SEEDS), Walk, SEEDS)
 
 
-def test_courts_that_do_not_wait_take_turns(monkeypatch):
-    monkeypatch.setattr(time, "perf_counter", time.thread_time)  # as on an idle machine
-    played_together(env := Gymnasium("x").use(Slow).make(SEEDS), 40)
+def test_slow_courts_take_turns_unless_threads_are_asked_for():
+    env = Gymnasium("x").use(ThroughAGlobal).make(SEEDS)
+    assert_plays_as_singly(env, Walk, SEEDS, frames=40)
     assert not any(used_threads(env))
-
-
-@pytest.mark.parametrize(
-    ("make", "reason"),
-    [
-        (ThroughAGlobal, "share state"),
-        (ThroughItsClass, "share state"),
-        (partial(ThroughAnEngine, SimpleNamespace()), "share state"),
-        (WithALock, "share state"),
-        (WithGlobalDraws, "global random generator"),
-        (BoundToItsThread, "ProgrammingError"),
-    ],
-)
-def test_a_task_that_is_not_thread_safe_plays_as_it_would_singly(make, reason):
-    env = Gymnasium("x").use(make).make(SEEDS)
-    with pytest.warns(UserWarning, match=f"take turns, since .*{reason}"):
-        assert_plays_as_singly(env, Walk, SEEDS)
-    assert any(used_threads(env)) == (make is BoundToItsThread)
 
 
 def test_an_error_on_a_thread_reaches_the_caller_with_its_cure():
@@ -145,5 +94,5 @@ def test_pettingzoo_courts_play_the_same_on_threads():
 
 
 def test_a_wrong_choice_is_refused():
-    with pytest.raises(UserError, match="auto, true or false"):
+    with pytest.raises(UserError, match="true or false"):
         Gymnasium("x", side_by_side="threads")

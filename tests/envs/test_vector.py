@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.wrappers import NormalizeObservation, vector
 
 import lit_tennis
@@ -74,6 +74,21 @@ def test_a_simulator_of_tensors_that_cannot_reset_one_court():
     assert_plays_as_singly(as_task(simulator).make([5]), Walk, [5, 6, 7])
     with pytest.raises(UserError, match=r"action_repeat needs .* options\['reset_mask'\]"):
         played_together(Gymnasium("x", action_repeat=2).use(simulator).make([5]), 20)
+
+
+@pytest.mark.parametrize("name", ["final_obs", "final_observation", None])
+def test_with_no_mode_declared_the_first_ending_decides(name):
+    class Undeclared(VectorEnv):
+        def __init__(self):
+            self.own, self.metadata = walks(AutoresetMode.SAME_STEP if name else AutoresetMode.NEXT_STEP), {}
+            for key in ("num_envs", "single_observation_space", "single_action_space", "reset"):
+                setattr(self, key, getattr(self.own, key))
+
+        def step(self, actions):
+            *rest, info = self.own.step(actions)
+            return *rest, {name if key == "final_obs" else key: each for key, each in info.items()}
+
+    assert_plays_as_singly(as_task(Undeclared).make([5]), Walk, [5, 6, 7])
 
 
 def test_its_size_is_its_own():

@@ -172,11 +172,11 @@ def test_they_get_new_goals_too():
 
 
 def test_their_rewards_and_pictures_are_checked_as_those_of_play_are():
-    with pytest.raises(UserError, match="the wrapper Halved may be why"):
+    with pytest.raises(UserError, match=r"paid -0\.5 where compute_reward gives -1"):
         recorded_rows(episodes_of(Halved(Seek()), lambda seen: np.ones(3), 2), lambda: Halved(Seek()), hindsight=True)
     [episode] = episodes_of(Spot(), lambda seen: np.zeros(2), 1)
     episode["observations"][2] = episode["observations"][2] / 255
-    with pytest.raises(UserError, match="in episode 0, at step 2, a picture has values that are not uint8"):
+    with pytest.raises(UserError, match=r"in episode 0, at step 2, the picture .* its space is of uint8"):
         recorded_rows([episode], Spot)
 
 

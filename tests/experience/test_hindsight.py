@@ -4,7 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from gymnasium.vector import AsyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 import lit_tennis
 from lit_tennis.core.errors import UserError
@@ -13,6 +13,7 @@ from lit_tennis.experience import Potential, Priorities, ScaledReward
 from lit_tennis.experience.playing.scoreboard import Endings
 from lit_tennis.experience.replay.new_goals import IDLE_APPEAL, SHARE
 from lit_tennis.runs.store import Store
+from tests.envs import goals
 from tests.envs.goals import Crashing, Halved, OneRow, ReadsInfo, Seek, SeldomReadsInfo, Stuck, seek_together
 from tests.envs.own import Bonus, Reach
 from tests.helpers import assert_identical, checkpoint, reuse_empty_store, train
@@ -52,6 +53,7 @@ def drawn(replay, rows=2000):
     [
         (Seek, {}),
         (OneRow, {}),
+        (goals.Pen, {}),
         (Seek, {"priorities": Priorities(), "history": 2, "buffer_size": 200}),
         (Gymnasium("tests.envs.goals:Seek", courts=3, wrappers=["RecordEpisodeStatistics"]), {}),
         (seek_together, {}),
@@ -93,6 +95,44 @@ def test_the_goal_ends_an_episode_anew_while_a_crash_and_its_cost_stay():
     assert ((rows["discount"] == 0) == (rows["is_met"] | has_crashed)).all()
 
 
+@pytest.mark.parametrize("task", [goals.Parking, goals.DenseParking])
+def test_play_shows_that_success_ends_an_episode(task):
+    rows = drawn(replay_of(task))
+    is_met = task.is_met(rows["after"]["achieved_goal"], rows["goal"])
+    assert (rows["is_new"] & is_met).mean() > 0.2 and (rows["is_new"] & ~is_met).any()
+    assert ((rows["discount"] == 0) == is_met).all()
+
+
+def test_a_cost_that_ignores_the_goal_stays():
+    rows = drawn(replay_of(goals.WithEffort))
+    assert rows["is_new"].mean() > 0.4
+    assert rows["reward"] == pytest.approx(
+        rows["is_met"] - 1 - rows["sample"]["action"][:, 0, 0].numpy() ** 2, abs=3e-4
+    )
+
+
+def test_a_bonus_that_the_warm_up_never_met_is_not_paid_for_a_miss():
+    class Late(Seek):
+        steps = 0
+
+        def move(self, action):
+            self.steps += 1
+            self.place = self.goal if self.steps > 450 and self.time == 5 else self.goal + 1 + action / 9
+
+        def pay(self, info):
+            return super().pay(info) + 10 * info["is_success"]
+
+    rows = drawn(replay_of(Late, max_frames=720))
+    assert rows["is_new"].any() and (rows["reward"] == 10).any()
+    assert (rows["reward"][~rows["is_met"]] == -1).all()
+
+
+@pytest.mark.parametrize("make", [lambda: goals.Maze, goals.Maze, lambda: SyncVectorEnv([goals.Maze] * 2)])
+def test_replay_never_calls_a_copy_that_is_in_play(make):
+    rows = drawn(replay_of(make(), max_frames=960))
+    assert rows["is_new"].any() and np.abs(rows["steps"]["desired_goal"]).max() <= 1
+
+
 def test_reward_wrappers_scaling_and_shaping_apply_to_new_goals():
     class Height(Potential):
         def potential(self, observation):
@@ -118,7 +158,12 @@ def test_steps_after_which_nothing_moves_are_drawn_less():
     [
         (ReadsInfo, "compute_reward reads `info`"),
         (SeldomReadsInfo, "compute_reward reads `info`"),
-        (lambda: Halved(Seek()), "paid -0.5 where compute_reward gives -1, and the wrapper Halved"),
+        (lambda: Halved(Seek()), "paid -0.5 where compute_reward gives -1"),
+        (goals.Progress, "depends on more than its arguments"),
+        (goals.WithABonus, "may depend on the goal"),
+        (goals.WithOneGoal, "may depend on the goal"),
+        (goals.Shaped, "may depend on the goal"),
+        (goals.Tethered, "end by a rule about the goal"),
         (Gymnasium("tests.envs.goals:Seek", action_repeat=2), "repeated action"),
     ],
 )

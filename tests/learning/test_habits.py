@@ -52,7 +52,7 @@ def test_a_second_fit_goes_on_from_the_weights(same_trainer):
         learner, experience(**ECHO, noise=Gaussian(0))
     )
     assert_identical(starts[1], after_first)
-    assert learner.updates == 64
+    assert learner.updates == 32 + 38  # the second has no warm-up
     assert not torch.equal(learner.policy.actor.output.weight, after_first["actor.output.weight"])
     assert stored_rows(learner)["action"][:100].std() < 0.2  # no random warm-up
     assert len(Store().runs()) == 1 + same_trainer
@@ -69,7 +69,7 @@ def test_a_checkpoint_loads_with_no_other_argument():
     assert (loaded.hparams.tau, loaded.algorithm.v_min, loaded.updates) == (0.3, -7, 32)
     assert Learner.load_from_checkpoint("learner.ckpt", tau=0.1).tau == 0.1
     trainer().fit(loaded, experience(**ECHO))
-    assert loaded.updates == 64
+    assert loaded.updates == 32 + 38
 
 
 def test_a_checkpoint_imports_nothing():

@@ -1,6 +1,8 @@
 """Our own compiler, against torch."""
 
 import random
+import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -82,3 +84,23 @@ def test_trying_a_random_operation_leaves_the_generator_alone():
     before = torch.get_rng_state()
     assert Compiled(lambda x: [functional.dropout(x)], [torch.ones(9)], [], "the test", only_native=True).has_failed
     assert torch.get_rng_state().equal(before)
+
+
+def test_a_nan_goes_through_every_extreme_as_in_torch():
+    def program(x):
+        least = x.min(0)
+        return [x.amin(0), x.amin(1), x.amax(0), x.amax(1), least.values, least.indices.float(), x.clamp(x[0], x[1])]
+
+    x = torch.randn(6, 37)
+    x[0, 0] = x[2, 20] = x[5, 36] = torch.nan
+    assert_close(list(native(program, x)(x)), program(x), equal_nan=True)
+
+
+def test_a_library_that_was_cut_short_is_built_again(monkeypatch, tmp_path):
+    monkeypatch.setenv("LIT_TENNIS_CACHE", str(tmp_path / "first"))
+    native(lambda x: [x * 3], torch.ones(40))
+    shutil.copytree("first", "second")  # this process has the first one mapped
+    [library] = Path("second").rglob("*.so")
+    library.write_bytes(library.read_bytes()[:5000])
+    monkeypatch.setenv("LIT_TENNIS_CACHE", str(tmp_path / "second"))
+    assert native(lambda x: [x * 3], torch.ones(40))(torch.ones(40))[0].sum() == 120

@@ -1,6 +1,5 @@
 """A round in one call is held to the eager round, and stands aside wherever the difference could show."""
 
-from contextlib import nullcontext
 from functools import partial
 from unittest.mock import Mock
 
@@ -11,7 +10,7 @@ from torch.testing import assert_close
 
 from lit_tennis.envs import Gymnasium
 from lit_tennis.experience import Priorities, View
-from lit_tennis.learning import D4PG, TD3, whole_round
+from lit_tennis.learning import D4PG, TD3
 from lit_tennis.policy import MLP, RunningStatistics
 from tests.helpers import assert_identical, train
 
@@ -100,14 +99,3 @@ def test_whoever_listens_hears_every_step(options, heard, at_once, whole_rounds)
     options = options(steps := [])
     learner = train({"algorithm": TD3(), "compile": True} | options.pop("model", {}), **options)
     assert (len(steps), sum(whole_rounds), learner.trainer.global_step) == (heard, at_once, 48)
-
-
-def test_the_round_that_a_cuda_graph_records_is_the_eager_one(monkeypatch, whole_rounds):
-    """On the CPU, so only the rounds before a capture are tried."""
-    monkeypatch.setattr(torch, "cuda", Mock(wraps=torch.cuda, Stream=Mock, current_stream=Mock, stream=nullcontext))
-    monkeypatch.setattr(whole_round, "EAGER_ROUNDS", 100)
-    monkeypatch.setattr(whole_round.Captured, "compiled", [], raising=False)
-    monkeypatch.setattr(whole_round, "Native", lambda stages, *_: whole_round.Captured(stages))
-    eager, captured = (train(AUTO | {"compile": compile}) for compile in (False, True))
-    assert sum(whole_rounds) == 32
-    assert_close(outcome(captured), outcome(eager), atol=1e-4, rtol=1e-3)

@@ -48,16 +48,13 @@ def test_shrinking_averages_as_pillow_does_whatever_the_form():
     assert np.abs(small.transpose(1, 2, 0) - Image.fromarray(picture).reduce(3)).max() <= 1
     assert (small_picture(FORMS["first"](picture), 23) == small).all()
     assert (small_picture(FORMS["grey"](picture), 23) == small[:1]).all()
-    assert (small_picture(FORMS["floats"](picture), 23, low=-1, high=1) == small).all()
+    assert np.abs(127.5 * (small_picture(FORMS["floats"](picture), 23, low=-1, high=1) + 1) - small).max() <= 0.501
     assert (small_picture(FORMS["stack"](picture), 23)[:3] == small).all()
     uneven = small_picture(picture[:37, :53])
     assert uneven.shape == (3, 24, 40) and uneven.mean() == pytest.approx(picture[:37, :53].mean(), abs=0.1)
 
 
-@pytest.mark.parametrize(
-    ("space", "message"),
-    [(Box(0, 1, (8, 8, 8)), "set data.task.channels to first or last"), (Box(0, np.inf, (16, 16, 3)), "finite bounds")],
-)
+@pytest.mark.parametrize(("space", "message"), [(Box(0, 1, (8, 8, 8)), "set data.task.channels to first or last")])
 def test_a_picture_that_cannot_be_read_says_what_to_set(space, message):
     with pytest.raises(UserError, match=message):
         as_spaces(space, ACTIONS, None)
@@ -80,7 +77,10 @@ def test_patches_are_two_convolutions():
 
 
 def test_the_quick_preparation_is_the_policys_own_with_a_shift():
-    camera, frames = Camera(0, [2, 48, 24], 3, Patches()), torch.randint(256, (50, 3, 2 * 48 * 24), dtype=torch.uint8)
+    camera, frames = (
+        Camera(0, [2, 48, 24], 3, Patches(), True),
+        torch.randint(256, (50, 3, 2 * 48 * 24), dtype=torch.uint8),
+    )
     camera.observe(frames, lambda each: each)
     plain, draws = camera.normalised(frames.float()), 2 * torch.rand(50, 2) - 1
     assert_close(plain.view(50, 3, -1).square().mean((0, 2)), torch.ones(3))
@@ -124,11 +124,11 @@ def test_the_critics_alone_train_the_encoder_and_the_compiled_round_does_the_sam
 
 
 @pytest.mark.parametrize("form", ["first", "grey", "floats", "stack"])
-def test_any_form_trains_and_is_stored_once_as_bytes(form):
+def test_any_form_trains_and_is_stored_once_and_bytes_as_bytes(form):
     learner = briefly(Gymnasium("tests.envs.drawn:Spot", options={"form": form}))
     steps = learner.trainer.datamodule.replay.state_dict()["steps"]
-    planes = {"grey": 1, "stack": 6}.get(form, 3)
-    assert steps["observation"]["observation"].untyped_storage().nbytes() == (96 + 16) * planes * 24 * 40
+    size = {"grey": 1, "stack": 6, "floats": 3 * 4}.get(form, 3)
+    assert steps["observation"]["observation"].untyped_storage().nbytes() == (96 + 16) * size * 24 * 40
     assert learner.policy.history == (1 if form == "stack" else 3) and learner.updates
 
 

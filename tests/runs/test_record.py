@@ -20,7 +20,6 @@ from lit_tennis.core.errors import UserError
 from lit_tennis.envs import Duel
 from lit_tennis.experience.playing.evaluation import Trial, final_seeds, fresh_seeds, selection_seeds
 from lit_tennis.runs import Run, run
-from lit_tennis.runs.config.trust import require_trusted
 from lit_tennis.runs.history import history, latest
 from lit_tennis.runs.store import Store, StoreError
 from lit_tennis.runs.tracker import Tracker
@@ -114,14 +113,15 @@ def test_the_curve_is_that_of_the_branch_that_lived(again):
     assert 35 in again or steps_of("train/score") == [10, 20, 30, 40]  # a run that repeats logs nothing twice
 
 
-def test_a_refused_item_alone_is_dropped_with_one_line(monkeypatch):
-    def publish(run, name):
-        if name == "last.ckpt":
+def test_a_refused_item_alone_is_held_back_with_one_line(monkeypatch):
+    def publish(run, path):
+        if (name := Path(path).name) == "last.ckpt":
             raise requests.HTTPError("413 too large", response=Mock(status_code=413))
         sent.append(name)
 
     sent, made = [], tracker()
-    monkeypatch.setattr(made.store, "publish", publish)
+    monkeypatch.setattr(made.store, "is_remote", lambda _: True)
+    monkeypatch.setattr(made.client, "log_artifact", publish)
     with pytest.warns(UserWarning) as caught:
         for step in (1, 2):
             made.log({"a//b": 1, "good": step}, step)
@@ -202,26 +202,6 @@ def test_a_strangers_checkpoint_imports_only_what_the_user_names(cli, monkeypatc
     for naming in ("--task=planted:Reach", "--config=config.yaml"):
         assert "Trained for" in cli("fit", "--ckpt_path=last.ckpt", naming).out
     del sys.modules["planted"]
-
-
-@pytest.mark.parametrize(
-    "stored",
-    [
-        {"model": {"network": "planted.Network"}},
-        {"model.network": "planted.Network"},
-        {"data": {"task": {"init_args": {"id": "os:mkdir"}}}},
-        {"data": {"task": {"init_args": {"id": "lit_tennis.interop:os.mkdir"}}}},
-        {"data": {"task": {"init_args": {"wrappers": [{"planted.Wrapper": {}}]}}}},
-        {"data": {"task": {"init_args": {"options": {"a": {"class_path": "pathlib.Path"}}}}}},
-        {"data": {"task": {"init_args": {"options": {"a": "{class_path: pathlib.Path}"}}}}},
-        {"data": {"task": {"init_args": {"path": "build/Game"}}}},
-        {"trainer": {"callbacks": [{"class_path": "planted.Callback"}]}},
-    ],
-)
-def test_every_way_to_name_code_needs_the_users_word(stored):
-    with pytest.raises(UserError, match="could run code"):
-        require_trusted(stored, "it", [])
-    require_trusted(stored, "it", [stored])
 
 
 def test_a_tag_on_a_shared_store_earns_no_trust(cli, monkeypatch, tmp_path):

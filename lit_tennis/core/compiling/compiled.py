@@ -24,6 +24,7 @@ from lit_tennis.core.compiling.native.library import Library, build_order
 from lit_tennis.core.compiling.native.statements import Unsupported
 from lit_tennis.core.compiling.trace import Function, Trace, Untraceable, record
 from lit_tennis.core.errors import first_line
+from lit_tennis.core.files import is_sealed, seal
 from lit_tennis.core.processes import kill_group, own_group, python_command
 
 INDUCTORS = "code.so"
@@ -106,6 +107,8 @@ class Compiled:
         return results
 
     def _start_builder(self, only_native: bool) -> None:
+        if self._folder.exists() and not is_sealed(self._folder):  # loading a library that was cut short would crash
+            shutil.rmtree(self._folder, ignore_errors=True)
         if (self._folder / NATIVE).exists() or (self._folder.exists() and not only_native):
             return
         if self._folder in _failures:
@@ -148,7 +151,7 @@ class Compiled:
             raise Untraceable(_failures[self._folder])
         if staging := vars(self).pop("_staging", None):
             with staging, suppress(OSError):  # another run has just built the same
-                Path(staging.name).rename(self._folder)
+                seal(Path(staging.name)).rename(self._folder)
         try:
             if not (self._folder / NATIVE).exists():
                 return torch._C._aoti.AOTIModelContainerRunnerCpu(str(self._folder / INDUCTORS), 1).run

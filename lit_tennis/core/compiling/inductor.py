@@ -17,6 +17,7 @@ from torch import Tensor
 
 from lit_tennis.core.compiling.native.operations import layer_norm
 from lit_tennis.core.compiling.trace import Trace
+from lit_tennis.core.files import seal
 
 PRODUCTS = Path(__file__).with_name("native") / "products.h"
 
@@ -65,7 +66,7 @@ def build_library(trace: Trace, library: Path, threads: int) -> None:
         shutil.copy(built, whole / library.name)
         for listing in built.parent.glob("*wrapper.json"):  # of the operations that have no C shim
             shutil.copy(listing, whole / library.with_suffix(".json").name)
-        whole.rename(library.parent)
+        seal(whole).rename(library.parent)
 
 
 if __name__ == "__main__":

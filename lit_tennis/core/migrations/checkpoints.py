@@ -12,12 +12,14 @@ from lit_tennis.core.migrations.configs import (
     FORMAT_VERSION,
     OLD_LEARNING,
     drop_switches,
+    in_turn,
     keep_court_size,
+    keep_decay,
     respell_wrappers,
     upgraded_record,
     with_old_defaults,
 )
-from lit_tennis.core.migrations.policies import upgraded_description
+from lit_tennis.core.migrations.policies import keep_inputs, upgraded_description
 from lit_tennis.core.migrations.replay import as_finished_rows
 from lit_tennis.core.spaces import Spaces, narrow_radius_
 from lit_tennis.core.yaml_files import read_settings
@@ -37,6 +39,8 @@ def migrate(checkpoint: Any, name: str, beside: Path | None = None) -> None:
             _from_format_1(checkpoint, upgraded_record(read_settings(beside)) if beside and beside.is_file() else None)
         if version <= 2:
             _from_format_2(checkpoint)
+        if version <= 3:
+            _from_format_3(checkpoint)
         if missing := sorted(ESSENTIAL - set(checkpoint)):
             raise KeyError(missing[0])
     checkpoint["format_version"] = FORMAT_VERSION
@@ -136,6 +140,18 @@ def _from_format_2(checkpoint: dict[str, Any]) -> None:
         del data["layout"][3]  # n_step
         for share in data["ranks"]:
             as_finished_rows(share, checkpoint["spaces"])
+
+
+def _from_format_3(checkpoint: dict[str, Any]) -> None:
+    """Hindsight that was on is decided on resuming, from the stored steps."""
+    keep_inputs(checkpoint["spaces"], checkpoint["policy_description"]["options"])
+    keep_decay(checkpoint["hyper_parameters"])
+    checkpoint["actor_waits"] = 0
+    if run := checkpoint.get("callbacks", {}).get("Run"):
+        run["config"] = run["config"] and upgraded_record(run["config"])
+    for data in _experiences(checkpoint):
+        data["hindsight"] = {"is_on": False, "best_checked": 0.0} if data.pop("gave_up_hindsight") else None
+        data["settings"] = in_turn(data["settings"])
 
 
 def _experiences(checkpoint: dict[str, Any]) -> list[dict[str, Any]]:

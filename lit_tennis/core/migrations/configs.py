@@ -5,7 +5,7 @@ from typing import Any
 
 from lit_tennis.core.errors import require
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 OLD_LEARNING = {"climb_all_critics": False, "averaging": 0.0, "precondition": False, "relative_goals": False}
 OLD_DEFAULTS: dict[str, dict[str, Any]] = {
@@ -69,7 +69,9 @@ def upgraded_config(config: dict[str, Any], name: str) -> dict[str, Any]:
     if version == FORMAT_VERSION:
         return config
     config = _with_moved_keys(config)
-    had_autos_defaults = config.get("task") and "algorithm" not in config["model"]
+    if _is_whole(config):
+        keep_decay(config["model"])
+    had_autos_defaults = version >= 3 or (config.get("task") and "algorithm" not in config["model"])
     return (config if had_autos_defaults else with_old_defaults(config)) | {"format_version": FORMAT_VERSION}
 
 
@@ -88,6 +90,7 @@ def upgraded_record(config: dict[str, Any], agents: int | None = None) -> dict[s
             task["init_args"].setdefault("solved_score", None)
     keep_court_size(task, agents)
     respell_wrappers(task)
+    keep_decay(config["model"])
     return with_old_defaults(config) | {"format_version": FORMAT_VERSION}
 
 
@@ -123,6 +126,22 @@ def respell_wrappers(task: dict[str, Any] | None) -> None:
         wrappers[place] = each.replace(":", ".") if is_bare else {k.replace(":", "."): v for k, v in each.items()}
 
 
+def keep_decay(model: dict[str, Any]) -> None:
+    """Until format 4, the learner's weight decay replaced that of another optimiser."""
+    if isinstance(model.get("optimizer"), dict) and model.get("weight_decay"):
+        model["optimizer"].get("init_args", {}).pop("weight_decay", None)
+
+
+def in_turn(settings: Any) -> Any:
+    """Until format 4, `side_by_side` could be `auto`, which played just what taking turns does."""
+    if type(settings) is not dict:
+        return settings
+    return {
+        key: False if each == "auto" and str(key).endswith("side_by_side") else in_turn(each)
+        for key, each in settings.items()
+    }
+
+
 def drop_switches(data: dict[str, Any], prefix: str = "") -> None:
     """Two settings told tasks apart, and rules that follow the play have replaced them."""
     if data.pop(f"{prefix}max_held_actions", None) is not None and data.get(f"{prefix}random_hold") != 1:
@@ -132,9 +151,8 @@ def drop_switches(data: dict[str, Any], prefix: str = "") -> None:
 
 
 def _without_switches(config: dict[str, Any]) -> dict[str, Any]:
-    drop_switches(config := dict(config), "data.")
+    drop_switches(config := in_turn(config), "data.")
     if isinstance(config.get("data"), dict):
-        config["data"] = dict(config["data"])
         drop_switches(config["data"])
     return config
 

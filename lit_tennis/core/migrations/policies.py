@@ -2,10 +2,19 @@
 
 import copy
 import json
+import math
 from typing import Any
 
 from lit_tennis.core.errors import require
-from lit_tennis.core.migrations.configs import FORMAT_VERSION, keep_court_size, respell_wrappers, with_old_arguments
+from lit_tennis.core.layouts import innermost
+from lit_tennis.core.migrations.configs import (
+    FORMAT_VERSION,
+    in_turn,
+    keep_court_size,
+    respell_wrappers,
+    with_old_arguments,
+)
+from lit_tennis.core.pictures import planes_of
 
 LATER_SPACES: dict[str, Any] = {
     "observation_layout": None,
@@ -33,7 +42,31 @@ def upgraded_description(description: dict[str, Any]) -> dict[str, Any]:
     require(version <= FORMAT_VERSION, f"it has format version {version}, which needs a newer lit-tennis")
     if version == FORMAT_VERSION:
         return description
-    description = LATER_SPACES | copy.deepcopy(description) | {"format_version": FORMAT_VERSION}
+    description = copy.deepcopy(description) | {"format_version": FORMAT_VERSION}
+    description = _from_format_2(description) if version <= 2 else description
+    keep_inputs(description, description["options"])
+    return description | {"task": in_turn(description["task"])}
+
+
+def keep_inputs(spaces: dict[str, Any], options: dict[str, Any]) -> None:
+    """Until format 4, all pictures became bytes in whole patches, and sensors did not keep agents apart."""
+    for own in (spaces, *(seat["spaces"] for seat in spaces["seats"])):
+        for layout in innermost(own["observation_layout"] or {}).values():
+            if "picture" in layout:
+                sides = planes_of(layout)[1:]
+                scale = min(options["picture_size"] / math.sqrt(math.prod(sides)), 1)
+                layout["picture"]["stored"] = {
+                    "sides": [8 * max(round(side * scale / 8), 1) for side in sides],
+                    "as_bytes": True,
+                }
+    firsts: dict[str, Any] = {}
+    for own in (seat["spaces"] for seat in spaces["seats"] if options["policy_per"] == "spaces"):
+        sensors = own.pop("sensors", [[own["observation_size"]]] if "Unity" in str(spaces.get("task")) else [])
+        own["sensors"] = firsts.setdefault(repr(own), sensors)
+
+
+def _from_format_2(description: dict[str, Any]) -> dict[str, Any]:
+    description = LATER_SPACES | description
     description["options"] = LATER_OPTIONS | description["options"]
     description["network"] = with_old_arguments(description["network"], "")
     keep_court_size(description["task"], len(description["seats"]) or None)

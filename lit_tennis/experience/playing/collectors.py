@@ -27,7 +27,6 @@ from lit_tennis.envs.base import unchecked
 from lit_tennis.experience.playing.explorer import Explorer, Worker
 from lit_tennis.experience.playing.rollouts import Rollout
 from lit_tennis.experience.playing.spawning import Names, by_value, spawning
-from lit_tennis.policy.lens import shrinking
 
 
 class LocalCollector(Collector):
@@ -35,10 +34,12 @@ class LocalCollector(Collector):
 
     def __init__(self, env: BatchedEnv, explorer: Explorer, worker: Worker, **options: Any) -> None:
         explorer.start(env.courts, env.agents, worker)
+        if not env.frames_played:
+            env.readings.watch()
         plain = {"trust_policy": True, "use_buffers": True, "return_same_td": True, "no_cuda_sync": True}
         super().__init__(env, **options | plain | {"policy": explorer, "auto_register_policy_transforms": False})
         self.number = np.full(env.courts, worker.number)
-        self.shrink = shrinking(env.spaces, explorer.picture_size)
+        self.shrink = explorer.shrink
         self.observation, self.starting = self.shrink(env.observation_at_reset), np.ones(env.courts, bool)
 
     def collect(self) -> list[Rollout]:

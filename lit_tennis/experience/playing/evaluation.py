@@ -56,6 +56,7 @@ class Trial:
     """Of each game against a rival: 1 for a win, 0 for a draw and -1 for a loss."""
     repeats: int = 1
     """How many courts played the very same episodes, as they do if the task ignores its seed."""
+    _has_moved: bool = False
 
     def scores(self, policy: SavedPolicy, on_step: Callable[[], object] = bool) -> list[float]:
         """`on_step` may end the trial, by raising."""
@@ -78,22 +79,27 @@ class Trial:
     @property
     def caveat(self) -> str:
         """To follow its score."""
-        if self.repeats == 1:
+        if self.repeats == 1 or not self._has_moved:  # a bandit shows nothing that a seed could change
             return ""
         return (
             f" They are not fresh: all {self.repeats} courts played the same, so the task's `reset` ignores its seed."
         )
 
     def _watching(self, act: Act) -> Act:
+        first: list[np.ndarray] = []
+
         def watched(observation: np.ndarray) -> np.ndarray:
-            if self.repeats > 1 and (observation != observation[0]).any():
-                self.repeats = 1
+            if self.repeats > 1:
+                first[:] = first or [observation]
+                self._has_moved |= bool((observation != first[0]).any())
+                self.repeats = 1 if (observation != observation[0]).any() else self.repeats
             return act(observation)
 
         return watched
 
     def _count(self, played: Played, counted: np.ndarray) -> np.ndarray:
         self.endings.add(played.ending[counted])
+        self.repeats = self.repeats if np.allclose(played.score, played.score[0]) else 1
         return played.score
 
     def _against(

@@ -16,6 +16,7 @@ from lit_tennis.experience.playing.noise import Noise
 from lit_tennis.experience.playing.seating import Seating
 from lit_tennis.policy.acting import acting
 from lit_tennis.policy.ensemble import AnyPolicy
+from lit_tennis.policy.lens import shrinking
 from lit_tennis.policy.policy import frozen_copy, tensors_of
 from lit_tennis.policy.saving import Act, picking
 
@@ -53,7 +54,7 @@ class Explorer(nn.Module):
         # In evaluation mode, so that batch norm acts on its running statistics.
         self.policy = frozen_copy(policy).eval()
         self.spaces, self.noise, self.guidance = spaces.shrunk(picture_size), noise, guidance
-        self.sight, self.picture_size = (sight or spaces).shrunk(picture_size), picture_size
+        self.sight, self.shrink = (sight or spaces).shrunk(picture_size), shrinking(spaces, picture_size)
         self.opponent = frozen_copy(self.policy) if has_opponent else None
         self.low, self.high = spaces.bounds().astype(np.float32)
         self.acts = self._acting(compiled_for) if compiled_for else None

@@ -33,7 +33,7 @@ class Playing:
     def __init__(self, policy: SavedPolicy, env: BatchedEnv, name: str) -> None:
         """`name` is for the message, if the policy is for another task."""
         self.act, self.history = policy.playing(env.spaces, name), History(policy.history)
-        self.shrink = shrinking(env.spaces, policy.picture_size)
+        self.shrink = shrinking(env.spaces.read_as(policy.spaces), policy.picture_size)
 
     def __call__(self, observation: np.ndarray) -> np.ndarray:
         return self.act(self.history(self.shrink(observation)))

@@ -1,7 +1,6 @@
 """Counting frames, episodes and seconds, and noticing the moment at which a task is solved."""
 
 import math
-import re
 import statistics
 import time
 from collections import deque
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from lit_tennis.core.files import distinct_names
 from lit_tennis.core.ranks import Ranks
 from lit_tennis.envs.base import Status, mean_return
 from lit_tennis.experience.playing.rollouts import Rollout
@@ -37,9 +37,10 @@ class Endings:
             "episode_length": [row[0] for row in self.rows],
             "success_rate": [row[1] > 0 for row in self.rows if row[1] >= 0 or flags == {-1, 1}],
         }
-        for team, seats in self.teams.items():
-            name = "score/" + re.sub(r"[^\w -]", "_", team)  # MLflow takes few other characters
-            columns[name] = [row[2 + seat] for row in self.rows for seat in seats if not math.isnan(row[2 + seat])]
+        for team, seats in zip(distinct_names(self.teams), self.teams.values(), strict=True):
+            columns[f"score/{team}"] = [
+                row[2 + seat] for row in self.rows for seat in seats if not math.isnan(row[2 + seat])
+            ]
         return {prefix + name: statistics.fmean(values) for name, values in columns.items() if values}
 
 

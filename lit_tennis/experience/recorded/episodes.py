@@ -8,9 +8,9 @@ import numpy as np
 
 from lit_tennis.core.errors import UserError, require
 from lit_tennis.core.layouts import box
-from lit_tennis.core.parts import parts_of
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs.base import Status
+from lit_tennis.envs.boundary import require_bytes
 from lit_tennis.experience.playing.rollouts import Rollout
 from lit_tennis.policy.layouts import flattened
 
@@ -54,11 +54,11 @@ def as_rollout(
     for row, agent in enumerate(agents):
         own = spaces.by_seat[row]
         seen = _rows(own.observation_layout, own.observation_size, agent["observations"], "observation", steps + 1)
-        _require_shades(seen, own)
         acted = _rows(own.action_layout, own.action_size, agent["actions"], "action", steps)
         observation[:, row, : own.observation_size], action[:, row, : own.action_size] = seen, _within(acted, own)
         reward[:, row], status[:, row] = _column(agent["rewards"], "reward", steps), _status(agent, steps)
 
+    require_bytes(observation, spaces, by_step=True)
     observation, unscored = shrink(observation), np.zeros((1, steps))
     return Rollout(
         worker=unscored.astype(int),
@@ -138,18 +138,6 @@ def _within(actions: np.ndarray, spaces: Spaces) -> np.ndarray:
             f"outside the task's bounds of [{low[index]:g}, {high[index]:g}]"
         )
     return actions.clip(low, high)
-
-
-def _require_shades(observations: np.ndarray, spaces: Spaces) -> None:
-    """A picture on another scale than the task's would be stored as all black, or all white."""
-    for part in parts_of(spaces).values():
-        if layout := spaces.pictures.get(part.path):
-            shades, low, high = observations[:, part.columns], layout["picture"]["low"], layout["picture"]["high"]
-            is_wrong = (shades < low) | (shades > high) | ((shades % 1 != 0) & ("int" in layout["dtype"]))
-            for step in np.flatnonzero(is_wrong.any(1))[:1]:
-                raise UserError(
-                    f"at step {step}, a picture has values that are not {layout['dtype']} from {low:g} to {high:g}"
-                )
 
 
 def _status(fields: Mapping[str, Any], steps: int) -> np.ndarray:

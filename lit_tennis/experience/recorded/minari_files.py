@@ -1,6 +1,7 @@
 """Finding, opening and writing Minari's datasets. Nothing is downloaded, and no environment is made."""
 
 import importlib
+import os
 import re
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -9,9 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
+from torch.utils._pytree import tree_leaves
 
 from lit_tennis.core.errors import UserError, first_line, require
+from lit_tennis.core.layouts import innermost
+from lit_tennis.policy.layouts import layout_of
 
+BLOCK = 2**17  # bytes
 ID = re.compile(r"([\w-]{2,}/)*[\w-]+-v\d+")
 
 
@@ -62,15 +67,33 @@ def write_dataset(
 ) -> Any:
     """Whole or not at all. `spaces` are the observations' and the actions'."""
     minari = _minari()
+    for key in (key for space in spaces for path in innermost(layout_of(space)) for key in path if type(key) is str):
+        require(
+            "/" not in key and key not in ("", "."),
+            f"Minari cannot store the key {key!r}: rename it in a wrapper, or add the wrapper FlattenObservation",
+        )
     own_id = name if ID.fullmatch(name) else re.sub(r"[^\w-]|-v\d+$", "", folder.name) + "_recorded-v0"
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".recording-", dir=folder.parent) as partial:
         (draft := Path(partial, "dataset")).mkdir()
         storage = minari.dataset.minari_storage.MinariStorage.new(draft / "data", *spaces, spec, jpeg_encoding=False)
         storage.update_metadata({"dataset_id": own_id, "minari_version": minari.__version__, **notes})
-        storage.update_episodes(minari.data_collector.EpisodeBuffer(**episode) for episode in episodes)
+        for episode in episodes:
+            _require_room(draft / "data" / "main_data.hdf5", sum(each.nbytes for each in tree_leaves(episode)), folder)
+            storage.update_episodes([minari.data_collector.EpisodeBuffer(**episode)])
         draft.replace(folder)
     return minari.MinariDataset(folder / "data")
+
+
+def _require_room(file: Path, size: int, folder: Path) -> None:
+    """HDF5 crashes when a write fails. So first grow its file by what an episode may take, and cut it back."""
+    try:
+        with file.open("ab") as trial:
+            end = trial.tell()
+            trial.writelines(bytes(BLOCK) for _ in range(2 * size // BLOCK + 4))
+        os.truncate(file, end)
+    except OSError as error:
+        raise UserError(f"cannot write {folder}: {error.strerror}") from error
 
 
 def _folder_of_id(name: str) -> Path:

@@ -1,18 +1,21 @@
 """Playing a policy, and keeping its episodes in Minari's form."""
 
 import itertools
-from collections.abc import Iterator
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict
+from torch.utils._pytree import tree_flatten, tree_unflatten
 
+from lit_tennis.core.secrets import secret_variables
 from lit_tennis.core.seeds import Stream, derive_seeds
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs import BatchedEnv, Task
-from lit_tennis.envs.base import Status
+from lit_tennis.envs.base import Played, Status
 from lit_tennis.experience.playing.evaluation import require_an_end
 from lit_tennis.experience.playing.history import Playing
 from lit_tennis.experience.recorded.minari_files import free_folder, write_dataset
@@ -38,46 +41,77 @@ def record(
     with closing(task.make(derive_seeds(seed, Stream.RECORDING, count=1))) as env:
         agents = [[seat.name, seat.kind, seat.team] for seat in env.spaces.seats]
         notes = {"agents": agents, "game": env.spaces.game, "action_repeat": task.action_repeat}
-        played = _play(Playing(policy, env, "the policy"), env, noise, np.random.default_rng(seed))
+        played = _play(Playing(policy, env, "the policy"), env, noise, np.random.default_rng(seed), episodes)
         return write_dataset(name, folder, enough(played), _spaces_of(env), _spec_of(env), {NOTES: notes}), scores
 
 
 def _play(
-    policy: Playing, env: BatchedEnv, noise: float, rng: np.random.Generator
+    policy: Playing, env: BatchedEnv, noise: float, rng: np.random.Generator, episodes: int | None
 ) -> Iterator[tuple[dict[str, Any], float]]:
+    """Yield one episode of each court in turn, since the first ones to end would be the shortest."""
     low, high = env.spaces.bounds().astype(np.float32)
-    observation = env.begin()
-    courts: list[list[tuple[np.ndarray, ...]]] = [[] for _ in range(env.courts)]
+    observation, turn, courts = env.begin(), 0, min(episodes or env.courts, env.courts)
+    playing = [_Episode(env.spaces) for _ in range(courts)]
+    finished: list[deque[tuple[dict[str, Any], float]]] = [deque() for _ in range(courts)]
     while True:
         action = policy(observation)
         played = env.play(action + noise * (high - low) / 2 * rng.standard_normal(action.shape, np.float32))
         policy.follow(played)
-        columns = (observation, played.outcome.observation, played.action, played.outcome.reward, played.status)
-        for court, steps in enumerate(courts):
-            if steps or (played.status[court] < Status.CUT_OFF.value).any():  # a VectorEnv may spend a step on a reset
-                steps.append(tuple(column[court] for column in columns))
-            require_an_end(len(steps))
+        for court in range(courts):
+            playing[court].add(observation[court], played, court)
             if played.done[court]:
-                yield _episode(env.spaces, steps, played.outcome.terminated[court]), float(played.score[court])
-                steps.clear()
+                finished[court].append(
+                    (playing[court].fields(played.outcome.terminated[court]), played.score[court].item())
+                )
+                playing[court] = _Episode(env.spaces)
+        while finished[turn]:
+            yield finished[turn].popleft()
+            turn = (turn + 1) % courts
         observation = env.carry_on(played)
 
 
-def _episode(spaces: Spaces, steps: list[tuple[np.ndarray, ...]], terminated: bool) -> dict[str, Any]:
-    seen, reached, action, reward, status = map(np.array, zip(*steps, strict=True))
-    observation, is_last = np.concatenate([seen[:1], reached]), np.arange(len(steps)) == len(steps) - 1
-    episode: dict[str, Any] = {
-        "observations": [as_observation(own, observation[:, row]) for row, own in enumerate(spaces.by_seat)],
-        "actions": [as_action(own, action[:, row]) for row, own in enumerate(spaces.by_seat)],
-    }
-    episode = {
-        key: dict(zip(spaces.names, each, strict=True)) if spaces.seats else each[0] for key, each in episode.items()
-    }
-    if spaces.seats:  # like the observations, Minari's infos begin with the reset
-        columns = {"rewards": np.insert(reward, 0, 0, axis=0), "status": np.insert(status, 0, Status.WAITING, axis=0)}
-        episode["infos"] = {key: dict(zip(spaces.names, each.T, strict=False)) for key, each in columns.items()}
-    rewards = reward[:, : len(spaces.by_seat)].mean(1, dtype=float)
-    return episode | {"rewards": rewards, "terminations": is_last & terminated, "truncations": is_last & ~terminated}
+class _Episode:
+    """Its observations grow in place and in their own types, so it takes little more memory than its size."""
+
+    def __init__(self, spaces: Spaces) -> None:
+        self.spaces, self.steps = spaces, list[tuple[np.ndarray, ...]]()
+        self.seen: dict[int, bytearray] = defaultdict(bytearray)
+
+    def add(self, observation: np.ndarray, played: Played, court: int) -> None:
+        if not (self.steps or (played.status[court] < Status.CUT_OFF.value).any()):
+            return  # a VectorEnv may spend a step on a reset
+        rows = np.stack([*[observation] * (not self.steps), played.outcome.observation[court]])
+        self.parts, self.tree = tree_flatten(self._by_agent(as_observation, rows))
+        for place, part in enumerate(self.parts):
+            self.seen[place] += part.tobytes()
+        self.steps.append((played.action[court], played.outcome.reward[court], played.status[court]))
+        require_an_end(len(self.steps))
+
+    def fields(self, terminated: bool) -> dict[str, Any]:
+        spaces, (action, reward, status) = self.spaces, map(np.array, zip(*self.steps, strict=True))
+        parts = [
+            np.frombuffer(self.seen[n], each.dtype).reshape(-1, *each.shape[1:]) for n, each in enumerate(self.parts)
+        ]
+        episode = {"observations": tree_unflatten(parts, self.tree), "actions": self._by_agent(as_action, action)}
+        if spaces.seats:  # like the observations, Minari's infos begin with the reset
+            columns = {
+                "rewards": np.insert(reward, 0, 0, axis=0),
+                "status": np.insert(status, 0, Status.WAITING, axis=0),
+            }
+            episode["infos"] = {key: dict(zip(spaces.names, each.T, strict=False)) for key, each in columns.items()}
+        rewards, is_last = (
+            reward[:, : len(spaces.by_seat)].mean(1, dtype=float),
+            np.arange(len(reward)) == len(reward) - 1,
+        )
+        return episode | {
+            "rewards": rewards,
+            "terminations": is_last & terminated,
+            "truncations": is_last & ~terminated,
+        }
+
+    def _by_agent(self, convert: Callable[[Spaces, np.ndarray], Any], rows: np.ndarray) -> Any:
+        each = [convert(own, rows[:, row]) for row, own in enumerate(self.spaces.by_seat)]
+        return dict(zip(self.spaces.names, each, strict=True)) if self.spaces.seats else each[0]
 
 
 def _spaces_of(env: BatchedEnv) -> tuple[gymnasium.Space, gymnasium.Space]:
@@ -99,6 +133,7 @@ def _spec_of(env: BatchedEnv) -> Any:
         registered
         and isinstance(spec.entry_point, str)
         and spec.kwargs == registered.kwargs
+        and not secret_variables(spec.kwargs)
         and not spec.additional_wrappers
     )
     return spec if is_plain else None

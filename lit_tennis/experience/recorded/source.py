@@ -32,15 +32,15 @@ class Source:
 
     def __init__(self, given: Any, channels: Channels) -> None:
         self.spaces: Spaces | None = None
-        self.action_repeat = None
+        self.action_repeat, self._channels = None, channels
         with _naming(""):
             if isinstance(given, str | os.PathLike):
                 require(given != FROM_PYTHON, "this run was given them in Python, so pass them again, or null")
                 given = open_dataset(os.fspath(given))
             if hasattr(given, "iterate_episodes"):
                 with reading_dataset():
-                    notes = given.storage.metadata.get(NOTES, {})
-                    self.spaces, self.action_repeat = _spaces_of(given, notes, channels), notes.get("action_repeat", 1)
+                    self._notes = notes = given.storage.metadata.get(NOTES, {})  # which other tools drop
+                    self.spaces, self.action_repeat = _spaces_of(given, notes, channels), notes.get("action_repeat")
                     self.episodes, self.frames = int(given.total_episodes), int(given.total_steps)
             else:
                 is_list = isinstance(given, Iterable) and not isinstance(given, Mapping)
@@ -66,6 +66,13 @@ class Source:
                 f"it needs data.task.action_repeat to be {self.action_repeat}, as when it was recorded",
             )
             if self.spaces:
+                if (
+                    not self._notes
+                    and spaces.seats
+                    and set(getattr(self._given.action_space, "spaces", ())) == set(spaces.names)
+                ):
+                    agents = [[seat.name, seat.kind, seat.team] for seat in spaces.seats]
+                    self.spaces = _spaces_of(self._given, {"agents": agents}, self._channels)
                 has_agents = not self.spaces.seats or sorted(self.spaces.names) == sorted(spaces.names)
                 require(has_agents, f"it has the agents {', '.join(self.spaces.names)}, which are not this task's")
                 require(spaces.fits(self.spaces), f"it has {self.spaces}, and the task has {spaces}")

@@ -13,7 +13,7 @@ import torch
 from lit_tennis.core.jit import jit
 from lit_tennis.core.layouts import ACHIEVED, DESIRED
 from lit_tennis.envs.base import Status
-from lit_tennis.experience.replay.hindsight import Hindsight
+from lit_tennis.experience.replay.hindsight import GoalSteps, Hindsight, goals_in
 from lit_tennis.experience.replay.shaping import ShapedReward
 from lit_tennis.experience.replay.steps import Steps
 from lit_tennis.experience.replay.views import Rows, View
@@ -27,13 +27,10 @@ EPISODES = 100  # over which idleness is measured
 
 
 class NewGoals(View):
-    """A row with a new goal spans one step, since the actions after it pursued another.
-
-    Whatever a step paid beyond `compute_reward`, and any ending that was not the goal's, stays as it was.
-    """
+    """A row with a new goal spans one step, since the actions after it pursued another."""
 
     def __init__(self, hindsight: Hindsight, slots: int, observations: View, shaped_reward: ShapedReward) -> None:
-        self.hindsight, self.goals = hindsight, hindsight.goals
+        self.hindsight = hindsight
         self.observations, self.shaped_reward = observations, shaped_reward
         self.appeal = np.zeros(slots, np.float32)
         """For each slot, the chance that a draw of it is kept."""
@@ -52,13 +49,13 @@ class NewGoals(View):
         share = np.where(self.appeal[rows["slot"].numpy()] < 1, IDLE_SHARE, SHARE) * self.hindsight.is_on
         if not len(chosen := np.flatnonzero(chance < share)):
             return rows
-        slots, at = rows["slot"].numpy()[chosen], steps.tensor(chosen)
-        goal = _goals(steps, ACHIEVED, _later(steps.ahead, steps.status, slots, how_far[chosen]))
-        with self.hindsight.trying():
-            reward, goes_on = self._outcome(steps, slots, goal)
-        if not self.hindsight.is_on:
+        slots = rows["slot"].numpy()[chosen]
+        goal = goals_in(steps, ACHIEVED, _later(steps.ahead, steps.status, slots, how_far[chosen]))
+        *outcome, is_known = self.hindsight.outcome(GoalSteps.read(steps, slots), goal)
+        chosen, slots, goal, reward, ends = (each[is_known] for each in (chosen, slots, goal, *outcome))
+        if not len(chosen):
             return rows
-
+        at, reward, goes_on = steps.tensor(chosen), self._shaped(steps, slots, goal, reward, ends), ~ends
         if (rows["last_slot"].numpy()[chosen] != slots).any():
             rows["last_slot"].numpy()[chosen] = slots
             rows |= self.observations(rows, steps, generator)
@@ -69,15 +66,9 @@ class NewGoals(View):
         rows["discount"][at] = steps.tensor(np.float32(self.shaped_reward.gamma) * goes_on)
         return rows
 
-    def _outcome(self, steps: Steps, slots: np.ndarray, goal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The shaped rewards of these steps under other goals, and whether their episodes would go on."""
-        reached, real_goal = _goals(steps, ACHIEVED, slots), _goals(steps, DESIRED, slots)
-        reward = steps.reward[slots, 0] - self.goals.reward(reached, real_goal) + self.goals.reward(reached, goal)
-        ends = steps.status[slots, 0] == Status.TERMINATED.value
-        if terminated := self.goals.terminated:
-            ends[ends] = terminated(reached[ends], real_goal[ends]) == 0
-            ends |= terminated(reached, goal) != 0
-
+    def _shaped(
+        self, steps: Steps, slots: np.ndarray, goal: np.ndarray, reward: np.ndarray, ends: np.ndarray
+    ) -> np.ndarray:
         before, after = steps.read(steps.previous(slots)), steps.read(slots)
         seen, seen_next = steps.joined(before["observation"]), steps.joined(after["observation"])
         seen[:, 0, steps.parts[DESIRED].columns] = seen_next[:, 0, steps.parts[DESIRED].columns] = goal
@@ -88,27 +79,24 @@ class NewGoals(View):
             next_observation=seen_next,
             status=np.where(ends, Status.TERMINATED.value, Status.GOES_ON.value)[:, None],
         )
-        return shaped[:, 0], ~ends
+        return shaped[:, 0]
 
     def follow(self, steps: Steps, slots: np.ndarray) -> None:
         """Take slots that have just been written, and find the idle steps of the episodes that they end."""
-        self.appeal[slots], status = 1, steps.status[slots, 0]
-        has_ended = (status == Status.TERMINATED.value) | (status == Status.TRUNCATED.value)
-        with self.hindsight.trying():
-            for end in slots[has_ended & (steps.back[slots] > 0) & self.hindsight.is_on]:
-                self._mark_idle(steps, _episode(steps.back, steps.status, end))
+        if not self.hindsight.is_on:
+            return
+        self.appeal[slots], slots = 1, slots[steps.can_draw(slots)]
+        self.hindsight.note_endings(GoalSteps.read(steps, slots))
+        for end in slots[steps.status[slots, 0] != Status.GOES_ON.value]:
+            self._mark_idle(steps, _episode(steps.back, steps.status, end))
 
     def _mark_idle(self, steps: Steps, episode: np.ndarray) -> None:
-        reached = _goals(steps, ACHIEVED, episode)
-        paid = self.goals.reward(reached, reached[:1].repeat(len(reached), 0))
-        lost = paid[0] - self.goals.reward(reached, _goals(steps, DESIRED, episode)).min()
+        reached, reward = goals_in(steps, ACHIEVED, episode), self.hindsight.goals.reward
+        paid = reward(reached, reached[:1].repeat(len(reached), 0))
+        lost = paid[0] - reward(reached, goals_in(steps, DESIRED, episode)).min()
         is_idle = paid[0] - paid[1:] <= NEGLIGIBLE * lost  # a dense reward notices any tremor
         self.appeal[episode[:-1]] = np.where(is_idle, IDLE_APPEAL, 1)
         self._were_idle.append(bool(is_idle.all()))
-
-
-def _goals(steps: Steps, key: str, slots: np.ndarray) -> np.ndarray:
-    return steps.take(steps.observation[key], slots, np.zeros_like(slots)).float().cpu().numpy()
 
 
 @jit

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, fx, nn
 
 from lit_tennis.core.describe import is_imported
+from lit_tennis.core.errors import UserError
 from lit_tennis.core.layouts import box
 from lit_tennis.policy.cameras import PictureEncoder
 from lit_tennis.policy.ensemble import AnyPolicy, make_policy, members_of
@@ -99,7 +100,9 @@ def as_python(saved: SavedPolicy) -> AnyPolicy:
         not encoder or is_imported(encoder, PictureEncoder)
     )
     if saved.weights and is_known:
-        with suppress(TypeError, RuntimeError):  # its arguments were not plain data, or its weights do not fit
+        with suppress(
+            TypeError, RuntimeError, UserError
+        ):  # its arguments were not plain data, or its weights do not fit
             policy = rebuild(saved.description, saved.weights)
             if is_same_actor(probe(saved.script), probe(policy)):
                 return policy

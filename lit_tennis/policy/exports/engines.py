@@ -2,8 +2,10 @@
 
 import io
 import math
+import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
@@ -50,13 +52,19 @@ def sensors_of(spaces: Spaces) -> list[Sensor]:
     return sensors
 
 
+def _as_unity_sorts(sensor: Sensor) -> tuple[list[tuple[bool, str]], str]:
+    """As .NET's invariant culture does: signs before digits before letters, whose case and accents only break ties."""
+    letters = (each for each in unicodedata.normalize("NFD", sensor.key.casefold()) if not unicodedata.combining(each))
+    return [(each.isalnum(), "\0" if each == "_" else each) for each in letters], sensor.key.swapcase()
+
+
 class _InEngine(nn.Module):
     """Its inputs are the sensors in the order of their keys, and then one for a state."""
 
     def __init__(self, saved: SavedPolicy, sensors: list[Sensor]) -> None:
         super().__init__()
         self.policy, self.lens = as_python(saved), Lens(saved.spaces, saved.description["options"]["picture_size"])
-        self.sensors, self.inputs = sensors, sorted(sensors, key=lambda each: each.key)
+        self.sensors, self.inputs = sensors, sorted(sensors, key=_as_unity_sorts)
 
     def observation(self, given: Sequence[Tensor]) -> Tensor:
         by_key = {sensor.key: sensor.as_columns(each) for sensor, each in zip(self.inputs, given, strict=False)}
@@ -83,8 +91,21 @@ class _InUnity(_InEngine):
 
 
 class _InGodot(_InEngine):
+    """Godot deals the outputs out in the order in which the actions are declared."""
+
+    def __init__(self, saved: SavedPolicy, sensors: list[Sensor]) -> None:
+        super().__init__(saved, sensors)
+        self.columns = list(saved.spaces.declared_columns or range(saved.spaces.action_size))
+        paths = innermost(saved.spaces.action_layout or {})
+        require(
+            saved.spaces.declared_columns
+            or len(paths) == 1
+            or not any(type(key) is str for path in paths for key in path),
+            "this policy does not record the order of its action's keys. To record it: lit-tennis fit --resume RUN",
+        )
+
     def forward(self, *given: Tensor) -> tuple[Tensor, Tensor]:
-        return self.policy(self.observation(given)), given[-1]
+        return self.policy(self.observation(given))[:, self.columns], given[-1]
 
 
 class MLAgents(Exporter):
@@ -142,15 +163,14 @@ def _onnx(model: nn.Module, inputs: dict[str, Tensor], outputs: dict[str, list[A
     options: dict[str, Any] = {"input_names": [*inputs], "output_names": [*outputs], "opset_version": opset}
     options["dynamic_axes"] = {name: {0: "batch"} for name in batched}
     try:
-        torch.onnx.export(model.eval(), tuple(inputs.values()), file := io.BytesIO(), dynamo=False, **options)  # type: ignore[arg-type]
+        with patch.object(torch._C, "_jit_onnx_log"):  # it prints the whole graph on a refusal, and no option stops it
+            torch.onnx.export(model.eval(), tuple(inputs.values()), file := io.BytesIO(), dynamo=False, **options)  # type: ignore[arg-type]
     except torch.onnx.OnnxExporterError as error:
         raise UserError(
             f"{engine} takes ONNX of opset {opset}, which cannot hold this network: {first_line(error)}"
         ) from error
     written = onnx.load_from_string(file.getvalue())
-    for output, (name, shape) in zip(
-        written.graph.output, outputs.items(), strict=True
-    ):  # torch leaves some sizes open
+    for output, (name, shape) in zip(written.graph.output, outputs.items(), strict=True):  # torch leaves sizes open
         output.CopyFrom(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape))
     onnx.helper.set_model_props(written, {ENGINE: engine})
     require(

@@ -13,20 +13,32 @@ from inspect import Parameter
 from numbers import Real
 from pathlib import PurePath
 from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin
+from typing import Any, Literal, NamedTuple, Union, get_args, get_origin
 
 import torch
 from jsonargparse import ArgumentError, ArgumentParser
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
-from lit_tennis.core.describe import class_path, describe, subclasses
+from lit_tennis.core.describe import as_plain, class_path, describe, subclasses
 from lit_tennis.core.errors import UserError, first_line, require
 from lit_tennis.core.importing import import_object
+from lit_tennis.core.secrets import is_secret
 from lit_tennis.runs.config.merging import CARRIED, Config, as_part, names_a_class
 
 SEQUENCES = (list, tuple, Sequence, Iterable)
 KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text", dict: "lines of `key: value`"}
 KINDS |= dict.fromkeys(SEQUENCES, "a list in square brackets")
+
+
+Vet = Callable[[str, Any], None]
+"""It is called with each setting that names code, before that is imported, and may refuse it by raising."""
+
+
+class Mode(NamedTuple):
+    """Settings are either made into objects, or only checked and written out in full."""
+
+    make: bool = False
+    vet: Vet = lambda key, name: None
 
 
 def parameters_of(cls: Any) -> dict[str, Parameter]:
@@ -38,8 +50,8 @@ def parameters_of(cls: Any) -> dict[str, Parameter]:
     return {each.name: each for each in found if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)}
 
 
-def arguments(given: Config, parameters: dict[str, Parameter], key: str, *, make: bool) -> Config:
-    """All of them, with the defaults. A part is an object with `make`, or else its `class_path` and `init_args`."""
+def arguments(given: Config, parameters: dict[str, Parameter], key: str, mode: Mode) -> Config:
+    """Return them all, with the defaults. A part that is not made stays as its `class_path` and `init_args`."""
     prefix = f"{key}." if key else ""
     for name in given.keys() - parameters.keys():
         close = difflib.get_close_matches(name, parameters, 1)
@@ -52,7 +64,7 @@ def arguments(given: Config, parameters: dict[str, Parameter], key: str, *, make
         if value is None and parameter.default is None:
             found[name] = None
         elif name in given or is_plain(value):
-            found[name] = _setting(value, parameter.annotation, prefix + name, make)
+            found[name] = _setting(value, parameter.annotation, prefix + name, mode)
     return found
 
 
@@ -65,7 +77,7 @@ def is_plain(value: Any) -> bool:
     return isinstance(value, str | Real | None) and not isinstance(value, Enum)
 
 
-def _setting(value: Any, hint: Any, key: str, make: bool) -> Any:
+def _setting(value: Any, hint: Any, key: str, mode: Mode) -> Any:
     options = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
     is_data = is_plain(value) or isinstance(value, dict | list | tuple | type | PurePath) or hasattr(value, "tolist")
     if not is_data or {Any, Parameter.empty} & set(options):  # the caller's own object is the one that runs
@@ -75,34 +87,34 @@ def _setting(value: Any, hint: Any, key: str, make: bool) -> Any:
         return None
     bases = [each for each in options if _base_of(each)]
     if bases and (isinstance(value, dict) or names_a_class(value) or (isinstance(value, str) and str not in options)):
-        return _part(as_part(value), bases, key, make)
+        return _part(as_part(value), bases, key, mode)
     for option in options:
         kind, inner = get_origin(option), _types_in(option)
         if kind in SEQUENCES and isinstance(value, list | tuple) and any(map(_base_of, inner)):
-            return [_setting(each, get_args(option)[0], key, make) for each in value]
+            return [_setting(each, get_args(option)[0], key, mode) for each in value]
         if kind in (dict, list) and isinstance(value, kind) and Any in inner:  # other people's values stay as they are
             return value
-    return value if type(value) in options else _converted(describe(value), options, key, make)
+    return value if type(value) in options else _converted(as_plain(value), options, key, mode)
 
 
-def _part(given: Config, hints: list[Any], key: str, make: bool) -> Any:
-    cls = _class(given.pop("class_path", None), tuple(map(_base_of, hints)), key)
+def _part(given: Config, hints: list[Any], key: str, mode: Mode) -> Any:
+    cls = _class(given.pop("class_path", None), tuple(map(_base_of, hints)), key, mode.vet)
     parameters, is_factory = parameters_of(cls), get_origin(hints[0]) is Callable
     if is_factory:  # the learner supplies an optimiser's weights, and a scheduler's optimiser
         parameters = dict(list(parameters.items())[1:])
-    if issubclass(cls, torch.optim.Optimizer) and "lr" in parameters:  # with none, the learner's own rates apply
-        parameters["lr"] = parameters["lr"].replace(default=None)
+    if issubclass(cls, torch.optim.Optimizer):  # where these are not given, the learner's own apply
+        parameters |= {key: parameters[key].replace(default=None) for key in parameters.keys() & {"lr", "weight_decay"}}
     passes_on = cls.__init__ is not object.__init__ and inspect.getfullargspec(cls.__init__).varkw
     taken = ChainMap(parameters, *map(parameters_of, cls.__mro__[1:] if passes_on else ()))
     for name, value in given.pop(CARRIED, {}).items():
         if name in taken and name not in given:
             with suppress(UserError):  # it is of a type that this class does not take
-                _setting(value, taken[name].annotation, key, make=False)
+                _setting(value, taken[name].annotation, key, mode._replace(make=False))
                 given[name] = value
     if passes_on:
         parameters |= {name: taken.get(name) or Parameter("other", Parameter.KEYWORD_ONLY) for name in given}
-    values = arguments(given, parameters, key, make=make)
-    if make:
+    values = arguments(given, parameters, key, mode)
+    if mode.make:
         return partial(cls, **values) if is_factory else constructed(cls, values, key)
     # A dataclass that is its setting's own type needs no name.
     return values if cls in hints and is_dataclass(cls) else {"class_path": class_path(cls), "init_args": values}
@@ -117,7 +129,7 @@ def constructed(cls: Callable[..., Any], values: Config, key: str) -> Any:
         raise UserError(f"{key}: {first_line(error)}") from error
 
 
-def _class(name: Any, bases: tuple[type, ...], key: str) -> Any:
+def _class(name: Any, bases: tuple[type, ...], key: str, vet: Vet) -> Any:
     """A bare name is that of a class which is imported already. With no name, it is the setting's own type."""
     known = [cls for base in bases for cls in (base, *subclasses(base)) if not inspect.isabstract(cls)]
     public = [cls for cls in known if class_path(cls).startswith("lit_tennis.") and class_path(cls).count(".") == 2]
@@ -127,22 +139,29 @@ def _class(name: Any, bases: tuple[type, ...], key: str) -> Any:
         require(bases[0] in known and bases[0] is not torch.optim.Optimizer, f"{key} also needs its class. {advice}")
         return bases[0]
     is_path = isinstance(name, str) and "." in name
-    cls = import_object(name, key) if is_path else next((cls for cls in known if cls.__name__ == name), name)
+    loaded = [cls for cls in known if name in (cls, cls.__name__, class_path(cls))]
+    if not loaded or key.startswith("trainer."):  # Lightning's own parts can write anywhere, and call any server
+        vet(key, name)
+    cls = import_object(name, key) if is_path else next(iter(loaded), name)
     require(isinstance(cls, type), f"{key}: there is no class {name!s:.80}. {advice}")
     require(issubclass(cls, bases), f"{key} needs a kind of {bases[0].__name__}. {advice}")
     return cls
 
 
-def _converted(value: Any, options: tuple[Any, ...], key: str, make: bool) -> Any:
+def _converted(value: Any, options: tuple[Any, ...], key: str, mode: Mode) -> Any:
     parser, types = _parser(options), {each for option in options for each in _types_in(option)}
+    may_import = any(_base_of(each) or (get_origin(each) or each) in (Any, Callable, type) for each in types)
+    if may_import and not isinstance(value, Real):  # the parser imports any class or function that it finds named
+        mode.vet(key, value)
     try:
         typed = parser.parse_object({"value": _loosened(value, types)}).value
-    except ArgumentError as error:
+    except ArgumentError:
         kinds = [KINDS.get(get_origin(each) or each) or (_base_of(each) and "a class") for each in options]
         kinds += [str(word) for each in options if get_origin(each) is Literal for word in get_args(each)]
         expected = " or ".join(dict.fromkeys(filter(None, kinds))) or f"a {options[0]}"
-        raise UserError(f"{key} must be {expected}, not {value!r:.80}.") from error
-    return typed if make or is_plain(typed) else value
+        shown = "" if is_secret(str(value)) or is_secret(key) else f", not {describe(value)!r:.80}"
+        raise UserError(f"{key} must be {expected}{shown}.") from None
+    return typed if mode.make or is_plain(typed) else value
 
 
 def _loosened(value: Any, types: set[Any]) -> Any:

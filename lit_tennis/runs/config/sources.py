@@ -9,13 +9,15 @@ from typing import Any
 from lit_tennis.core.describe import class_path
 from lit_tennis.core.errors import UserError, require
 from lit_tennis.core.migrations import upgraded_config, upgraded_record
-from lit_tennis.core.yaml_files import SECTIONS, read_settings
+from lit_tennis.core.secrets import with_secrets
+from lit_tennis.core.yaml_files import SECTIONS, read_settings, with_variables
 from lit_tennis.envs import Absent, Gymnasium, Unity
 from lit_tennis.envs.naming import as_task
 from lit_tennis.learning.checkpoints import read_checkpoint
 from lit_tennis.runs.config.merging import Config, as_list, as_part, class_name, merge
 from lit_tennis.runs.config.presets import find_config
-from lit_tennis.runs.config.trust import require_trusted
+from lit_tennis.runs.config.schema import Mode, Vet
+from lit_tennis.runs.config.trust import Trust
 from lit_tennis.runs.files import CHECKPOINT, CONFIG, POLICY, frames_in, policy_notes
 from lit_tennis.runs.keeper import has_lost_its_checkpoint
 from lit_tennis.runs.store import Store
@@ -48,11 +50,13 @@ class Past:
     run_id: str | None = None
     own: Config = field(default_factory=dict)
     """The settings that are known to be the user's own."""
+    vet: Vet = Mode().vet
+    """This refuses the code that only the recorded settings name."""
 
 
 def assemble(configs: Sequence[str | Config], overrides: Sequence[Config] = ()) -> tuple[Config, Past]:
     """The arguments for `build`. Each of `configs` is a file, a preset's name, or the settings themselves."""
-    layers = [upgraded_config(read_settings(find_config(c)), c) if isinstance(c, str) else c for c in configs]
+    layers = [_read(each) if isinstance(each, str) else each for each in configs]
     given = merge({section: {} for section in SECTIONS}, *layers, *overrides)
     for section in SECTIONS:
         require(isinstance(given[section], dict), f"`{section}` should be followed by lines of `key: value`")
@@ -74,8 +78,15 @@ def assemble(configs: Sequence[str | Config], overrides: Sequence[Config] = ()) 
         if config[section][name] is None:
             config[section][name] = default
     if past.recorded:
-        require_trusted(config, str(resume or path), [past.own, given])
-    return config, past
+        past.vet = trust = Trust(str(resume or path), [past.own, given, merge({"data.task": task})])
+        trust.check(config)
+        if not past.checkpoint:  # it would be loaded again
+            trust("init", config.get("init"))
+    return with_secrets(config), past
+
+
+def _read(name: str) -> Config:
+    return with_variables(upgraded_config(read_settings(find_config(name)), name))
 
 
 def _without_lists_given_again(recorded: Config, given: Config) -> Config:

@@ -1,58 +1,62 @@
-"""A config imports the code that it names. A stored one may come from anyone, so it may not choose that code."""
+"""A stored config may come from anyone, so the code that it names runs only if the user's own config names it too."""
 
-import inspect
-import re
-import sys
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
+import gymnasium
+
+from lit_tennis.core.describe import describe
 from lit_tennis.core.errors import require
-from lit_tennis.runs.config.merging import ARGUMENTS, CARRIED
+from lit_tennis.envs.making import OWN_WRAPPERS, parts_of
+from lit_tennis.runs.config.merging import CARRIED, Config, as_list, as_part
 
-OUR_BASES = ("lit_tennis.", "torch.optim.", "pytorch_lightning.", "lightning_fabric.")
-LABELS = re.compile(r"run\.(name|experiment|tags)")
-LAUNCHES = ("unity", "data.task.path")
+# The schema finds the classes and functions that a config names. These settings name programs and files.
+PATHS = ["data.task.path", "data.task.arguments", "data.task.options.partner", "data.guidance.path"]
+PATHS += ["trainer.default_root_dir"]
 
 
-def require_trusted(stored: dict[str, Any], name: str, own: Iterable[Any]) -> None:
-    """`own` holds the settings that the user has given, or that their own run recorded."""
-    given = {text for settings in own for _, text in _texts(settings)}
-    modules = {"lit_tennis.interop", *filter(None, map(_module, given))}
-    for key, text in _texts(stored):
-        is_word = re.fullmatch(r"[\w /+-]*", text) and key not in LAUNCHES and not (text and Path(text[:200]).is_file())
+@dataclass
+class Trust:
+    source: str
+    """This names the stored config, for the message."""
+    own: list[Config]
+    """These are merged configs that the user has given, or that their own run recorded."""
+
+    def __call__(self, key: str, value: Any) -> None:
+        """Refuse a setting that names code, unless the user has given it the same value."""
+        given = [_named(each) for config in self.own for each in _values(config, key)]
         require(
-            is_word or LABELS.match(key) or text in given or _module(text) in modules or _is_a_loaded_part(key, text),
-            f"{name} is not from your own store, and its {key} names {text!r:.80}, which could run code. "
-            "If you trust it, name it yourself: give the run's config.yaml with --config as well.",
+            all(_named(each) in given for each in as_list(value)),
+            f"{self.source} is not from your own store, and its {key} names {describe(value)!r:.80}, which could run "
+            "code. If you trust it, name it yourself: give the run's config.yaml with --config as well.",
         )
 
-
-def _texts(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
-    """Keys too, since a wrapper is named by one."""
-    if isinstance(value, dict):
-        for name, each in value.items():
-            is_syntax = name in ("class_path", CARRIED, *ARGUMENTS)
-            yield from _texts(name, key) if key and not is_syntax else ()
-            yield from _texts(each, key if is_syntax else f"{key}.{name}".lstrip("."))
-    elif isinstance(value, list | tuple):
-        for each in value:
-            yield from _texts(each, key)
-    elif isinstance(value, str):
-        yield key, value
+    def check(self, config: Config) -> None:
+        """Refuse the code that a merged config names in other ways than by a class."""
+        for key, value in code_in(config):
+            self(key, value)
 
 
-def _module(text: str) -> str | None:
-    """Of `module.Name` or `module:name`."""
-    found = re.fullmatch(r"([^:]+):[\w<>/-]+|([\w.]+)\.\w+", text)
-    return found and (found[1] or found[2])
+def code_in(config: Config) -> Iterator[tuple[str, Any]]:
+    """Yield the settings that import a task or a wrapper, launch a program, or open a file."""
+    yield from (("data.task.id", name) for name in _values(config, "data.task.id") if ":" in str(name))
+    for wrapper in _values(config, "data.task.wrappers"):
+        module, name, _ = parts_of(wrapper)
+        if module != OWN_WRAPPERS or name not in gymnasium.wrappers.__all__:
+            yield "data.task.wrappers", wrapper
+    yield from ((key, value) for key in PATHS for value in _values(config, key))
 
 
-def _is_a_loaded_part(key: str, text: str) -> bool:
-    """A class that is imported already, and that extends one of ours, torch's optimisers or Lightning's."""
-    module, _, name = text.rpartition(".")
-    if module == "gymnasium.wrappers":
-        return True
-    cls = getattr(sys.modules.get(module), name, None)
-    is_part = inspect.isclass(cls) and any(base.__module__.startswith(OUR_BASES) for base in cls.__mro__)
-    return is_part and not key.startswith("data.task.")
+def _values(settings: Any, key: str) -> list[Any]:
+    """Return what a config has under a dotted name, with the items of any lists on the way."""
+    found = [settings]
+    for name in key.split("."):
+        parts = [as_part(each) for each in found]
+        found = [item for part in parts for each in (part, part.get(CARRIED, {})) for item in as_list(each.get(name))]
+    return found
+
+
+def _named(value: Any) -> Any:
+    """A part is named by its class, and anything else by its whole value."""
+    return describe(value.get("class_path", value) if isinstance(value, dict) else value)

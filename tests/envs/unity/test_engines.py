@@ -3,18 +3,22 @@
 import json
 import subprocess
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 import torch
+from gymnasium.spaces import Box, Dict
 from torch import nn
 
 from lit_tennis.core.errors import UserError
-from lit_tennis.envs import Gymnasium, Unity
+from lit_tennis.core.spaces import Seat
+from lit_tennis.envs import Gymnasium, Spaces, Task, TennisEnv, Unity
+from lit_tennis.envs.tennis import SPACES
 from lit_tennis.experience.playing.evaluation import Trial
 from lit_tennis.policy import MLP
 from lit_tennis.policy.exporting import export
@@ -166,3 +170,64 @@ class Exotic(MLP):
 def test_what_an_engine_cannot_carry_is_refused_with_the_reason(task, model, data, format, reason):
     with pytest.raises(UserError, match=reason):
         export(briefly(task, model, **data), format)
+
+
+def test_a_refusal_prints_nothing(capfd):
+    saved = briefly(Reach, {"network": Exotic()}, max_frames=8)
+    capfd.readouterr()
+    with pytest.raises(UserError):
+        export(saved, "mlagents")
+    assert capfd.readouterr() == ("", "")
+
+
+class Rover(gymnasium.Env):
+    """Its keys are in no sorted order, with or without regard to case."""
+
+    observation_space = Dict(
+        [(key, Box(-1, 1, (size,))) for key, size in {"Radar": 4, "a1": 2, "a_1": 1, "écho": 3}.items()]
+    )
+    action_space = Dict([("turn", Box(-1, 1, (1,))), ("move", Box(0, 1, (2,))), ("brake", Box(-1, 0, (1,)))])
+
+    def reset(self, *, seed=None, options=None):
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        return self.observation_space.sample(), 0.0, False, False, {}
+
+
+def test_each_engine_gets_its_own_order():
+    saved, (seen, _) = briefly(Rover), Rover().reset()
+    assert [shape[1] for shape in opened(export(saved, "mlagents"), 13)[1].values()] == [1, 2, 3, 4]
+    given = {key: each[None] for key, each in seen.items()} | {"state_ins": np.float32([0])}
+    [[found], _], action = opened(export(saved, "godot"), 17)[0].run(None, given), Player(saved)(seen)
+    assert found == pytest.approx([*action["turn"], *action["move"], *action["brake"]], abs=1e-5)
+
+    del saved.description["declared_columns"]  # as in format 3
+    with pytest.raises(UserError, match="does not record the order"):
+        export(saved, "godot")
+
+
+def test_behaviours_of_one_size_whose_sensors_differ_get_a_file_each(cli):
+    class Scene(TennisEnv):
+        _court_spaces = Spaces.of_court(
+            [
+                Seat(kind, kind, "", replace(SPACES, sensors=own))
+                for kind, own in (("A", ((24,),)), ("B", ((20,), (4,))))
+            ]
+        )
+
+    task = type("Own", (Task,), {"make": lambda _, seeds: Scene(seeds)})()
+    Player(briefly(task, {"policy_per": "spaces"})).save("team.pt")
+    cli("export", "team.pt", "--format=mlagents", "--output=team.onnx")
+    assert [len(opened(Path(f"team.{kind}.onnx").read_bytes(), 13)[1]) for kind in "AB"] == [1, 2]
+
+
+@pytest.mark.parametrize("names", [["左", "右"], ["a/b", "a:b"], ["Red", "red"]])
+def test_names_that_differ_never_share_a_file(names, cli):
+    class Scene(TennisEnv):
+        _court_spaces = Spaces.of_court([Seat(name, name, "", SPACES) for name in names])
+
+    task = type("Own", (Task,), {"make": lambda _, seeds: Scene(seeds)})()
+    Player(briefly(task, {"policy_per": "kind"})).save("team.pt")
+    cli("export", "team.pt", "--format=godot", "--output=team.onnx")
+    assert len({path.name.lower() for path in Path().glob("team.*.onnx")}) == 2

@@ -69,7 +69,8 @@ def _min(x: Tensor, dim: Any = None, keepdim: bool = False) -> tuple[Tensor, Ten
         raise Unsupported("min without an axis")
     least, place = x.amin(dim, keepdim=True), torch.zeros_like(x.narrow(dim, 0, 1), dtype=torch.long)
     for each in reversed(range(x.shape[dim])):
-        place = torch.where(x.narrow(dim, each, 1) == least, each, place)
+        own = x.narrow(dim, each, 1)
+        place = torch.where(own == least, each, torch.where(own != own, each, place))
     return (least, place) if keepdim else (least.squeeze(dim), place.squeeze(dim))
 
 

@@ -11,14 +11,15 @@ namespace vectors {
 using products::LANES;
 typedef float Vector __attribute__((vector_size(4 * LANES)));
 typedef float Four __attribute__((vector_size(16)));
+typedef unsigned Words __attribute__((vector_size(16)));
 typedef int Integers __attribute__((vector_size(4 * LANES)));
 
 INLINE products::Vector& from(float& first) { return reinterpret_cast<products::Vector&>(first); }
 INLINE long among(float place, long choices) { return place >= 0 ? (place < choices ? long(place) : choices - 1) : 0; }
 
 template <class T> INLINE T sum(T a, T b) { return a + b; }
-template <class T> INLINE T maximum(T a, T b) { return a > b ? a : b; }  // b, if either is a NaN
-template <class T> INLINE T minimum(T a, T b) { return a < b ? a : b; }
+template <class T> INLINE T maximum(T a, T b) { return (a > b) | (a != a) ? a : b; }  // a NaN, if either is one
+template <class T> INLINE T minimum(T a, T b) { return (a < b) | (a != a) ? a : b; }
 
 template <Four (*combine)(Four, Four)>
 INLINE float across(Vector values) {
@@ -43,7 +44,7 @@ BY_LANE(floor)
 BY_LANE(trunc)
 
 // From 2^23 + 2^22 + n, whose lowest bits are the whole number n.
-INLINE float two_to_the(float shifted) { return __builtin_bit_cast(float, (__builtin_bit_cast(unsigned, shifted) + 127) << 23); }
+INLINE float two_to_the(float shifted) { return Four((Words(Four{shifted}) + 127) << 23)[0]; }
 INLINE Vector two_to_the(Vector shifted) { return Vector((Integers(shifted) + 127) << 23); }
 
 // e^x = 2^n e^r, with a Taylor series for the small r. It is right to a few parts in ten million.
