@@ -5,13 +5,12 @@ command can be stopped and repeated. It then prints the table and draws the curv
 """
 
 import argparse
-import json
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks.common import SECONDS, command, fit_once, runs_named, spread
+from benchmarks.common import SECONDS, fit_once, runs_named, spread
 from lit_tennis.runs.plots import render, score_axes
 from lit_tennis.runs.store import Store
 from lit_tennis.studies.comparison import Group
@@ -27,6 +26,11 @@ FRAMES = {
     "quadruped-run": 50_000,
     "walker-run": 50_000,
     "cheetah-run": 50_000,
+    "reacher-hard": 50_000,
+    "cartpole-swingup_sparse": 50_000,
+    "finger-turn_easy": 50_000,
+    "pendulum-swingup": 50_000,
+    "hopper-stand": 50_000,
     "LunarLanderContinuous-v3": 100_000,
 }
 CHANGES = {
@@ -34,7 +38,7 @@ CHANGES = {
     "uniform": "--data.recency=0",
     "3-step": "--data.n_step=3",
 }
-LAST, BEST = "benchmark/last_score", "eval/fresh_score"
+LAST, DELIVERED = "eval/last_score", "eval/fresh_score"
 
 
 def task_options(task: str) -> list[str]:
@@ -46,25 +50,21 @@ def task_options(task: str) -> list[str]:
 def measure(store: Store, setting: str, task: str, seed: int) -> None:
     """A setting is a preset, or one of the changes to the defaults."""
     options = [*task_options(task), f"--run.max_frames={FRAMES[task]}", CHANGES.get(setting, f"--config={setting}")]
-    run = fit_once(store, "tasks", f"{setting}-{task}", seed, *options)
-    if (last := run.data.metrics.get(LAST)) is None:
-        path = store.require_file(run, "last.ckpt")
-        printed, _ = command("evaluate", str(path), options[0], "--episodes=20", f"--seed={seed}", "--json")
-        last = json.loads(printed)["score"]
-        store.client.log_metric(run.info.run_id, LAST, last)
-    best, seconds = run.data.metrics[BEST], run.data.metrics[SECONDS]
-    print(f"{run.info.run_name}: last {last:.0f}, best {best:.0f}, {seconds:.0f} s", flush=True)
+    run = fit_once(store, "tasks", f"{setting}-{task}", seed, *options, "--run.final_episodes=20")
+    last, delivered, seconds = (run.data.metrics[key] for key in (LAST, DELIVERED, SECONDS))
+    print(f"{run.info.run_name}: last {last:.0f}, delivered {delivered:.0f}, {seconds:.0f} s", flush=True)
 
 
 def report(store: Store, settings: list[str], output: Path) -> None:
-    figure = Figure(figsize=(10, 7.5), layout="constrained")
-    print("| Setting | Task | Runs | Last policy | Best policy | CPU seconds |")
-    for task, axes in zip(FRAMES, figure.subplots(3, 3).flat, strict=True):
+    figure = Figure(figsize=(10, 12.5), layout="constrained")
+    print("| Setting | Task | Runs | Last policy | Delivered policy | CPU seconds |")
+    for task, axes in zip(FRAMES, figure.subplots(5, 3).flat, strict=False):
         groups = [Group(setting, runs_named(store, f"{setting}-{task}"), {}) for setting in settings]
         draw_bands(score_axes(axes, task), store, groups, "eval/score")
         for group in (group for group in groups if group.runs):
-            cells = [spread([run.data.metrics[key] for run in group.runs]) for key in (LAST, BEST, SECONDS)]
+            cells = [spread([run.data.metrics[key] for run in group.runs]) for key in (LAST, DELIVERED, SECONDS)]
             print(f"| `{group.name}` | {task} | {len(group.runs)} | {' | '.join(cells)} |")
+    figure.axes[-1].remove()
     figure.legend(figure.axes[0].lines, settings, loc="outside lower center", ncols=len(settings), frameon=False)
     output.write_bytes(render(figure, "png"))
 

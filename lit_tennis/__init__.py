@@ -28,7 +28,7 @@ def train(
     seed: int | None = None,
     **settings: Any,
 ) -> Player:
-    """Make a run, as `lit-tennis fit` does, and return its best policy.
+    """Make a run, as `lit-tennis fit` does, and return the policy that it delivers.
 
     Args:
         task: `Tennis`, a Gymnasium id, `module:name`, or an environment, its class, or a function that gives one.

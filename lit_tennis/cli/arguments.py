@@ -13,7 +13,9 @@ from lit_tennis.runs.config.presets import find_config
 if TYPE_CHECKING:
     from lit_tennis.runs.building import Fit
 
-PART = re.compile(r"(trainer|model|data|run)(\.(algorithm|network|encoder|normalise|noise|task))?")  # may be a file
+PART = re.compile(
+    r"(trainer|model|data|run)(\.(algorithm|network|encoder|normalise|noise|task|eval_task))?"
+)  # may be a file
 
 
 def layers(arguments: Sequence[str]) -> tuple[list[str], list[Config]]:

@@ -7,7 +7,7 @@ import numpy as np
 from lit_tennis.core.layouts import Layout, Path, box, innermost, sizes_of_parts
 from lit_tennis.core.spaces import Spaces
 
-STATE = "state"
+STATE, PAST_ACTIONS = "state", "/actions"
 
 
 class Part(NamedTuple):

@@ -12,12 +12,12 @@ class Stream(IntEnum):
     """Each stream draws from its own band of integers, so no evaluation can meet a seed that training used."""
 
     TRAINING = 0
-    SELECTION = 1  # the evaluations during a run, which pick its best policy
+    SELECTION = 1  # the evaluations during a run, and the comparison that picks the policy to deliver
     EVALUATION = 2  # the evaluate command's
     EXPLORATION = 3
     REPLAY = 4
     TARGET_NOISE = 5
-    FINAL = 6  # the evaluation of a run's best policy
+    FINAL = 6  # the evaluation of the delivered policy
     RECORDING = 7
 
 

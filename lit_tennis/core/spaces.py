@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -46,6 +46,8 @@ class Spaces:
     """If the task shows its whole state, that follows the agents' observations as a further row, which never acts."""
     sensors: tuple[tuple[int, ...], ...] = field(default=(), compare=False, repr=False)
     """The shapes in which Unity gives a model the parts of an observation, if the task is one of its scenes."""
+    past_actions: int = field(default=0, compare=False, repr=False)
+    """In a policy's history, each observation is followed by so many values of the action that was chosen on it."""
     declared_columns: tuple[int, ...] = field(default=(), compare=False, repr=False)
     """An action's keys are sorted. These are its columns in the order in which the task declares the keys."""
 
@@ -126,15 +128,23 @@ class Spaces:
         return Spaces.of_court(seats, self.state_size)
 
     def read_as(self, model: "Spaces") -> "Spaces":
-        """Return these spaces as weights that were learnt on the model read them: with its pictures' storage."""
+        """Return these spaces as the weights that were learnt on the model read them."""
         if not self.seats:
-            return replace(self, observation_layout=stored_as(self.observation_layout, model.observation_layout))
+            layout = stored_as(self.observation_layout, model.observation_layout)
+            return replace(self, observation_layout=layout, past_actions=model.past_actions)
         models, seats = {seat.name: seat.spaces for seat in model.seats}, []
         for seat in self.seats:
             theirs = models.get(seat.name, model)
             sensors = theirs.sensors or seat.spaces.sensors  # they decide which agents share a policy
             seats.append(replace(seat, spaces=replace(seat.spaces.read_as(theirs), sensors=sensors)))
         return Spaces.of_court(seats, self.state_size)
+
+    def with_past_actions(self, has_history: bool) -> "Spaces":
+        """A history of pictures is there to show speeds, and agents of different sizes share one padded array."""
+        if not has_history or self.has_pictures or self.is_padded:
+            return self
+        seats = tuple(replace(seat, spaces=seat.spaces.with_past_actions(True)) for seat in self.seats)
+        return replace(self, past_actions=self.action_size, seats=seats)
 
     def without(self, keys: Collection[str]) -> "Spaces":
         """Each agent's observations without the parts that have these keys in its Dict."""
@@ -154,7 +164,7 @@ class Spaces:
             return self
         seats = tuple(replace(seat, spaces=seat.spaces.stacked(history)) for seat in self.seats)
         pixels = sum(math.prod(each["shape"]) for each in self.pictures.values())
-        size = (self.observation_size - pixels) * history + FEATURES * len(self.pictures)
+        size = (self.observation_size + self.past_actions - pixels) * history + FEATURES * len(self.pictures)
         return replace(self, observation_size=size, frame_size=None, observation_layout=None, seats=seats)
 
     def shrunk(self, size: int | None) -> "Spaces":
@@ -182,7 +192,7 @@ class Spaces:
 
     def is_read_as(self, model: "Spaces") -> bool:
         pairs = zip(self.read_as(model).by_seat, self.by_seat, strict=True)
-        return self.has_order_of(model) and all((repr(a), a.sensors) == (repr(b), b.sensors) for a, b in pairs)
+        return self.has_order_of(model) and all(astuple(ours) == astuple(theirs) for ours, theirs in pairs)
 
     def fits(self, other: "Spaces") -> bool:
         """Whether a policy made for one can play the other. Names decide, and not their order."""

@@ -20,7 +20,7 @@ SECTIONS = ("trainer", "model", "data", "run")
 TAG = "tag:yaml.org,2002:"
 TEXT = re.compile(
     r"(config|resume|init|task|unity|ckpt_path|run\.(name|experiment|tracking_uri|tags\..*)"
-    r"|data\.task\.(id|path|behaviour|arguments)|data\.(guidance\.path|demonstrations))$"
+    r"|data\.(eval_)?task\.(id|path|behaviour|arguments)|data\.(guidance\.path|demonstrations))$"
 )
 OURS = re.compile(r"(model|data|run)\b(?!.*\.(options|wrappers|dict_kwargs)\b)")  # not passed on to other people's code
 LIKELY_CAUSES = {  # of an error, by what the file holds

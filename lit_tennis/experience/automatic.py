@@ -6,8 +6,11 @@ import torch
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs.base import Status
 from lit_tennis.experience.replay.buffer import RECENT_SLOTS, Replay
+from lit_tennis.experience.replay.steps import Steps
+from lit_tennis.experience.returns import LEAST_RECENT, MOST_RECENT
 
 USUAL_GAMMA, LEAST_GAMMA = 0.99, 0.95
+LEAST_HORIZON = 5
 LONG_RETURN = 3
 LEAST_OUTCOMES, LONGEST_WARM_UP = 20, 10_000
 LONGEST_HOLD, QUICKEST = 8, 0.1
@@ -36,13 +39,26 @@ def needs_more_random_play(replay: Replay, frames: int) -> bool:
     return unusual < LEAST_OUTCOMES and not (status == Status.TERMINATED.value).any()
 
 
-def fitting_gamma(episode_steps: float) -> float:
-    """Under hindsight: a horizon of half the longest episode, where that is known and short.
+def gamma_under_hindsight(episode_steps: float) -> float:
+    """Return the discount for a horizon of half the longest episode, where that is known and short.
 
     A goal is met within an episode or not at all. A longer horizon adds only the critics' errors, and those then hide
     the few steps that matter.
     """
     return min(max(1 - 2 / episode_steps, LEAST_GAMMA), USUAL_GAMMA) if episode_steps else USUAL_GAMMA
+
+
+def gamma_before_failure(steps: Steps) -> float:
+    """Return a discount under which failing does not look cheaper than going on as badly as recent play does.
+
+    Where each step costs something and a termination costs a penalty, going on is worth the cost times the horizon.
+    So the horizon is kept to half the number of steps that would cost as much as the penalty. It grows with skill.
+    """
+    known, recent = steps.newest(MOST_RECENT), steps.newest(LEAST_RECENT)
+    endings = steps.shaped_reward[known][steps.status[known] == Status.TERMINATED.value]
+    others = steps.shaped_reward[recent][steps.status[recent] == Status.GOES_ON.value]
+    horizon = endings.mean() / others.mean() / 2 if len(endings) and len(others) and others.mean() < 0 else 0
+    return 1 - 1 / float(horizon) if horizon >= LEAST_HORIZON else 1.0  # with a smaller penalty, no horizon would help
 
 
 def fitting_n_step(replay: Replay) -> int:

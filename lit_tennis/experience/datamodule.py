@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import closing
 from functools import partial
 from itertools import compress
 from typing import Any, Literal
@@ -17,21 +18,21 @@ from lit_tennis.core.errors import ADVICE, reading, require, require_range
 from lit_tennis.core.layouts import ACHIEVED, DESIRED
 from lit_tennis.core.pictures import PICTURE_SIZE
 from lit_tennis.core.ranks import Ranks
-from lit_tennis.core.seeds import Stream, one_seed
+from lit_tennis.core.seeds import Stream, derive_seeds, one_seed
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs.absent import Absent
-from lit_tennis.envs.base import Status
+from lit_tennis.envs.base import Status, Task
 from lit_tennis.envs.naming import TaskLike, as_task
 from lit_tennis.envs.tennis import Tennis
 from lit_tennis.experience.automatic import (
-    fitting_gamma,
     fitting_hold,
     fitting_n_step,
     fitting_settings,
+    gamma_before_failure,
+    gamma_under_hindsight,
     needs_more_random_play,
 )
 from lit_tennis.experience.memory import Need, require_room
-from lit_tennis.experience.pacing import Pacing
 from lit_tennis.experience.playing.collecting import Collecting
 from lit_tennis.experience.playing.evaluation import Trial, final_seeds, selection_seeds
 from lit_tennis.experience.playing.explorer import Explorer
@@ -40,14 +41,14 @@ from lit_tennis.experience.playing.noise import Gaussian, Noise
 from lit_tennis.experience.playing.rollouts import Rollout
 from lit_tennis.experience.playing.scoreboard import Scoreboard
 from lit_tennis.experience.playing.selfplay import Pool, RatedTrial, SelfPlay
-from lit_tennis.experience.recorded.demonstrations import Demonstrations
+from lit_tennis.experience.recorded.demonstrations import Demonstrations, cloning_share
 from lit_tennis.experience.recorded.source import Source, name_of
 from lit_tennis.experience.replay.buffer import Replay
 from lit_tennis.experience.replay.hindsight import Hindsight
 from lit_tennis.experience.replay.priorities import Priorities
 from lit_tennis.experience.replay.shaping import Reward, ScaledReward, ShapedReward, Shaping
 from lit_tennis.experience.replay.views import NStep, Observations, View
-from lit_tennis.experience.returns import Returns
+from lit_tennis.experience.returns import Returns, recent_slots, returns_in, returns_under_hindsight, rewards_in
 from lit_tennis.experience.rounds import Lesson, Loader, Round, Student
 from lit_tennis.experience.settings import (
     FIXED_BY_FINISHED_ROWS,
@@ -61,6 +62,7 @@ from lit_tennis.experience.settings import (
 from lit_tennis.experience.shares import own_shares, reopen_episodes, save_shares
 
 MAX_FRAMES = 100_000
+MOST_COURTS = 10  # in the comparison at the end, which may have thousands of short episodes
 OFFLINE_ROUND = 32  # updates
 
 
@@ -69,6 +71,7 @@ class Experience(LightningDataModule):
         self,
         task: TaskLike | None = None,
         *,
+        eval_task: TaskLike | None = None,
         max_frames: int = MAX_FRAMES,
         offline_updates: int = 0,
         steps_per_round: int = 32,
@@ -102,6 +105,7 @@ class Experience(LightningDataModule):
 
         Args:
             task: What to learn. By default, Tennis. From Python, also an id, or an environment or what makes one.
+            eval_task: A task with the same spaces, which evaluations play in its place.
             max_frames: Stop after the round that reaches this many frames. A frame is one step of one court.
             offline_updates: How many updates learn from the demonstrations alone, before any play.
             steps_per_round: How many steps each court plays between two visits to the learner.
@@ -116,14 +120,14 @@ class Experience(LightningDataModule):
             last_actor_noise: The factor on the last worker's noise. The first's is 1, and the others lie between.
             reward: T, the reward on reaching a state. By default, the environment's own.
             shaping: F, a term added to it.
-            gamma: The discount for each step. With `auto` it is 0.99, or less with goals or pictures.
+            gamma: The discount for each step. `auto` is 0.99, or less with goals, pictures or costly failures.
             n_step: How many rewards a target sums before it bootstraps. With `auto`, more while episodes end early.
-            history: How many of its last observations the policy sees. With `auto` 1, or 3 of pictures.
+            history: How many of its last observations and actions the policy sees. `auto` is 1, or 3 of pictures.
             picture_size: A picture is shrunk to about this many pixels a side, before it is stored or seen.
             views: Your own steps in the making of each sample.
             hindsight: Whether steps are also learnt with goals that they led to. With `auto`, where the task allows.
             demonstrations: A Minari dataset's id or path. From Python, also the dataset, or a list of episodes.
-            cloning: How firmly the actor is held to their actions. It fades as the run's own frames outnumber them.
+            cloning: How firmly the actor is held to their actions. It fades within 10,000 frames of play.
             buffer_size: Rows in the replay buffer. Each agent adds one for each frame.
             recency: The share of each batch that favours new rows. With `auto` 0.75, or 0.3 of pictures.
             priorities: Prioritised replay, in place of that.
@@ -133,6 +137,7 @@ class Experience(LightningDataModule):
         """
         super().__init__()
         self.task = as_task(task) if task is not None else Tennis() if max_frames else Absent()
+        self.eval_task = None if eval_task is None else as_task(eval_task)
         self.max_frames, self.steps_per_round = max_frames, steps_per_round
         self.random_hold, self.picture_size = random_hold, picture_size
         self.random_frames, self.history, self.batch_size = random_frames, history, batch_size
@@ -149,6 +154,7 @@ class Experience(LightningDataModule):
         self.scoreboard = Scoreboard()
         self.collecting: Collecting | None = None
         self.pool: Pool | None = None
+        self.spaces: Spaces
 
     def setup(self, stage: str) -> None:
         self._is_fitting = stage == "fit"
@@ -193,7 +199,7 @@ class Experience(LightningDataModule):
             self.collecting.close()  # it opens again to play
             hindsight = Hindsight(self.task, is_required=self.hindsight is True)
             self._hindsight = None if hindsight.is_decided else hindsight
-        self.lesson(ranks.broadcast(env.spaces))
+        self.lesson(ranks.broadcast(env.spaces).with_past_actions(self.resolved("history") > 1))
         if not self._is_fitting:
             return
 
@@ -207,7 +213,16 @@ class Experience(LightningDataModule):
         if self._source and not isinstance(self.task, Absent):
             self._source.require_fit(self.spaces, self.task.action_repeat)
         self.require_room([], whole_court=False)
-        self._pacing = Pacing()
+        self._owed: float | None = None  # the part of an update that carries over, or None during the warm-up
+        if self.eval_task:
+            self._require_same_spaces(self.eval_task)
+
+    def _require_same_spaces(self, task: Task) -> None:
+        assert self.collecting
+        self.collecting.close()  # it opens again to play
+        with closing(task.in_order_of(self.spaces).make([0])) as env:
+            fits = self.spaces.fits(env.spaces) and self.spaces.names == env.spaces.names
+        require(fits, f"data.eval_task has {env.spaces}, and data.task has {self.spaces}: they must be the same")
 
     def resolved(self, name: str) -> Any:
         """Return a setting, with what this task gives for `auto`. The setting itself stays as it was given."""
@@ -230,7 +245,7 @@ class Experience(LightningDataModule):
         if order:
             self.collecting.follow_order_of(order)
         env = self.collecting.env
-        self.spaces, self.scoreboard.endings.teams = env.spaces.read_as(order or env.spaces), env.scored_teams
+        self.spaces, self.scoreboard.endings.teams = env.spaces.read_as(order or self.spaces), env.scored_teams
         self.stored_spaces = self.spaces.shrunk(self.picture_size)
         if not self._is_fitting:
             self.collecting.close()  # it was built only to show its spaces
@@ -270,7 +285,7 @@ class Experience(LightningDataModule):
         self._student, self._hurried_updates = student, hurried_updates
         self.replay = self._new_replay()
         self.recorded = self._new_demonstrations(self._source) if self._source else None
-        self.returns = Returns(self.collecting.env.courts * self.actors, self.spaces.rows, self.resolved("gamma"))
+        self.returns = Returns()
         self._fixed = FixedSettings(self, "data", LIVE + LIVE_WITHOUT_WORKERS * (not self.collecting.in_workers))
         self._starts_at_random: bool | None = None
         self._just_resumed = False
@@ -294,7 +309,9 @@ class Experience(LightningDataModule):
 
     def _replay(self, **options: Any) -> Replay:
         def n_step() -> int:
-            return fitting_n_step(replay) if self.resolved("n_step") == "auto" else self.resolved("n_step")
+            if self.resolved("n_step") != "auto":
+                return self.resolved("n_step")
+            return fitting_n_step(replay) if self.scoreboard.ends_early else 1
 
         gamma = self.resolved("gamma")
         replay: Replay = Replay(
@@ -318,7 +335,7 @@ class Experience(LightningDataModule):
         assert self.collecting
         frames = self.collecting.frames
         may_go_on = self.random_frames == "auto" and self._starts_at_random and not (self.recorded or self._hindsight)
-        is_undecided = bool(may_go_on) and self._pacing.owed is None
+        is_undecided = bool(may_go_on) and self._owed is None
         return frames < self._warm_up_frames or (is_undecided and needs_more_random_play(self.replay, frames))
 
     @property
@@ -352,15 +369,23 @@ class Experience(LightningDataModule):
         return Loader(lambda: self.fresh_trial, 1)
 
     def selection_trial(self, episodes: int) -> Trial:
-        seeds = selection_seeds(self.seed, self.scoreboard.frames, episodes, self.task.evaluation_courts)
+        seeds = selection_seeds(self.seed, self.scoreboard.frames, episodes, self.evaluated_task.evaluation_courts)
         return self._trial(seeds, episodes)
 
     def fresh_trial(self, episodes: int) -> Trial:
-        return self._trial(final_seeds(self.seed, episodes, self.task.evaluation_courts), episodes)
+        return self._trial(final_seeds(self.seed, episodes, self.evaluated_task.evaluation_courts), episodes)
+
+    def deciding_trial(self, episodes: int) -> Trial:
+        """Return episodes on which to compare two policies at the end, with seeds that no other evaluation has."""
+        courts = min(max(math.ceil(episodes / 10), self.evaluated_task.evaluation_courts), episodes, MOST_COURTS)
+        return self._trial(derive_seeds(self.seed, Stream.SELECTION, 0, 0, 0, count=courts), episodes)
+
+    @property
+    def evaluated_task(self) -> Task:
+        return self.eval_task or self.task
 
     def _trial(self, seeds: list[int], episodes: int) -> Trial:
-        assert self.collecting
-        task = self.collecting.task
+        task = self.evaluated_task.in_order_of(self.spaces)
         if not (self.pool and self.pool.snapshots):
             return Trial(task, seeds, episodes, self.make_room)
         return RatedTrial(
@@ -374,7 +399,6 @@ class Experience(LightningDataModule):
             return False
         if self.collecting.is_started and self.collecting.episode_state() is None:
             self.replay.chains.end()
-            self.returns.lanes[..., 0] = 0
         self.collecting.close()
         return True
 
@@ -389,18 +413,17 @@ class Experience(LightningDataModule):
             return Round(is_last=self._is_over)
         is_first = not self.scoreboard.clock
         if self.recorded and is_first:
-            self.scoreboard.has_terminated = self.recorded.has_terminated
-            self.returns.measure_recorded(*self.recorded.outcomes, not self.recorded.has_terminated, self._ranks)
+            self.scoreboard.has_terminated, self.scoreboard.common_length = self.recorded.has_terminated, -1
         round_, due = self._study() if self.offline_updates_left else self._play()
         while self._hurried_updates and not (self.recorded or self._ranks.all(self._has_a_batch)):
             self._play()
         due = self._hurried_updates or due
-        if self._hindsight and not self._hindsight.is_decided and (due or self._pacing.owed is not None):
+        if self._hindsight and not self._hindsight.is_decided and (due or self._owed is not None):
             self._hindsight.decide([replay.steps for replay in self._replays], self._ranks)
             self._find_idle_steps()
         round_ = round_._replace(
-            new_rows=self.recorded.spread if self.recorded and is_first else round_.new_rows,
-            returns=self.returns.extent(not self.scoreboard.has_terminated),
+            new_rows=self.recorded.replay.spread if self.recorded and is_first else round_.new_rows,
+            returns=self.returns.extent,
             is_last=self._is_over,
             learnt=self._on_learnt,
         )
@@ -408,22 +431,44 @@ class Experience(LightningDataModule):
 
     def _with_batches(self, round_: Round, due: int) -> Round:
         updates, rank, batch_size = self._student.updates, self._ranks.own, self.resolved("batch_size")
-        has_hindsight = self.replay.has_hindsight
-        if self.gamma == "auto" and has_hindsight and not self.shaping:  # shaped rewards are stored with one gamma
-            steps = max(self.scoreboard.longest_episode, self.recorded.longest_episode if self.recorded else 0)
+        if self.gamma == "auto" and not self.shaping:  # shaped rewards are stored with one gamma
+            gamma = self._ranks.broadcast(self._fitting_gamma())
             for replay in self._replays:
-                replay.discount_by(fitting_gamma(steps))
+                replay.discount_by(gamma)
+        if self._student.return_scale and not self.replay.has_hindsight:
+            self._measure_returns(due)
         draw = {"seed": one_seed(self.seed, Stream.REPLAY, rank), "updates": updates}
         if self.recorded:
-            cloning = self.cloning * self.recorded.trust(self.scoreboard.frames)
+            cloning = self.cloning * cloning_share(self.scoreboard.frames)
             rows, set_priorities = self.recorded.mixed_with(self.replay, due, batch_size, cloning=cloning, **draw)
         else:
             rows = self.replay.sample(due, batch_size, **draw)
             set_priorities = partial(self.replay.update_priorities, rows["index"]) if self.priorities else None
-        if has_hindsight:
-            round_ = round_._replace(returns=self.returns.span(rows["reward"], rows["discount"], self._ranks))
+        if self.replay.has_hindsight:
+            self.returns.follow(returns_under_hindsight(rows), due, self._ranks)
         noise_seed = one_seed(self.seed, Stream.TARGET_NOISE, rank) + updates
-        return round_._replace(updates=due, rows=rows, set_priorities=set_priorities, noise_seed=noise_seed)
+        return round_._replace(
+            returns=self.returns.extent, updates=due, rows=rows, set_priorities=set_priorities, noise_seed=noise_seed
+        )
+
+    def _fitting_gamma(self) -> float:
+        if self.replay.has_hindsight:
+            recorded = self.recorded.longest_episode if self.recorded else 0
+            return gamma_under_hindsight(max(self.scoreboard.longest_episode, recorded))
+        return min(gamma_before_failure(self.replay.steps) if self.scoreboard.ends_early else 1, self.resolved("gamma"))
+
+    def _measure_returns(self, due: int) -> None:
+        steps, level = self.replay.steps, 0.0
+        rewards = rewards_in(steps, slots := recent_slots(steps, len(self.replay.chains.last)))
+        if self.scoreboard.has_terminated and not self.scoreboard.ends_early:  # a constant would swamp all else
+            level = self._ranks.broadcast(float(rewards[steps.status[slots] < Status.CUT_OFF.value].mean()))
+        self.replay.take_from_rewards(level)
+        returns = returns_in(steps, slots, rewards - level, self.replay.gamma)
+        if self.scoreboard.ends_early:  # an ending is worth nothing more, even while recent play has avoided one
+            returns = np.append(returns, np.zeros_like(returns[:1]))
+        if self.recorded:  # once there is play, only the best that they show is still worth a place
+            returns = np.append(returns, self.recorded.returns()[int(len(returns) > 0) :])
+        self.returns.follow(returns, due, self._ranks)
 
     def _find_idle_steps(self) -> None:
         for replay in reversed(self._replays):
@@ -496,16 +541,17 @@ class Experience(LightningDataModule):
         )
         new_rows = partial(self.replay.rows_in, np.concatenate([self.replay.add(*each) for each in kept]), frames)
         seen = Round(new_rows, recent_rows=self.replay.recent_rows)
-        if self._student.return_scale:
-            rewards = [(played.first_court, reward, played.status) for played, reward in kept]
-            self.returns.measure(rewards, not self.scoreboard.has_terminated, self._ranks)
-        if self._pacing.owed is None:
+        if self._owed is None:
             ready = not self._is_warming_up() and self._has_a_batch
-            self._pacing.owed = 0.0 if self._ranks.all(ready) else None  # every rank must make every update
+            self._owed = 0.0 if self._ranks.all(ready) else None  # every rank must make every update
+            if self._starts_at_random and not self.recorded:  # the normalisers take the whole warm-up at once
+                seen = seen._replace(new_rows=None if self._owed is None else self.replay.spread)
             return seen, 0
         new_episodes = (self.scoreboard.episodes - episodes) / self._ranks.count  # the same on every rank
         earned = (self.collecting.frames - frames) * self.updates_per_frame + new_episodes * self.updates_per_episode
-        return seen, self._pacing.due(earned)
+        due = int(self._owed + earned + 1e-9)
+        self._owed += earned - due
+        return seen, due
 
     def state_dict(self) -> dict[str, Any]:
         if not (self.collecting and hasattr(self, "replay")):
@@ -514,13 +560,13 @@ class Experience(LightningDataModule):
             "settings": self._settings,
             "seed": self.seed,
             "frames": self.collecting.frames,
-            "owed": self._pacing.owed,
+            "owed": self._owed,
             "starts_at_random": self._starts_at_random,
             "hindsight": self._hindsight and self._hindsight.state_dict(),
             "scoreboard": self.scoreboard.state_dict(),
-            "returns": self.returns.state_dict(),
+            "returns": list(self.returns.ends),
             "pool": self.pool.state_dict() if self.pool else None,
-            **save_shares(self._ranks, self.collecting, self.returns, self.replay),
+            **save_shares(self._ranks, self.collecting, self.replay),
         }
 
     @reading("the checkpoint")
@@ -535,19 +581,17 @@ class Experience(LightningDataModule):
         if any(share["replay"]["finished"]["rows"] for share in state["ranks"]):
             require_unchanged({"data": saved}, {"data": now}, FIXED_BY_FINISHED_ROWS)
         self.seed = self.collecting.seed = state["seed"]
-        self.collecting.frames, self._pacing.owed = state["frames"], state["owed"]
+        self.collecting.frames, self._owed = state["frames"], state["owed"]
         self._starts_at_random, self._just_resumed = state["starts_at_random"], True
         self.scoreboard.load_state_dict(state["scoreboard"])
         self.pool = Pool(self.self_play, **state["pool"]) if self.self_play and state["pool"] else self.pool
         self.replay = self._new_replay([share["replay"] for share in own_shares(state, self._ranks)])
-        reopen_episodes(state, self._ranks, self.collecting, self.returns, self.replay)
+        reopen_episodes(state, self._ranks, self.collecting, self.replay)
         if self._hindsight:
             self._hindsight.load_state_dict(state["hindsight"], [replay.steps for replay in self._replays])
             self._find_idle_steps()
-        if first_change(saved, now, "gamma|shaping"):  # the returns are measured anew
-            self.returns.lanes[:] = 0
-        else:
-            self.returns.load_state_dict(state["returns"])
+        if not first_change(saved, now, "gamma|shaping"):  # or else the returns are measured anew
+            self.returns.ends = state["returns"]
 
     def teardown(self, stage: str) -> None:
         if self.collecting:

@@ -8,15 +8,13 @@ from lit_tennis.core.describe import class_path
 from lit_tennis.core.ranks import Ranks
 from lit_tennis.experience.playing.collecting import Collecting
 from lit_tennis.experience.replay.buffer import Replay
-from lit_tennis.experience.returns import Returns
 
 
-def save_shares(ranks: Ranks, collecting: Collecting, returns: Returns, replay: Replay) -> dict[str, Any]:
+def save_shares(ranks: Ranks, collecting: Collecting, replay: Replay) -> dict[str, Any]:
     own = {
         "replay": replay.state_dict(),
         "episodes": collecting.episode_state(),
         "chains": replay.chains.state_dict(),
-        "returns": torch.tensor(returns.lanes),
         "torch_random": torch.get_rng_state(),  # for a network with dropout
     }
     return {"layout": _layout(ranks, collecting), "ranks": ranks.gather(own)}
@@ -27,16 +25,13 @@ def own_shares(state: dict[str, Any], ranks: Ranks) -> list[dict[str, Any]]:
     return state["ranks"][ranks.own % len(state["ranks"]) :: ranks.count]
 
 
-def reopen_episodes(
-    state: dict[str, Any], ranks: Ranks, collecting: Collecting, returns: Returns, replay: Replay
-) -> None:
+def reopen_episodes(state: dict[str, Any], ranks: Ranks, collecting: Collecting, replay: Replay) -> None:
     """Where they cannot go on, they end as if at a time limit."""
     share = own_shares(state, ranks)[0]
     if len(state["ranks"]) == ranks.count and share["torch_random"] is not None:
         torch.set_rng_state(share["torch_random"])
     if state["layout"] == _layout(ranks, collecting) and share["episodes"]:
         collecting.saved_episodes = share["episodes"]
-        returns.lanes[:] = share["returns"].numpy().reshape(returns.lanes.shape)
         if share["chains"]:
             replay.chains.load_state_dict(share["chains"])
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from lit_tennis.core.describe import describe
 from lit_tennis.core.errors import require
-from lit_tennis.core.parts import STATE, parts_of
+from lit_tennis.core.parts import PAST_ACTIONS, STATE, parts_of
 from lit_tennis.core.pictures import FEATURES
 from lit_tennis.core.ranks import Ranks
 from lit_tennis.core.spaces import Spaces
@@ -108,6 +108,7 @@ class Agent(nn.Module):
             seen, hidden = (places_of(parts, seat, critic_only, among=among) for among in (False, True))
             require(not any(parts[name].picture for name in hidden), "model.critic_only cannot name a picture")
             pictures = [(name, seen.pop(name)) for name in list(seen) if parts[name].picture]
+            seen |= {PAST_ACTIONS: seat} if self.spaces.past_actions else {}
             inputs.append(Input(seen, member.history, member.normaliser, owner, member.goals, len(pictures)))
             for number, (picture, camera) in enumerate(zip(pictures, cameras_of(member), strict=True)):
                 eyes.append(Eye(*picture, camera, column + len(member.normaliser.mean) + FEATURES * number))

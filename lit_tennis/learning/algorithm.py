@@ -37,6 +37,10 @@ class Algorithm(nn.Module, ABC):
     def priority(self, loss: Tensor) -> Tensor:
         """Each row's replay priority, from [C, B] to [B]."""
 
+    def within_range(self, target: Tensor) -> Tensor:
+        """Return the target held to `value_range`, so that returns far worse than today's cannot swamp the loss."""
+        return target
+
     def diagnose(self, target: Tensor) -> dict[str, Tensor]:
         """Further metrics, from a recent target."""
         return {}

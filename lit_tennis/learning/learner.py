@@ -187,7 +187,8 @@ class Learner(LightningModule):
 
     def _follow_values(self, backups: float) -> None:
         if scale := self.agent.return_scale:
-            furthest = (self.algorithm.value(self._critics_latest[2]) - scale.middle).abs().max()
+            values = self.algorithm.value(self._critics_latest[2]) - scale.middle
+            furthest = values.max().maximum(-values.median())  # states that play has left behind may lie at the bottom
             self._ranks.average_([furthest])
             scale.follow(furthest, backups)
 
@@ -201,7 +202,8 @@ class Learner(LightningModule):
                     action=next_action, white_noise=batch.white_noise, scale=scale, clip=clip
                 )
             next_outputs = self.agent.target_critics(batch.next_observation, next_action)
-            return self.algorithm.target(reward=batch.reward, discount=batch.discount, next_outputs=next_outputs)
+            target = self.algorithm.target(reward=batch.reward, discount=batch.discount, next_outputs=next_outputs)
+            return self.algorithm.within_range(target) if self.scale_rewards else target
 
     def critic_loss(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The loss. Then, for priorities and the log: each critic's loss on each row, its outputs, and the target."""

@@ -59,7 +59,7 @@ class Reporter(Callback):
             hasattr(trainer, "val_check_interval"), "trainer.val_check_interval cannot be a time: set run.eval_every"
         )
         wanted = self.wants_evaluations(trainer) or trainer.fast_dev_run  # type: ignore[attr-defined]
-        exclusive = getattr(getattr(trainer.datamodule, "task", None), "exclusive", False)  # type: ignore[attr-defined]
+        exclusive = getattr(getattr(trainer.datamodule, "evaluated_task", None), "exclusive", False)  # type: ignore[attr-defined]
         self.evaluates = bool(wanted and trainer.limit_val_batches and not exclusive)
         self._borrowed = {flag: getattr(trainer, flag) for flag in BORROWED_FLAGS}
         self.evaluated_at, self.evaluation_owed, self.reported_at = -1, False, None

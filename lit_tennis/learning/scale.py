@@ -14,8 +14,8 @@ PROMPT_GAIN, LASTING_GAIN = 10.0, 0.25
 class ReturnScale(nn.Module):
     """The critics learn (Q - zero) / unit. Replay holds raw rewards, so a moving scale never makes it stale.
 
-    The unit starts from the returns within episodes. Q bootstraps through time limits and may pass those by any
-    factor, so the unit also widens for as long as the critics' values crowd the ends of their range.
+    The unit follows the returns of recent play. A policy may be worth more than its noisy play has shown,
+    so the unit also widens for as long as the critics' values crowd the ends of their range.
     """
 
     unit: Tensor
@@ -48,7 +48,7 @@ class ReturnScale(nn.Module):
         return returns.centre - self.middle * self.unit
 
     def follow(self, furthest: Tensor, backups: float) -> None:
-        """Take a batch's value that lies furthest from the middle, after the targets have moved by so many backups."""
+        """Take how far a batch's values lie from the middle, after the targets have moved by so many backups."""
         backups = min(backups, 1.0)
         self.filled.lerp_((furthest / self.radius).clamp(max=1).double(), backups / 4)
         self.widening.add_(LASTING_GAIN * backups * (self.filled - FILL)).clamp_(min=0)

@@ -25,6 +25,9 @@ class TD3(Algorithm):
     def target(self, *, reward: Tensor, discount: Tensor, next_outputs: Tensor) -> Tensor:
         return maths.clipped_double_q_target(reward=reward, discount=discount, next_values=self.value(next_outputs))
 
+    def within_range(self, target: Tensor) -> Tensor:
+        return target.clamp(*self.value_range)
+
     def loss(self, *, outputs: Tensor, target: Tensor) -> Tensor:
         return (self.value(outputs) - target).square()
 

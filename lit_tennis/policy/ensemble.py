@@ -22,7 +22,7 @@ class Ensemble(nn.Module):
         self.members, self.groups = nn.ModuleList(members), groups
         self.frame_size, self.history = members[0].frame_size, members[0].history
         self.rows, self.action_size = spaces.rows, spaces.action_size
-        self.observation_size = spaces.observation_size * self.history
+        self.observation_size = (spaces.observation_size + spaces.past_actions) * self.history
         self.wait_for_frames, self.fill_frames = members[0].wait_for_frames, members[0].fill_frames
 
     def forward(self, observation: Tensor) -> Tensor:

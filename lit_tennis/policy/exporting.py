@@ -7,6 +7,7 @@ from pathlib import Path
 from lit_tennis.core.describe import describe, subclasses
 from lit_tennis.core.errors import UserError, first_line, require
 from lit_tennis.core.files import checked_members, distinct_names, is_archive
+from lit_tennis.core.migrations import upgraded_weights
 from lit_tennis.policy.ensemble import members_of
 from lit_tennis.policy.exports import onnx, pt2, torchscript
 from lit_tennis.policy.exports.base import Exporter
@@ -81,7 +82,7 @@ def members(saved: SavedPolicy) -> dict[str, SavedPolicy]:
     alone = {}
     for (name, seats), script in zip(saved.groups.items(), members_of(saved.script), strict=True):
         description = saved.description | describe(asdict(saved.spaces.seats[seats[0]].spaces))
-        alone[name] = SavedPolicy(as_function(script), description, script.state_dict(), script)
+        alone[name] = SavedPolicy(as_function(script), description, upgraded_weights(script.state_dict()), script)
     return alone
 
 

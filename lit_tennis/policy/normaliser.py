@@ -12,12 +12,22 @@ from torch import Tensor, nn
 from lit_tennis.core.errors import require, require_positive
 
 INHERITED_ROWS = 1_000_000
-STRAY_DEVIATIONS = 10
+STRAYS = 2  # of each input, so many of the furthest readings are drawn in to the next
+KNEE = 150  # with this factor, the knee of a normal distribution lies at nine standard deviations
+LEAST_READINGS = 200  # from which to find one
+LEAST_REACH = 10  # deviations. A tighter clip is meant to cut readings off.
+LARGEST = torch.finfo(torch.float32).max
 ROUNDING, TINY = torch.finfo(torch.float32).eps, torch.finfo(torch.float32).tiny
 
 
 class Normaliser(nn.Module):
-    """(observation - mean) / scale, clipped. It starts as the identity."""
+    """It gives (compressed observation - mean) / scale, clipped, and starts as the identity."""
+
+    centre: Tensor
+    knee: Tensor
+    """Beyond this distance from the centre, a reading counts by its logarithm."""
+    furthest: Tensor
+    """These are each input's largest distances from the centre so far."""
 
     mean: Tensor
     scale: Tensor
@@ -29,12 +39,20 @@ class Normaliser(nn.Module):
         super().__init__()
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("scale", torch.ones(size))
-        self.register_buffer("clip", torch.tensor(torch.finfo(torch.float32).max))
+        self.register_buffer("clip", torch.tensor(LARGEST))
+        self.register_buffer("centre", torch.zeros(size))
+        self.register_buffer("knee", torch.full((size,), LARGEST))
+        self.register_buffer("furthest", torch.zeros(STRAYS + 1, size))
         self.register_buffer("count", torch.zeros(size))
         self.register_buffer("variance", torch.zeros(size))
 
     def forward(self, observation: Tensor) -> Tensor:
-        return ((observation - self.mean) / self.scale).clamp(-self.clip, self.clip)
+        return ((self.compressed(observation) - self.mean) / self.scale).clamp(-self.clip, self.clip)
+
+    def compressed(self, observation: Tensor) -> Tensor:
+        inner = observation.clamp(self.centre - self.knee, self.centre + self.knee)
+        signed_knee = torch.where(observation < inner, -self.knee, self.knee)
+        return inner + signed_knee * (1 + (observation - inner) / signed_knee).log()
 
 
 class Statistics(ABC):
@@ -90,7 +108,7 @@ class FixedStatistics(Statistics):
 
 @dataclass
 class RunningStatistics(Statistics):
-    """The mean and standard deviation of everything collected so far. No one reading can move them far.
+    """The mean and standard deviation of everything collected so far. A reading that recurs always fits in the clip.
 
     Args:
         clip: The largest normalised value, in standard deviations.
@@ -108,11 +126,21 @@ class RunningStatistics(Statistics):
         normaliser.clip.fill_(self.clip)
         if not normaliser.count.any():  # the statistics were fixed, and the first round must not sweep them away
             normaliser.count.fill_(INHERITED_ROWS)
+            normaliser.centre.copy_(normaliser.mean)
             normaliser.variance.copy_(normaliser.scale**2)
 
     def update(self, normaliser: Normaliser, observations: Tensor, sum_over_ranks: Callable[[Tensor], Tensor]) -> None:
+        def mean_over_ranks(values: Tensor) -> Tensor:
+            known = values.isfinite()  # a rank may have no rows
+            return sum_over_ranks(values.where(known, 0)) / sum_over_ranks(known.to(values.dtype))
+
+        if not normaliser.count.any():
+            _find_knees(normaliser, observations, mean_over_ranks)
         # In float32, a mean far from zero would swamp the variance.
-        offset = _without_strays(observations.double(), normaliser) - normaliser.mean
+        from_centre = normaliser.compressed(observations).double() - normaliser.centre
+        distances = torch.cat([normaliser.furthest, from_centre.abs().float()])
+        reach = normaliser.furthest.copy_(mean_over_ranks(distances.topk(STRAYS + 1, 0).values))[-1].double()
+        offset = normaliser.centre + from_centre.clamp(-reach, reach) - normaliser.mean
         rows, total, squares = sum_over_ranks(torch.stack([torch.ones_like(offset), offset, offset**2]).sum(1))
         count = normaliser.count + rows
         shift = total / count
@@ -120,23 +148,20 @@ class RunningStatistics(Statistics):
         normaliser.count.copy_(count)
         normaliser.variance.copy_(variance)
         normaliser.mean += shift
-        normaliser.scale.copy_(torch.where(_varies(normaliser), variance.sqrt(), 1.0))  # a constant stays unscaled
+        varies = variance > (ROUNDING * normaliser.mean.double()) ** 2 + TINY
+        scale = variance.sqrt().maximum(reach / max(self.clip, LEAST_REACH))  # so that a rare reading is not clipped
+        normaliser.scale.copy_(scale.where(varies, 1.0))  # a constant stays unscaled
 
 
-def _varies(normaliser: Normaliser) -> Tensor:
-    return normaliser.variance > (ROUNDING * normaliser.mean.double()) ** 2 + TINY
+def _find_knees(normaliser: Normaliser, rows: Tensor, mean_over_ranks: Callable[[Tensor], Tensor]) -> None:
+    """Where a system blows up under random play, what matters is tiny beside the spread of its readings.
 
-
-def _without_strays(rows: Tensor, normaliser: Normaliser) -> Tensor:
-    """Each reading is drawn in to so many deviations. A change that lasts still widens the scale, geometrically.
-
-    An input that has been constant has no deviation yet, so there the second furthest of these rows stands in for it.
+    So the knee lies closer in, the further the largest tenth of the distances lie beyond the nearest quarter.
     """
-    centre, deviation = normaliser.mean.double(), normaliser.scale.double()
-    own_centre, own_deviation = centre, torch.full_like(deviation, torch.inf)
-    if len(rows) > 2:
-        own_centre = rows.median(0).values
-        own_deviation = (rows - own_centre).abs().topk(2, 0).values[1]
-    varies = _varies(normaliser)
-    centre, limit = centre.where(varies, own_centre), STRAY_DEVIATIONS * deviation.where(varies, own_deviation)
-    return rows.clamp(centre - limit, centre + limit)
+    rows = torch.cat([rows, rows.new_full((1, rows.shape[1]), torch.nan)])  # there may be none
+    distance = (rows - normaliser.centre.copy_(mean_over_ranks(rows.nanmedian(0).values))).abs()
+    distance = distance.where(distance > 10 * ROUNDING * normaliser.centre.abs(), torch.nan).sort(0).values
+    known = distance.isfinite().sum(0, keepdim=True)
+    near, far = (distance.gather(0, (share * known).long())[0] for share in (0.25, 0.9))
+    knee = mean_over_ranks((KNEE * near * (near / far)).where(known[0] >= LEAST_READINGS, torch.nan))
+    normaliser.knee.copy_(knee.clamp(min=TINY).nan_to_num(LARGEST))

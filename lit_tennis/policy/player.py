@@ -14,7 +14,7 @@ from lit_tennis.core.spaces import Spaces
 from lit_tennis.policy.exporting import export, format_of
 from lit_tennis.policy.layouts import as_action, flattened
 from lit_tennis.policy.lens import shrinking
-from lit_tennis.policy.remembering import remember, state_size
+from lit_tennis.policy.remembering import stack_of, state_after, state_size
 from lit_tennis.policy.saving import SavedPolicy
 
 
@@ -73,10 +73,10 @@ class Player:
         return {agent: as_action(own[agent], actions[..., row, :]) for agent, row in rows.items()}, state
 
     def _act(self, observation: np.ndarray, state: Any, episode_start: Any) -> tuple[np.ndarray, np.ndarray | None]:
-        observation = self._shrink(observation)
+        observation, past_actions = self._shrink(observation), self._spaces.past_actions
         if self._policy.history == 1:
             return self._policy.act(observation), None
-        shape = (*observation.shape[:-1], state_size(observation.shape[-1], self._policy.history))
+        shape = (*observation.shape[:-1], state_size(observation.shape[-1] + past_actions, self._policy.history))
         state = np.zeros(shape, np.float32) if state is None else np.array(state, np.float32)
         require(
             state.shape == shape,
@@ -85,8 +85,9 @@ class Player:
         begins = np.asarray(False if episode_start is None else episode_start, bool)
         require(begins.size == 1 or begins.shape == shape[: begins.ndim], "episode_start needs one flag for each row")
         state[begins.item() if begins.size == 1 else begins] = 0
-        stack, state = remember(torch.from_numpy(observation), torch.from_numpy(state))
-        return self._policy.act(stack.numpy()), state.numpy()
+        stack = stack_of(newest := torch.from_numpy(observation), torch.from_numpy(state), past_actions)
+        action = self._policy.act(stack.numpy())
+        return action, state_after(newest, stack, torch.tensor(action), past_actions).numpy()
 
     def save(self, path: str | Path) -> None:
         """As ONNX if the name ends in `.onnx`, as torch.export if in `.pt2`, and otherwise as TorchScript."""

@@ -38,6 +38,8 @@ class Policy(nn.Module):
     ) -> None:
         """With a history it takes stacks: each observed value, followed by its earlier ones from the newest.
 
+        Any past actions follow in the same way, with zeros for the one that is yet to be chosen.
+
         Any pictures in `spaces` are shrunken ones, as a `Lens` gives them.
         """
         super().__init__()
@@ -51,7 +53,8 @@ class Policy(nn.Module):
             for part in parts
             if part.picture
         )
-        self.observation_size, self.history = history * spaces.observation_size, history
+        self.observation_size, self.history = history * (spaces.observation_size + spaces.past_actions), history
+        self.numbers += [(history * spaces.observation_size, self.observation_size)] * bool(spaces.past_actions)
         spaces = spaces.stacked(history)
         for key, is_set in (("wait_for_frames", wait_for_frames), ("fill_frames", fill_frames)):
             require(history == 1 or not is_set, f"model.{key} needs data.history to be 1")

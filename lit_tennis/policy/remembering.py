@@ -1,7 +1,8 @@
 """A policy that carries its own history.
 
-Its state is [..., size * (history - 1) + 1]: the earlier observations, and a 1. A state of zeros begins an episode.
-Pictures are remembered as their entrance has shrunk them.
+Its state is [..., size * (history - 1) + 1]: the earlier steps, and a 1. A state of zeros begins an episode.
+A step is an observation, followed by any past action. Pictures are remembered as
+ their entrance has shrunk them.
 """
 
 import torch
@@ -17,12 +18,18 @@ def state_of(older: Tensor) -> Tensor:
     return nn.functional.pad(older.flatten(-2), [0, 1], value=1.0)
 
 
-def remember(observation: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-    """The stack to act on, and the next state. An episode's first observation stands in for those before it."""
-    shape = list(observation.shape) + [(state.shape[-1] - 1) // observation.shape[-1]]  # noqa: RUF005 (TorchScript)
-    newest, older = observation.unsqueeze(-1), state[..., :-1].reshape(shape)
-    frames = torch.cat([newest, torch.where(state[..., -1:].unsqueeze(-1) > 0, older, newest)], -1)
-    return frames.flatten(-2), state_of(frames[..., :-1])
+def stack_of(observation: Tensor, state: Tensor, past_actions: int) -> Tensor:
+    """Return the stack to act on. An episode's first observation stands in for those before it, with no actions."""
+    newest = nn.functional.pad(observation, [0, past_actions]).unsqueeze(-1)
+    shape = list(newest.shape[:-1]) + [(state.shape[-1] - 1) // newest.shape[-2]]  # noqa: RUF005 (TorchScript)
+    older = torch.where(state[..., -1:].unsqueeze(-1) > 0, state[..., :-1].reshape(shape), newest)
+    return torch.cat([newest, older], -1).flatten(-2)
+
+
+def state_after(observation: Tensor, stack: Tensor, action: Tensor, past_actions: int) -> Tensor:
+    newest = torch.cat([observation, action], -1) if past_actions > 0 else observation
+    steps = stack.reshape(list(newest.shape) + [stack.shape[-1] // newest.shape[-1]])  # noqa: RUF005 (TorchScript)
+    return state_of(torch.cat([newest.unsqueeze(-1), steps[..., 1:-1]], -1))
 
 
 class Forgetful(nn.Module):
@@ -37,39 +44,39 @@ class Forgetful(nn.Module):
 
 
 class Recurrent(nn.Module):
-    """From an observation and a state to the action and the next state."""
+    """It maps an observation and a state to the action and the next state."""
 
-    def __init__(self, entrance: nn.Module, policy: nn.Module) -> None:
+    def __init__(self, entrance: nn.Module, policy: nn.Module, past_actions: int) -> None:
         super().__init__()
-        self.entrance, self.policy = entrance, policy
+        self.entrance, self.policy, self.past_actions = entrance, policy, past_actions
 
     def forward(self, observation: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        stack, state = remember(self.entrance(observation), state)
-        return self.policy(stack), state
-
-
-class Remembering(nn.Module):
-    """It keeps the state from call to call, until `reset`. `step` is for a caller that keeps it instead."""
-
-    def __init__(self, entrance: nn.Module, policy: nn.Module, history: int) -> None:
-        super().__init__()
-        self.entrance, self.policy, self.history, self.state = entrance, policy, history, torch.zeros(0)
-
-    def forward(self, observation: Tensor) -> Tensor:
-        observation = self.entrance(observation)
-        if self.state.numel() == 0:
-            shape = list(observation.shape)
-            shape[-1] = state_size(shape[-1], self.history)
-            self.state = observation.new_zeros(shape)
-        if self.state.shape[:-1] != observation.shape[:-1]:
-            raise ValueError("this policy remembers a batch of another shape: call reset() first")
-        stack, self.state = remember(observation, self.state)
-        return self.policy(stack)
+        return self.step(observation, state)
 
     @torch.jit.export
     def step(self, observation: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        stack, state = remember(self.entrance(observation), state)
-        return self.policy(stack), state
+        observation = self.entrance(observation)
+        stack = stack_of(observation, state, self.past_actions)
+        action = self.policy(stack)
+        return action, state_after(observation, stack, action, self.past_actions)
+
+
+class Remembering(Recurrent):
+    """It keeps the state from call to call, until `reset`. `step` is for a caller that keeps it instead."""
+
+    def __init__(self, entrance: nn.Module, policy: nn.Module, past_actions: int, history: int) -> None:
+        super().__init__(entrance, policy, past_actions)
+        self.history, self.state = history, torch.zeros(0)
+
+    def forward(self, observation: Tensor) -> Tensor:  # type: ignore[override]
+        shape = list(self.entrance(observation).shape)
+        shape[-1] = state_size(shape[-1] + self.past_actions, self.history)
+        if self.state.numel() == 0:
+            self.state = torch.zeros(shape, device=observation.device)
+        if list(self.state.shape) != shape:
+            raise ValueError("this policy remembers a batch of another shape: call reset() first")
+        action, self.state = self.step(observation, self.state)
+        return action
 
     @torch.jit.export
     def reset(self) -> None:

@@ -87,7 +87,8 @@ def picking(act: Act, wanted: Spaces, given: Spaces, history: int) -> Act:
     for row, own in enumerate(wanted.by_seat):
         if own.observation_layout and (theirs := given.by_seat[rows[row]].observation_layout):
             columns[row, : own.observation_size] = columns_of(own.observation_layout, theirs)
-    columns = (columns[..., None] * history + np.arange(history)).reshape(given.rows, -1)
+    acted = np.tile(given.observation_size + np.arange(given.past_actions), (given.rows, 1))
+    columns = (np.hstack([columns, acted])[..., None] * history + np.arange(history)).reshape(given.rows, -1)
     return lambda observation: act(observation[..., rows[:, None], columns])[..., rows.argsort(), :]
 
 
@@ -123,6 +124,7 @@ def spaces_of(description: Description) -> Spaces:
     low, high = tuple(description["action_low"]), tuple(description["action_high"])
     further = {key: description[key] for key in ("game", "observation_layout", "action_layout", "state_size")}
     further["sensors"] = tuple(map(tuple, description.get("sensors", ())))
+    further["past_actions"] = description.get("past_actions", 0)
     further["declared_columns"] = tuple(description.get("declared_columns", ()))
     seats = tuple(Seat(**seat | {"spaces": spaces_of(seat["spaces"])}) for seat in description["seats"])
     return Spaces(description["observation_size"], low, high, description["frame_size"], seats=seats, **further)
@@ -187,11 +189,10 @@ def scripted(policy: AnyPolicy) -> torch.jit.ScriptModule:
 
 
 def input_shape(description: Description) -> tuple[int, ...]:
-    """Of one observation, with any pictures shrunk."""
+    """Return the shape of one step of a history: an observation with any pictures shrunk, and any action."""
     spaces, options = spaces_of(description), description["options"]
-    return (spaces.rows,) * is_ensemble(spaces, options["policy_per"]) + (
-        spaces.shrunk(options["picture_size"]).observation_size,
-    )
+    size = spaces.shrunk(options["picture_size"]).observation_size + spaces.past_actions
+    return (spaces.rows,) * is_ensemble(spaces, options["policy_per"]) + (size,)
 
 
 @contextmanager

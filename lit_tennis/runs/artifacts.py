@@ -37,14 +37,22 @@ def log_all(tracker: Tracker, policy: SavedPolicy, experience: Experience) -> No
         return
     experience.make_room()
     try:
-        recording = episode_gif(experience.task, policy, seed=0, steps=None, patience=RECORDING_SECONDS)
+        recording = episode_gif(experience.evaluated_task, policy, seed=0, steps=None, patience=RECORDING_SECONDS)
     except Exception:  # many tasks cannot be drawn, or not on this machine. `watch` says why.
         return
     tracker.write("episode.gif", recording)
 
 
 def log_learning_curve(tracker: Tracker, solved_score: float | None) -> None:
-    curves = {key: plots.as_curve(tracker.history(key)) for key in ("train/score", "train/score_100", "eval/score")}
+    keys = (
+        "train/score",
+        "train/score_100",
+        "eval/score",
+        "eval/random_score",
+        "train/episode_length",
+        "eval/episode_length",
+    )
+    curves = {key: plots.as_curve(tracker.history(key)) for key in keys}
     tracker.write("learning_curve.png", plots.learning_curve(curves, solved_score, title=tracker.run.info.run_name))
 
 

@@ -41,7 +41,7 @@ def _clock(counts: dict[str, Any]) -> int:
 
 
 def policy_notes(path: Path) -> dict[str, Any]:
-    """The description in a run's policy, to which the run adds its id as `run`, its counts and its `score`."""
+    """The description in a run's policy, to which the run adds its id as `run`, and its counts."""
     checked_members(path)
     with zipfile.ZipFile(path) as archive:
         names = [name for name in archive.namelist() if name.endswith("/description.json")]

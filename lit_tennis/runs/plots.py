@@ -21,14 +21,20 @@ def as_curve(history: Sequence[Metric]) -> Curve:
 
 
 def learning_curve(curves: dict[str, Curve], solved_score: float | None, title: str) -> bytes:
-    figure = Figure(figsize=(7, 4), layout="constrained")
-    axes = score_axes(figure.subplots(), title)
+    figure = Figure(figsize=(7, 5.5), layout="constrained")
+    axes, lengths = map(score_axes, figure.subplots(2, sharex=True, height_ratios=(3, 1)), (title, ""))
+    lengths.plot(*curves["train/episode_length"], color="C0")
+    lengths.plot(*curves["eval/episode_length"], "o-", color="C1", markersize=4)
+    lengths.set(ylabel="episode length", ylim=(0, None))
+    axes.set(xlabel="")
     axes.plot(*curves["train/score"], ".", color="C0", alpha=0.25, markersize=4, label="training episodes")
     axes.plot(*curves["train/score_100"], color="C0", label="mean of the last 100")
     axes.plot(*curves["eval/score"], "o-", color="C1", markersize=4, label="evaluation, without noise")
+    for score in curves["eval/random_score"].values[-1:]:
+        axes.axhline(score, color="C3", linestyle=":", label="random play")
     if solved_score is not None:
         axes.axhline(solved_score, color="grey", linestyle="--", linewidth=1, label="solved")
-    figure.legend(loc="outside lower center", ncols=4, frameon=False, fontsize="small")
+    figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize="small")
     return render(figure, "png")
 
 

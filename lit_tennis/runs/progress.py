@@ -1,15 +1,16 @@
 """What a run says in the terminal."""
 
-import math
 import shlex
 import sys
 
 from tqdm import tqdm
 
+from lit_tennis.core.metrics import ELO, SCORE, SUCCESS_RATE
 from lit_tennis.experience import Experience
 from lit_tennis.experience.playing.scoreboard import Scoreboard
 from lit_tennis.runs.files import POLICY
 from lit_tennis.runs.tracker import Tracker
+from lit_tennis.runs.verdict import brief
 
 
 class Progress:
@@ -17,9 +18,10 @@ class Progress:
         """With offline updates, it counts those and then the frames."""
         offline = board.offline_updates + experience.offline_updates_left
         self.board, self.unit = board, "steps" if offline else "frames"
+        self.evaluation: dict[str, float] = {}
         self._start: tuple[int, float] | None = None
         self.bar = tqdm(
-            desc=self._describe(-math.inf),
+            desc=self._describe(),
             initial=board.clock,
             total=max(offline + experience.max_frames, board.clock),
             disable=not shown,
@@ -33,8 +35,8 @@ class Progress:
         """Once learning is under way. The warm-up and the wait for the compiler say nothing of the time left."""
         self._start = self._start or (self.board.clock, self.board.seconds)
 
-    def update(self, best: float) -> None:
-        self.bar.desc = self._describe(best)
+    def update(self) -> None:
+        self.bar.desc = self._describe()
         if self._start and self.board.clock > self._start[0]:
             rate = (self.board.clock - self._start[0]) / (self.board.seconds - self._start[1])
             left = max(self.bar.total - self.board.clock, 0) / rate
@@ -44,17 +46,15 @@ class Progress:
     def close(self) -> None:
         self.bar.close()
 
-    def _describe(self, best: float) -> str:
-        return f"best eval {_brief(best)}, mean {_brief(self.board.mean)}, {self.board.episodes:,} episodes"
+    def _describe(self) -> str:
+        """It shows the latest evaluation, and the mean score of the last 100 training episodes."""
+        latest, mean = self.evaluation, self.board.mean
+        parts = [f"Elo {latest[ELO]:,.0f}" if ELO in latest else f"eval {brief(latest[SCORE]) if latest else '-'}"]
+        parts += [f"success rate {latest[SUCCESS_RATE]:.0%}"] if SUCCESS_RATE in latest else []
+        return ", ".join([*parts, f"mean {'-' if mean is None else brief(mean)}", f"{self.board.episodes:,} episodes"])
 
 
-def _brief(score: float | None) -> str:
-    if score is None or math.isinf(score):
-        return "-"
-    return f"{score:,.0f}" if abs(score) >= 100 else f"{score:.2f}"
-
-
-def summary(board: Scoreboard, solved_score: float | None, quality: str, tracker: Tracker) -> str:
+def summary(board: Scoreboard, solved_score: float | None, verdict: list[str], tracker: Tracker) -> str:
     if solved := board.solved:
         outcome = (
             f"Solved after {solved['episodes']:,} episodes, {solved['frames']:,} frames and {solved['seconds']:.0f} s."
@@ -73,7 +73,7 @@ def summary(board: Scoreboard, solved_score: float | None, quality: str, tracker
     return "\n".join(
         [
             outcome,
-            quality,
+            *verdict,
             f"Policy: {tracker.folder / POLICY}",
             f"Run {tracker.run.info.run_name} ({tracker.id}): {page}",
         ]

@@ -1,10 +1,10 @@
-"""The callback that makes a fit a run: it logs, evaluates, keeps the best policy, saves, and stops."""
+"""The callback that makes a fit a run: it logs, evaluates, saves, stops, and delivers a policy."""
 
-import statistics
 import sys
 import time
 import warnings
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,20 +15,21 @@ from lit_tennis.core.describe import arguments_of, describe
 from lit_tennis.core.errors import UserError, reading, require, require_range
 from lit_tennis.core.metrics import OFFLINE, SCORE
 from lit_tennis.core.migrations import FORMAT_VERSION
-from lit_tennis.experience.playing.selfplay import ANCHOR
 from lit_tennis.experience.settings import OF_THE_RUN
 from lit_tennis.learning.flags import is_default
 from lit_tennis.learning.reporter import TEST_EPISODES, Reporter
-from lit_tennis.runs.files import CHECKPOINT
+from lit_tennis.policy.exporting import export
+from lit_tennis.runs.delivery import Candidate, Result
+from lit_tennis.runs.files import CHECKPOINT, POLICY
 from lit_tennis.runs.interruption import Interruption, Stopped
-from lit_tennis.runs.judge import Judge
-from lit_tennis.runs.keeper import Keeper, run_to_go_on_with
 from lit_tennis.runs.logger import FrameLogger
 from lit_tennis.runs.progress import Progress, summary
+from lit_tennis.runs.resuming import run_to_go_on_with
 from lit_tennis.runs.saving import Origin, SafeCheckpointIO
 from lit_tennis.runs.sight import sight_png
 from lit_tennis.runs.store import THRESHOLD_TAG, Store
 from lit_tennis.runs.tracker import Tracker
+from lit_tennis.runs.verdict import Verdict, random_play
 
 OURS = (
     "train/",
@@ -72,9 +73,9 @@ class Run(Reporter):
             tags: Further MLflow tags.
             stop_when_solved: Whether to stop as soon as the task is solved.
             eval_every: The interval between evaluations. With auto it is 5,000, or more if episodes are long. With
-                null there are none, and the last policy is kept.
+                null there are none, and the last policy is delivered.
             eval_episodes: The episodes in each. With auto they are 8, or up to 32 short ones if the task has goals.
-            final_episodes: The episodes in the fresh evaluation of the best policy, at the end. With auto they are
+            final_episodes: The episodes in the fresh evaluation of the delivered policy. With auto they are
                 100, or as few as 5 if they are long. 0 skips it.
             log_every: The interval at which losses, Q values and throughput are logged.
             checkpoint_every: The interval between checkpoints. There is also one every minute, and one at the end.
@@ -98,7 +99,8 @@ class Run(Reporter):
         self.resumes: str | None = None  # the id of a run to go on with, even if it has no checkpoint yet
         self.run_id: str | None = None
         self.interruption, self.killed = Interruption(), False
-        self._keeper: Keeper | None = None
+        self.delivered: dict[str, torch.Tensor] | None = None  # the weights of an earlier policy, if one has won
+        self._tracker: Tracker | None = None  # which only the first rank has
         self._progress: Progress | None = None
         self._has_begun, self._threads_before = False, torch.get_num_threads()
 
@@ -138,7 +140,7 @@ class Run(Reporter):
         self.test_episodes = TEST_EPISODES if self.final_episodes in (0, "auto") else int(self.final_episodes)
         self.order = self.origin.order if self.origin else None
         if stage == "fit":
-            self.run_id, self.judge, self.killed = self.resumes, Judge(), False
+            self.run_id, self.candidate, self.delivered, self.killed = self.resumes, Candidate(), None, False
 
     def on_fit_start(self, trainer: Trainer, learner: Any) -> None:
         super().on_fit_start(trainer, learner)
@@ -155,7 +157,7 @@ class Run(Reporter):
         self._first_updates = learner.updates
         # Where rivals all learn, one team scores best when another is weak. Self-play has ratings instead.
         self._picks_the_best = not self.experience.spaces.has_rivals or bool(self.experience.pool)
-        self.judge = self.judge if self._picks_the_best else Judge()
+        self.candidate = self.candidate if self._picks_the_best else Candidate()
         self.interruption.listen(lambda: self.experience.is_whole and not self._is_writing)
         if not trainer.fast_dev_run:  # type: ignore[attr-defined]
             self.run_id = self.ranks.on_first(lambda _: self._open())
@@ -166,7 +168,7 @@ class Run(Reporter):
             self._has_begun = True
 
         bar = trainer.progress_bar_callback
-        self._progress = Progress(self.board, self.experience, shown=bool(bar and self._keeper))
+        self._progress = Progress(self.board, self.experience, shown=bool(bar and self._tracker))
         if bar:
             bar.disable()  # it counts rounds, and ours counts frames
 
@@ -183,13 +185,12 @@ class Run(Reporter):
         if self.ranks.any(self.is_due(self.checkpoint_every) or time.monotonic() > self._next_save):
             self._save()
         with self.ranks.together():
-            if self._keeper:
-                self._keeper.tracker.flush_if_due()
+            if self._tracker:
+                self._tracker.flush_if_due()
         if self._progress:
             if learner.updates >= self._first_updates + learner.policy_delay:
                 self._progress.start_clock()
-            self._progress.update(self.judge.best_score)
-
+            self._progress.update()
         self.killed = self.ranks.any(bool(self.interruption))
         trainer.should_stop |= self.killed or (self.stop_when_solved and self.board.solved is not None)
         if self.killed:
@@ -199,26 +200,21 @@ class Run(Reporter):
         self, trainer: Trainer, learner: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         if trainer.state.fn == "fit":
-            is_best = self._picks_the_best and self.judge.consider(
-                learner.agent, {SCORE: outputs} | self.evaluation, self.experience.has_goals
-            )
+            evaluation = {SCORE: outputs} | self.evaluation
+            if self._picks_the_best:
+                self.candidate.consider(learner.agent, evaluation, self.experience.has_goals)
+            if self._progress:
+                self._progress.evaluation = evaluation
             super().on_validation_batch_end(trainer, learner, outputs, batch, batch_idx)
-            if is_best and self._keeper:
-                self._keeper.write_policy()
 
     def on_train_end(self, trainer: Trainer, learner: Any) -> None:
-        super().on_train_end(trainer, learner)
-        has_a_rival = self.judge.best_weights and not self.evaluates and self.evaluated_at != self.board.clock
-        if has_a_rival and not (self.killed or self.experience.task.exclusive):  # a best from before a resume
-            score, _ = self.score(self.experience.selection_trial, learner.agent.player)
-            self.on_validation_batch_end(trainer, learner, score, None, 0)
         self._save()
         self._close_progress()
-        if self._keeper and self.killed:
-            self._keeper.write_policy()
-            self._mark_killed(self._keeper.tracker)
-        elif self._keeper:
-            self._finish(self._keeper)
+        super().on_train_end(trainer, learner)
+        if self._tracker and self.killed:
+            self._mark_killed(self._tracker)
+        elif self._tracker:
+            self._finish(self._tracker)
         elif trainer.is_global_zero:
             print(f"The trial made {learner.updates} updates, and left no run.")
 
@@ -229,11 +225,9 @@ class Run(Reporter):
         if self._has_begun and self.ranks.share(exception) and self.experience.is_whole and learner.is_finite():
             with suppress(UserError):  # the disk may be what failed
                 self._save()
-                if self._keeper:
-                    self._keeper.write_policy()
-        if self._keeper:
+        if self._tracker:
             with suppress(UserError):  # or the store
-                self._mark_killed(self._keeper.tracker) if self.killed else self._keeper.tracker.finish("FAILED")
+                self._mark_killed(self._tracker) if self.killed else self._tracker.finish("FAILED")
         super().on_exception(trainer, learner, exception)
 
     def teardown(self, trainer: Trainer, learner: Any, stage: str) -> None:
@@ -241,16 +235,16 @@ class Run(Reporter):
         self.interruption.restore()
         torch.set_num_threads(self._threads_before)
         trainer.loggers = [logger for logger in trainer.loggers if not isinstance(logger, FrameLogger)]
-        self._keeper, self._has_begun = None, False
+        self._tracker, self._has_begun = None, False
 
     def state_dict(self) -> dict[str, Any]:
         progress = {key: getattr(self, key) for key in PROGRESS}
-        return {"run_id": self.run_id, "config": self._config(), **vars(self.judge), **progress}
+        return {"run_id": self.run_id, "config": self._config(), **vars(self.candidate), **progress}
 
     @reading("the checkpoint")
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.run_id = state["run_id"]
-        self.judge = Judge(state["best_score"], state["best_weights"], state["measure"])
+        self.candidate = Candidate(state["best_score"], state["best_weights"], state["measure"])
         vars(self).update({key: state[key] for key in PROGRESS})
 
     # Opening, saving and closing
@@ -265,13 +259,16 @@ class Run(Reporter):
         )
         with tracker.opening():
             tracker.log_config(self._config())
-        self._logger.tracker, self._keeper = tracker, Keeper(tracker, self.learner.agent, self.judge, self.board)
-        if resume and self._picks_the_best:
-            self._keeper.take_over()
+        self._logger.tracker = self._tracker = tracker
         if resume and (tracker.folder / CHECKPOINT).exists():
             tracker.publish(CHECKPOINT)  # the store may have been away when it was written
-        self._keeper.write_policy()
+        self._write_policy(tracker)
         return tracker.id
+
+    def _write_policy(self, tracker: Tracker) -> None:
+        notes = {"run": tracker.id, "frames": self.board.frames, "offline_updates": self.board.offline_updates}
+        policy = self.learner.agent.exported(self.delivered)
+        tracker.write(POLICY, export(replace(policy, description=policy.description | notes), "torchscript"))
 
     def _save(self) -> None:
         if not self._has_begun or self._saved == (self.board.clock, self.evaluated_at):
@@ -279,41 +276,56 @@ class Run(Reporter):
         self._is_writing, start = True, time.monotonic()
         try:
             with self.ranks.together():
-                folder = self._keeper.tracker.folder if self._keeper else Path()
-                if self._keeper:
-                    self._keeper.tracker.keep_unsent()
+                folder = self._tracker.folder if self._tracker else Path()
+                if self._tracker:
+                    self._tracker.keep_unsent()
                     if sight := sight_png(self.experience.replay):
-                        self._keeper.tracker.write("sight.png", sight)
+                        self._tracker.write("sight.png", sight)
             self.trainer.save_checkpoint(folder / CHECKPOINT, weights_only=False)
         finally:
             self._is_writing = False
         self._saved = (self.board.clock, self.evaluated_at)
-        if self._keeper:
-            self._keeper.tracker.publish(CHECKPOINT)
+        if self._tracker:
+            self._write_policy(self._tracker)
+            self._tracker.publish(CHECKPOINT)
         self._next_save = time.monotonic() + max(SAVE_SECONDS, 10 * (time.monotonic() - start))
 
-    def _finish(self, keeper: Keeper) -> None:
-        keeper.write_policy()
-        policy = self.learner.agent.player(self.judge.best_weights)
-        quality = "The policy was not evaluated afresh."
-        if self.final_episodes and not self.experience.task.exclusive:
-            trial = self.experience.fresh_trial(self._final_episodes())
-            score = statistics.fmean(trial.scores(policy, self.on_evaluation_step))
-            self.send({"eval/fresh_score": score} | trial.metrics("eval/fresh_"))
-            which, kind = "best" if self.judge.best_weights else "last", "an" if trial.caveat else "a fresh"
-            quality = f"The {which} policy scores {score:.2f} in {kind} evaluation of {trial.episodes} episodes."
-            if (rate := trial.metrics().get("success_rate")) is not None:
-                quality += f" It succeeds in {rate:.0%} of them."
-            quality += trial.caveat
-            if elo := trial.metrics().get("elo"):
-                quality = f"The best policy has an Elo rating of {elo:,.0f}, where the run's first has {ANCHOR:,.0f}."
-        keeper.tracker.flush(patient=True)
+    def _finish(self, tracker: Tracker) -> None:
+        agent, experience, play = self.learner.agent, self.experience, self.on_evaluation_step
+        can_play, verdict = not experience.evaluated_task.exclusive, None
+        if can_play and self.candidate.differs_from(agent):
+            earlier, last = (
+                Result.of(agent.player(weights), experience.deciding_trial(self._deciding_episodes()), play)
+                for weights in (self.candidate.best_weights, None)
+            )
+            if earlier.beats(last, self.candidate.measure):
+                self.delivered = self.candidate.best_weights
+                self._write_policy(tracker)
+        policy = agent.player(self.delivered)
+        if can_play and (episodes := self._final_episodes()):
+            verdict = Verdict(
+                Result.of(policy, experience.fresh_trial(episodes), play),
+                last if self.delivered else None,
+                None
+                if experience.spaces.has_rivals or experience.pool
+                else random_play(agent, experience, episodes, play),
+                self.candidate.measure,
+                self.board.ends_early,
+            )
+            self.send(verdict.metrics())
+        tracker.flush(patient=True)
         from lit_tennis.runs import artifacts  # matplotlib need not delay the start
 
-        artifacts.log_all(keeper.tracker, policy, self.experience)
-        keeper.tracker.finish("FINISHED")
-        self._keeper = None  # nothing that follows can undo that
-        print(summary(self.board, self.experience.solved_score, quality, keeper.tracker))
+        artifacts.log_all(tracker, policy, experience)
+        tracker.finish("FINISHED")
+        self._tracker = None  # nothing that follows can undo that
+        lines = verdict.lines() if verdict else ["The policy was not evaluated afresh."]
+        print(summary(self.board, experience.solved_score, lines, tracker))
+
+    def _deciding_episodes(self) -> int:
+        """Short episodes are played in their thousands, so that a rare loss shows. Self-play has many opponents."""
+        steps = self.board.frames / (60 if self.experience.pool else 5)
+        return min(max(int(steps / self.board.episode_length), 10), 5_000)
 
     def _final_episodes(self) -> int:
         """If they are left to us, they take a third of the steps that training did."""
@@ -322,14 +334,14 @@ class Run(Reporter):
         return min(max(int(max(self.board.frames / 3, 5_000) / self.board.episode_length), 5), 100)
 
     def _mark_killed(self, tracker: Tracker) -> None:
-        self._keeper = None
+        self._tracker = None
         tracker.finish("KILLED")
         with suppress(OSError):  # the terminal may have closed
             print(f"Stopped. To go on from the last checkpoint: lit-tennis fit --resume {tracker.id}", file=sys.stderr)
 
     def _close_progress(self) -> None:
         if self._progress:
-            self._progress.update(self.judge.best_score)
+            self._progress.update()
             self._progress.close()
         self._progress = None
 

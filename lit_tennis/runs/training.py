@@ -39,4 +39,4 @@ def train(task: TaskLike | None, config: str, max_frames: int | None, seed: int 
             fit.datamodule.task.use(task)
         if status := fit.train():  # it is saved, and the caller's own loop should stop too
             raise KeyboardInterrupt if status == 128 + signal.SIGINT else SystemExit(status)
-        return Player(fit.model.agent.exported(fit.run.judge.best_weights))
+        return Player(fit.model.agent.exported(fit.run.delivered))

@@ -164,7 +164,10 @@ class Sweeper:
             print(f"{self._name(job)} failed: {cause}", file=sys.stderr)
             require(job in self.children(), "a run could not start, so the sweep has stopped")
         else:
-            print(f"{self._name(job)}: {' '.join(log[-4:-2])}", flush=True)
+            start = max(
+                (n for n, line in enumerate(log) if line.startswith(("Solved", "Not solved", "Trained"))), default=-2
+            )
+            print(f"{self._name(job)}: {' '.join(log[start:-2])}", flush=True)
 
     def _name(self, job: Job) -> str:
         return f"{self.name}{f'-trial{job[0]}' if self.plan.space else ''}-seed{job[1]}"

@@ -55,6 +55,10 @@ def as_far_as_in(old, new):
     return {key: as_far_as_in(old[key], new[key]) for key in old} if isinstance(old, dict) else new
 
 
+def assert_kept(new, old):
+    assert_identical(as_far_as_in(old, new), old)
+
+
 def assert_same_rows(ours, theirs, learner):
     """As the networks are given them: those that were stored, oldest first, and then those that were open."""
     finished, stored, cursor = FinishedRows([ours["replay"]["finished"]]), theirs["replay"], theirs["replay"]["cursor"]
@@ -82,14 +86,14 @@ def test_format_1_resumes_whole(folder, cli):
     before = put_in_the_store(folder)
     cli("fit", "--resume=latest")
     after = checkpoint()
-    assert_identical(networks(after), networks(before))
+    assert_kept(networks(after), networks(before))
     for key in ("updates", "global_step"):
         assert_identical(after[key], before[key])
     [ours], [theirs] = (saved["Experience"]["ranks"] for saved in (after, before))
-    assert_identical(as_far_as_in(theirs["episodes"], ours["episodes"]), theirs["episodes"])
+    assert_kept(ours["episodes"], theirs["episodes"])
     assert_same_rows(ours, theirs, Learner.load_from_checkpoint(artifact("last.ckpt")))
     assert_identical(*([each["state"] for each in saved["optimizer_states"]] for saved in (after, before)))
-    assert_identical(*(saved["callbacks"]["Run"]["best_weights"] for saved in (after, before)))
+    assert_kept(*(saved["callbacks"]["Run"]["best_weights"] for saved in (after, before)))
     cli("fit", "--resume=latest", "--run.max_frames=400")
     assert checkpoint()["updates"] > before["updates"]
 
@@ -106,7 +110,7 @@ def test_a_released_checkpoint_loads_with_or_without_its_config():
     assert (with_config.algorithm.v_max, with_config.hparams.tau) == (0.4, 0.04)
     assert isinstance(alone.algorithm, D4PG)
     for learner in (with_config, alone):
-        assert_identical(learner.agent.policy_weights(), torch.load("alone.ckpt")["policy"])
+        assert_kept(learner.agent.policy_weights(), torch.load("alone.ckpt")["policy"])
 
 
 def test_a_released_policy_plays_and_exports(cli):
@@ -139,10 +143,10 @@ def test_format_2_resumes_whole_and_with_its_own_settings(name, release_0_3, cli
     scores = steps_of("eval/score", name)
     cli("fit", f"--resume={name}")
     after = checkpoint(name)
-    assert_identical(networks(after), networks(before))
+    assert_kept(networks(after), networks(before))
     assert_identical(after["optimizer_states"], before["optimizer_states"])
     for key in ("pool", "frames", "owed"):
-        assert_identical(after["Experience"][key], before["Experience"][key])
+        assert_kept(after["Experience"][key], before["Experience"][key])
     [ours], [theirs] = (saved["Experience"]["ranks"] for saved in (after, before))
     assert_same_rows(ours, theirs, Learner.load_from_checkpoint(artifact("last.ckpt", name)))
     assert as_far_as_in(config, read_settings(artifact("config.yaml", name))) == config
@@ -175,7 +179,7 @@ def test_the_runs_configs_and_exports_of_format_2_open(release_0_3, cli):
         script = torch.jit.load(f"exports/{name}.pt")
         saved = find_policy(name)
         rows = torch.randn(3, *input_shape(saved.description))
-        assert_identical(
+        assert_kept(
             find_policy(str(artifact("last.ckpt", name))).weights, torch.load(artifact("last.ckpt", name))["policy"]
         )
         for policy in (name, *Path("exports").glob(f"{name}.*")):
@@ -226,16 +230,18 @@ def test_format_3_resumes_whole_and_exports(name, task, release_0_4, cli):
     flat = [torch.tensor(gymnasium.spaces.flatten(task().observation_space, each)).float() for each in seen]
     expected = torch.stack([*map(torch.jit.load(f"exports/{name}.pt"), flat)])  # with torch alone
 
-    cli("fit", f"--resume={name}")
-    after = checkpoint(name)
-    assert_identical(as_far_as_in(networks(before), networks(after)), networks(before))
-    assert_identical(*([each["state"] for each in saved["optimizer_states"]] for saved in (after, before)))
-    assert_identical(*(saved["Experience"]["ranks"][0]["replay"] for saved in (after, before)))
-    assert "hush" not in artifact("config.yaml", name).read_text() + str(after)
     cli("export", name, "--output=new.onnx")
     for policy in (name, "new.onnx", *Path("exports").glob(f"{name}.*")):
         actions = np.reshape([*map(lit_tennis.load(policy), seen)], expected.shape)
         assert actions == pytest.approx(expected.numpy(), abs=1e-4)
+
+    cli("fit", f"--resume={name}")
+    after = checkpoint(name)
+    assert_kept(networks(after), networks(before))
+    assert_kept(*(saved["callbacks"]["Run"]["best_weights"] for saved in (after, before)))
+    assert_identical(*([each["state"] for each in saved["optimizer_states"]] for saved in (after, before)))
+    assert_identical(*(saved["Experience"]["ranks"][0]["replay"] for saved in (after, before)))
+    assert "hush" not in artifact("config.yaml", name).read_text() + str(after)
 
     secret = ["--data.task.options.api_key=hush-new"] * (name == "history")
     printed = cli("fit", f"--resume={name}", "--run.max_frames=192", *secret)

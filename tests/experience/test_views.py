@@ -114,7 +114,7 @@ def test_staggered_seats_give_the_rows_of_the_definition_and_the_stacks_that_wer
     assert len(buffer) == len(found) == len(expected)
     np.testing.assert_allclose(found, [expected[row[0]] for row in found], atol=1e-5)
 
-    acting = History(history)
+    acting = History(history, 0)
     for t in range(status.shape[1]):
         stacks, acting.status = acting(np.float32(seen[:, t, :, None])), status[:, t]
         for stack in stacks[status[:, t] < HIDDEN].tolist():

@@ -24,7 +24,7 @@ def test_two_ranks_are_one_learner_on_the_joined_batch(case):
     assert first["board"] == second["board"]
     assert first["board"]["frames"] == 2048
     assert first["returns"] == second["returns"]
-    assert first["returns"]["steps"] == 2 * 2048  # each agent's steps, on both ranks
+    assert first["returns"][0] < first["returns"][1]
     everything = torch.cat(first["observations"] + second["observations"])
     assert_close(first["weights"]["agent.policy.normaliser.mean"], everything.mean(0), atol=1e-3, rtol=0)
 

@@ -8,18 +8,18 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box
+from torch.testing import assert_close
 
 from lit_tennis.cli.arguments import build_from
 from lit_tennis.core.describe import arguments_of
 from lit_tennis.experience import Experience
-from lit_tennis.experience.returns import bounded_reach
 from lit_tennis.learning import Learner
-from lit_tennis.policy import RunningStatistics
+from lit_tennis.policy import MLP, RunningStatistics
 from lit_tennis.policy.layouts import flattened
 from lit_tennis.policy.normaliser import Normaliser
 from lit_tennis.runs import Run
 from tests.envs.own import Reach
-from tests.helpers import BRIEF, trainer
+from tests.helpers import BRIEF, train, trainer
 
 
 def learnt(preset, frames, *further, **units):
@@ -98,23 +98,92 @@ def test_the_last_policy_is_good_on_any_generated_task(seed):
     assert metrics["q/mass_at_v_min"] + metrics["q/mass_at_v_max"] < 0.1
 
 
-def test_a_stray_return_has_a_bounded_hold_that_fades_and_one_that_recurs_is_covered():
-    usual = [1.0] * 15
-    assert bounded_reach(usual, 100) == 1
-    assert 2 < bounded_reach([1e9, *usual], 1000) < bounded_reach([1e9, *usual], 20) < 4
-    assert bounded_reach([100] * 7 + usual, 1000) == 100
-    assert bounded_reach([100, 0, 0, 0], 1000) == 100  # a task's only reward
+class Ledger(gymnasium.Env):
+    """It pays the rewards that it is given, in episodes of ten steps."""
+
+    observation_space, action_space = Box(0, 1, (1,)), Box(-1, 1, (1,))
+
+    def __init__(self, rewards, terminates=False):
+        self.rewards, self.terminates, self.total = rewards, terminates, 0
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.total += 1
+        ends = self.total % 10 == 0
+        return np.zeros(1, np.float32), self.rewards(self.total), ends and self.terminates, ends, {}
+
+
+def range_after(task, frames, **settings):
+    """Of the returns, with a discount of 0 unless another is given."""
+    few = {"random_frames": 200, "steps_per_round": 100, "batch_size": 2, "gamma": 0.0}
+    data = Experience(task, max_frames=frames, **few | settings)
+    trainer().fit(Learner(network=MLP((4,)), precondition=False), data)
+    return data.returns.ends
+
+
+def test_the_range_forgets_large_rewards_but_not_the_only_one():
+    assert range_after(Ledger(lambda step: step % 2 * (100 if step < 50 else 1)), 400) == [0, 100]
+    low, high = range_after(Ledger(lambda step: step % 2 * (100 if step < 50 else 1)), 4000)
+    assert (low, high) == pytest.approx((0, 1))
+    assert range_after(Ledger(lambda step: 100 * (step == 50)), 4000) == [0, 100]
+
+
+def test_a_lone_stray_reward_hardly_widens_the_range_and_one_that_recurs_does():
+    assert range_after(Ledger(lambda step: -1e9 if step == 50 else step % 2), 400) == [-1, 1]
+    assert range_after(Ledger(lambda step: -500 if step in (50, 90) else step % 2), 400) == [-500, 1]
+
+
+def test_a_constant_is_left_out_where_every_episode_has_one_length():
+    """Less the mean, the steps pay 0.5 and -0.5 in turn, and the last pays -0.5."""
+    ends = range_after(Ledger(lambda step: 100 + step % 2, terminates=True), 400, gamma=1.0)
+    assert ends == pytest.approx([-0.5, 0])
+
+
+@pytest.mark.parametrize(("penalty", "gamma"), [(10, 1 - 1 / 25), (100, 0.99), (0.5, 0.99), (-10, 0.99)])
+def test_the_horizon_is_too_short_for_a_failure_to_pay(penalty, gamma):
+    class Tripping(Ledger):
+        def step(self, action):
+            self.total += 1
+            trips = self.total % 7 in (0, 3)
+            return np.zeros(1, np.float32), -penalty if trips else -0.2, trips, False, {}
+
+    learner = train(data={"task": Tripping(None), "max_frames": 160})
+    assert learner.trainer.datamodule.replay.gamma == pytest.approx(gamma)
+
+
+def normalised_by(batches):
+    normaliser = Normaliser(1)
+    RunningStatistics().initialise(normaliser)
+    for batch in batches:
+        RunningStatistics().update(normaliser, batch, lambda sums: sums)
+    return normaliser
 
 
 def test_no_one_reading_moves_the_normaliser_but_a_lasting_change_does():
-    normaliser, rows = Normaliser(1), torch.randn(400, 32, 1)
+    rows = torch.randn(400, 32, 1)
     rows[0, 3] = rows[20, 5] = 1e9
     rows[100:] *= 1000
-    for number, batch in enumerate(rows):
-        RunningStatistics().update(normaliser, batch, lambda sums: sums)
-        if number == 99:
-            assert (normaliser.mean.item(), normaliser.scale.item()) == pytest.approx((0, 1), abs=0.2)
-    assert normaliser.scale.item() == pytest.approx(rows[100:].std().item() * 0.75**0.5, rel=0.1)
+    normaliser = normalised_by(rows[:100])
+    assert (normaliser.mean.item(), normaliser.scale.item()) == pytest.approx((0, 1), abs=0.2)
+    assert normalised_by(rows).scale.item() == pytest.approx(rows[100:].std().item() * 0.75**0.5, rel=0.1)
+
+
+@pytest.mark.parametrize("every", [40, 1000])
+def test_a_rare_reading_keeps_its_size(every):
+    rows = torch.zeros(6400 + 20 * every, 1)
+    rows[6400::every, 0] = torch.linspace(20, 100, 20)[torch.randperm(20)]
+    seen = normalised_by(rows.split(32))(torch.tensor([[0.0], [20], [50], [80]]))
+    assert (seen.diff(dim=0) > 1).all()
+
+
+def test_small_readings_stay_apart_where_random_play_blows_up_and_ordinary_ones_stay_linear():
+    blown_up = (torch.randn(50, 1) * 1.1 ** torch.arange(100.0)).view(-1, 1)
+    near = torch.tensor([[-1.0], [1]])
+    assert normalised_by([blown_up])(near).diff(dim=0) > 50 * 2 / blown_up.std()
+    ordinary = 3 + 2 * torch.randn(5000, 1)
+    assert_close(normalised_by([ordinary])(ordinary), (ordinary - ordinary.mean()) / ordinary.std(), atol=0.01, rtol=0)
 
 
 def test_there_is_one_set_of_defaults():

@@ -111,12 +111,12 @@ class Wager(gymnasium.Env):
         return self.state, 0.0, False, False, {}
 
 
-@pytest.mark.parametrize(("chance", "best_stake"), [(0.15, 0), (0.5, 1)])
+@pytest.mark.parametrize(("chance", "best_stake"), [(0.15, 0), (0.35, 1)])
 def test_the_defaults_take_a_risk_only_if_it_pays_on_average(chance, best_stake):
     torch.manual_seed(0)
     data = Experience(lambda: Wager(chance), max_frames=6000, random_frames=4000, updates_per_frame=0.5)
     trainer().fit(learner := Learner(), data)
-    assert learner(torch.zeros(3)).item() == pytest.approx(best_stake, abs=0.3)
+    assert learner(torch.zeros(3)).item() == pytest.approx(best_stake, abs=0.2)
     assert abs(learner.metrics()["q/bias"]) < 0.4
 
 

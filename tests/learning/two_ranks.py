@@ -57,7 +57,7 @@ if __name__ == "__main__":
     learner = train(model, {"max_frames": 2048}, devices=2, strategy=LoopbackDDP(), callbacks=[witness])
     end = {
         "weights": learner.state_dict(),
-        "returns": learner.trainer.datamodule.returns.state_dict(),
+        "returns": learner.trainer.datamodule.returns.ends,
         "board": learner.trainer.datamodule.scoreboard.state_dict() | {"seconds": 0},
     }
     if sys.argv[1] == "td3":  # in these processes, since starting two more would take longer than the training

@@ -87,7 +87,7 @@ def test_a_policy_learns_from_its_history_what_only_the_critics_are_shown_and_ev
     for _ in range(2):
         assert_allclose([script(torch.from_numpy(cue)) for cue in cues], expected, atol=1e-5)
         script.reset()
-    session, state = onnxruntime.InferenceSession("policy.onnx"), np.zeros((1, 2), np.float32)
+    session, state = onnxruntime.InferenceSession("policy.onnx"), np.zeros((1, 3), np.float32)
     for cue, action in zip(cues, expected, strict=True):
         found, state = session.run(["action", "next_state"], {"observation": cue[None], "state": state})
         assert_allclose(found[0], action, atol=1e-5)
@@ -152,8 +152,8 @@ def test_the_critics_can_tell_team_mates_apart_by_a_hidden_part():
     court = Spaces.of_court([Seat(name, "mate", "", own) for name in "ab"])
     learner = Learner(centralised=True, critic_only=["role"])
     learner._build_agent(court, None, 1, 32)
-    seen = {"role": torch.tensor([1.0, 3]).view(1, 2, 1, 1).repeat(2, 1, 1, 1), "x": torch.zeros(2, 2, 1, 1)}
-    for normaliser, values in learner.agent.encoder.seen({"observation": seen, "seat": torch.arange(2)}):
+    seen = {"role": torch.tensor([1.0, 3]).view(1, 2, 1, 1).repeat(4, 1, 1, 1), "x": torch.zeros(4, 2, 1, 1)}
+    for normaliser, values in learner.agent.encoder.seen({"observation": seen, "seat": torch.arange(4) % 2}):
         learner.normalise.update(normaliser, values, lambda total: total)
-    row = learner.agent.encoder.observation(seen, torch.ones(2, 2), torch.arange(2))[0]
+    row = learner.agent.encoder.observation(seen, torch.ones(4, 2), torch.arange(4) % 2)[0]
     assert row[:4].tolist() == [0, -1, 0, 1]

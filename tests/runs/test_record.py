@@ -1,6 +1,7 @@
 """No work is lost, the record is what ran, and nothing leaks."""
 
 import json
+import re
 import shutil
 import sqlite3
 import sys
@@ -70,14 +71,14 @@ def test_a_store_whose_making_was_cut_off_is_made_again_and_no_other_is_touched(
 
 @pytest.mark.parametrize(("final_score", "is_kept"), [(1, True), (3, False)])
 def test_a_resume_without_evaluations_keeps_the_best_unless_its_last_is_better(final_score, is_kept, cli, monkeypatch):
-    scores = iter([2, final_score])
-    monkeypatch.setattr(Trial, "scores", lambda *_: [next(scores)])
+    scores = iter([2, 2, final_score])  # an evaluation, and then the comparison of its policy with the last
+    monkeypatch.setattr(Trial, "scores", lambda *_: [next(scores)] * 10)
     cli.fit("--run.max_frames=512", "--run.final_episodes=0")
     best = checkpoint()["policy"]
     cli("fit", "--resume=latest", "--run.eval_every=null", "--run.max_frames=768")
     expected = best if is_kept else checkpoint()["policy"]
     assert_identical(dict(torch.jit.load(artifact("policy.pt")).state_dict()), expected)
-    assert_identical(checkpoint()["callbacks"]["Run"]["best_weights"], expected)
+    assert_identical(checkpoint()["callbacks"]["Run"]["best_weights"], best)
 
 
 def test_rivals_that_all_learn_keep_their_last_policy(monkeypatch):
@@ -93,7 +94,7 @@ def test_a_new_final_evaluation_replaces_the_old_one(cli):
     printed = cli("fit", "--resume=latest", "--run.final_episodes=30").out
     second = Store().find("latest").data.metrics["eval/fresh_score"]
     assert second != first
-    assert f"scores {second:.2f} in a fresh evaluation of 30" in printed
+    assert re.search(f"scores {second:.2f} ± [0-9.]+ in a fresh evaluation of 30 episodes", printed)
 
 
 @pytest.mark.parametrize("again", [{20: 2, 30: 3, 40: 4}, {20: 2, 35: 9}])
@@ -147,8 +148,7 @@ def test_fresh_is_fresh_or_the_line_says_that_it_is_not(cli):
 @pytest.mark.parametrize(
     ("length", "evaluations", "final"), [(5, [5_000, 10_000, 15_000, 20_000], 100), (1000, [20_000], 6)]
 )
-def test_evaluations_take_fewer_steps_than_training_does(length, evaluations, final, cli, monkeypatch):
-    monkeypatch.setattr(Trial, "scores", lambda *_: [0])
+def test_evaluations_take_fewer_steps_than_training_does(length, evaluations, final, cli):
     options = [
         "--data.random_frames=1e6",
         "--data.steps_per_round=1000",

@@ -19,7 +19,7 @@ from lit_tennis.core.migrations.configs import (
     upgraded_record,
     with_old_defaults,
 )
-from lit_tennis.core.migrations.policies import keep_inputs, upgraded_description
+from lit_tennis.core.migrations.policies import keep_inputs, upgraded_description, upgraded_weights
 from lit_tennis.core.migrations.replay import as_finished_rows
 from lit_tennis.core.spaces import Spaces, narrow_radius_
 from lit_tennis.core.yaml_files import read_settings
@@ -97,8 +97,6 @@ def _from_format_1(checkpoint: dict[str, Any], config: dict[str, Any] | None) ->
             run |= {"config": config, "evaluated_at": frames, "evaluation_owed": False, "reported_at": frames}
         for share in data["ranks"]:
             share["torch_random"] = None
-            for worker in share["transitions"]:
-                worker["returns"] = torch.zeros(len(worker["counts"]), dtype=torch.float64)
             if episodes := share["episodes"]:
                 noise = episodes["explorer"]["noise"]
                 episodes["explorer"]["held"] = torch.zeros_like(noise)
@@ -111,14 +109,14 @@ def _from_format_2(checkpoint: dict[str, Any]) -> None:
     state, agents = checkpoint["state_dict"], len(checkpoint["policy_description"]["seats"]) or None
     scale = {key.partition(".")[2]: state.pop(key) for key in list(state) if key.startswith("return_scale.")}
     state = {("agent." * key.startswith(NETWORKS)) + key: value for key, value in state.items()}
-    returns: dict[str, Any] = {"level": 0.0, "steps": 0.0, "records": [], "count": 0, "reach": 0.0, "ends": []}
+    returns: dict[str, Any] = {"level": 0.0, "reach": 0.0, "ends": []}
     if scale:
         zero, support = torch.zeros((), dtype=torch.float64), checkpoint["support"] or [-5, 5]
         state |= {f"agent.return_scale.{key}": zero.clone() for key in ("filled", "widening")}
         state["agent.return_scale.unit"] = scale["unit"].double()
         reach = 0.4 * float(scale["unit"]) * (support[-1] - support[0])  # which gives the same unit
         if scale["largest"] > 0:
-            returns |= {"steps": float(scale["moments"][0]), "records": [reach] * 16, "count": 100, "reach": reach}
+            returns["reach"] = reach
     checkpoint |= {"state_dict": state, "probe": None, "lacks_frozen_weights": True, "actor_lead": None}
     checkpoint["hyper_parameters"] |= OLD_LEARNING
     checkpoint.setdefault("knows_settings", True)
@@ -151,7 +149,15 @@ def _from_format_3(checkpoint: dict[str, Any]) -> None:
         run["config"] = run["config"] and upgraded_record(run["config"])
     for data in _experiences(checkpoint):
         data["hindsight"] = {"is_on": False, "best_checked": 0.0} if data.pop("gave_up_hindsight") else None
-        data["settings"] = in_turn(data["settings"])
+        data["settings"] = in_turn(data["settings"]) | {"eval_task": None}
+        returns, gamma = data["returns"], data["settings"].get("gamma", 0.99)
+        is_endless = not data["scoreboard"]["has_terminated"] and gamma < 1
+        centre, reach = returns["level"] / (1 - gamma) if is_endless else 0.0, returns["reach"]
+        data["returns"] = returns["ends"] or [centre - reach, centre + reach] * bool(reach)
+        data["scoreboard"]["common_length"] = -1
+    snapshots = (each for data in _experiences(checkpoint) for each in (data["pool"] or {}).get("snapshots", ()))
+    for weights in (checkpoint["state_dict"], checkpoint["policy"], (run or {}).get("best_weights") or {}, *snapshots):
+        weights |= upgraded_weights(weights)
 
 
 def _experiences(checkpoint: dict[str, Any]) -> list[dict[str, Any]]:

@@ -3,7 +3,11 @@
 import copy
 import json
 import math
+import re
 from typing import Any
+
+import torch
+from torch import Tensor
 
 from lit_tennis.core.errors import require
 from lit_tennis.core.layouts import innermost
@@ -63,6 +67,16 @@ def keep_inputs(spaces: dict[str, Any], options: dict[str, Any]) -> None:
     for own in (seat["spaces"] for seat in spaces["seats"] if options["policy_per"] == "spaces"):
         sensors = own.pop("sensors", [[own["observation_size"]]] if "Unity" in str(spaces.get("task")) else [])
         own["sensors"] = firsts.setdefault(repr(own), sensors)
+
+
+def upgraded_weights(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Until format 4, a normaliser compressed nothing. With a knee that no reading passes, it does the same today."""
+    added: dict[str, Tensor] = {}
+    for name in (key.removesuffix("variance") for key in weights if re.search(r"normaliser(s\.\d+)?\.variance$", key)):
+        mean = weights[f"{name}mean"]
+        added |= {f"{name}centre": mean.clone(), f"{name}furthest": mean.new_zeros(3, len(mean))}
+        added[f"{name}knee"] = torch.full_like(mean, torch.finfo(torch.float32).max)
+    return added | weights
 
 
 def _from_format_2(description: dict[str, Any]) -> dict[str, Any]:

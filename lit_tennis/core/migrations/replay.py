@@ -26,7 +26,6 @@ def as_finished_rows(share: dict[str, Any], description: dict[str, Any]) -> None
         "priorities": priorities,
     }
     share["chains"] = None
-    share["returns"] = pad(torch.cat([worker["returns"] for worker in workers])[:, None], [0, 2])
 
 
 def _by_seat(rows: dict[str, Tensor], spaces: dict[str, Any]) -> dict[str, Tensor]:

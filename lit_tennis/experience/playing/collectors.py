@@ -55,7 +55,8 @@ class LocalCollector(Collector):
             reached = self.shrink(played.outcome.observation)
             result = reached, played.outcome.reward, played.status, played.score, played.done, played.ending
             steps.append((*chosen, *result))
-            following, starting, explorer.history.status = env.carry_on(played), played.done, played.status
+            explorer.history.follow(played)
+            following, starting = env.carry_on(played), played.done
             observation = reached if following is played.outcome.observation else self.shrink(following)
         self.observation, self.starting = observation, starting
         columns = (torch.from_numpy(np.array(column).swapaxes(0, 1)) for column in zip(*steps, strict=True))

@@ -72,7 +72,7 @@ class Explorer(nn.Module):
     def start(self, courts: int, agents: int, worker: Worker) -> None:
         """Become one particular worker, in the process that will run it."""
         self.rng, self.noise_factor = np.random.default_rng(worker.noise_seed), worker.noise_factor
-        self.history = History(self.policy.history)
+        self.history = History(self.policy.history, self.spaces.past_actions)
         self.last_noise = np.zeros((courts, agents, self.spaces.action_size), np.float32)
         self.guided, self.held = np.zeros(courts, bool), np.zeros_like(self.last_noise)
         self.seating = Seating(self.spaces, courts) if self.opponent else None

@@ -52,6 +52,7 @@ class Scoreboard:
         self.window: deque[float] = deque(maxlen=WINDOW)
         self.endings = Endings(WINDOW)
         self.has_terminated = False  # whether any agent's episode has ended other than at a time limit
+        self.common_length = 0.0  # of every agent's every episode: 0 until one has ended, and -1 once two differ
         self.solved: dict[str, float] | None = None
         self.latest: list[float] = []  # the scores of the last round
         self._start = time.perf_counter()
@@ -60,6 +61,11 @@ class Scoreboard:
     def clock(self) -> int:
         """How far the run has come. Its offline updates all come before its first frame."""
         return self.offline_updates + self.frames
+
+    @property
+    def ends_early(self) -> bool:
+        """Return whether play can decide when an episode ends. A termination on a fixed last step does not count."""
+        return self.has_terminated and self.common_length < 0
 
     @property
     def seconds(self) -> float:
@@ -107,6 +113,9 @@ class Scoreboard:
         self.record(scores, guided, solved_score=solved_score, updates=updates)
         self.endings.add(table.swapaxes(0, 1)[(~np.isnan(scores) & ~guided).T][:, 3:])
         self.has_terminated |= bool(table[..., 2].any())
+        lengths = {self.common_length, *table[..., 3][~np.isnan(scores)].tolist()} - {0}
+        has_left_early = table[..., 2][np.isnan(scores)].any()
+        self.common_length = -1 if has_left_early or len(lengths) > 1 else max(lengths, default=0)
 
     def _reaches(self, score: float | None) -> bool:
         return score is not None and len(self.window) == WINDOW and math.fsum(self.window) >= WINDOW * score
@@ -114,6 +123,7 @@ class Scoreboard:
     def state_dict(self) -> dict[str, Any]:
         counts = {"frames": self.frames, "episodes": self.episodes, "seconds": self.seconds}
         counts |= {"has_terminated": self.has_terminated, "offline_updates": self.offline_updates}
+        counts |= {"common_length": self.common_length}
         return counts | {"window": list(self.window), "endings": list(self.endings.rows), "solved": self.solved}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -121,6 +131,7 @@ class Scoreboard:
         self.window = deque(state["window"], maxlen=WINDOW)
         self.endings.rows.extend(state["endings"])
         self.has_terminated, self.offline_updates = state["has_terminated"], state["offline_updates"]
+        self.common_length = state["common_length"]
         self._start -= state["seconds"]
 
 

@@ -11,39 +11,33 @@ from lit_tennis.envs.base import Status
 from lit_tennis.experience.playing.rollouts import Rollout
 from lit_tennis.experience.replay.buffer import Replay
 from lit_tennis.experience.replay.views import Rows
+from lit_tennis.experience.returns import returns_in, rewards_in
 
 ROWS_PER_DRAW = 16  # a replay gives each batch at most one in so many of its rows, so that its first are not overfitted
-SPREAD, MOST_VALUES = 50_000, 2**22  # slots, and values in those, from which the normalisers learn
+CLONING_FRAMES = 10_000
 
 
 class Demonstrations:
     def __init__(self, replay: Replay, episodes: Iterable[tuple[Rollout, np.ndarray]], frames: int) -> None:
         """`replay` is empty, with room for all of the episodes, each of which comes with its shaped rewards."""
         self.replay, self.frames, self.longest_episode = replay, frames, 0
+        self._returns = -1.0, np.zeros(0)
         for played, shaped_reward in episodes:
             replay.chains.end()
             replay.add(played, shaped_reward)
             self.longest_episode = max(self.longest_episode, played.status.shape[1])
 
     @property
-    def outcomes(self) -> tuple[np.ndarray, np.ndarray]:
-        """The shaped rewards and the statuses of all the episodes in a row, each [slots, seats]."""
-        steps = self.replay.steps
-        return steps.shaped_reward[: len(steps)], steps.status[: len(steps)]
-
-    @property
     def has_terminated(self) -> bool:
-        return bool((self.outcomes[1] == Status.TERMINATED.value).any())
+        return bool((self.replay.steps.status[: len(self.replay.steps)] == Status.TERMINATED.value).any())
 
-    def spread(self) -> Rows:
-        slots = len(self.replay.steps)
-        count = min(slots, SPREAD, MOST_VALUES // self.replay.steps.spaces.observation_size + 1)
-        chosen = np.random.default_rng(0).choice(slots, count, replace=False)
-        return self.replay.rows_in(chosen, seed=0)
-
-    def trust(self, frames_played: int) -> float:
-        """Their share of all the evidence. So the actor is held to them at first, and then free to do better."""
-        return self.frames / (self.frames + frames_played)
+    def returns(self) -> np.ndarray:
+        """Return the lowest and the highest discounted return in them."""
+        steps, gamma = self.replay.steps, self.replay.gamma
+        if self._returns[0] != gamma:
+            returns = returns_in(steps, slots := steps.oldest_first(), rewards_in(steps, slots), gamma)
+            self._returns = gamma, np.array([returns.min(), returns.max()])
+        return self._returns[1]
 
     def mixed_with(
         self, own: Replay, batches: int, batch_size: int, *, cloning: float, seed: int, updates: int
@@ -62,6 +56,11 @@ class Demonstrations:
             own.update_priorities(new["index"], priority.view(batches, -1)[:, :played].flatten())
 
         return _dealt(new, rows, batches), set_priorities if own.priorities else None
+
+
+def cloning_share(frames_played: int) -> float:
+    """Cloning ends once the critics can judge the demonstrations by the run's own play, however many there are."""
+    return max(1 - frames_played / CLONING_FRAMES, 0) ** 2
 
 
 def _dealt(first: Any, second: Any, batches: int) -> Any:

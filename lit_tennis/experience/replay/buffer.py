@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from lit_tennis.experience.replay.storage import AgeSampler, StepStorage
 from lit_tennis.experience.replay.views import NStep, Rows, View
 
 CHUNK = 2**19  # values at a time, so that loading needs little memory of its own
+SPREAD, MOST_VALUES = 50_000, 2**22  # slots, and values in those
 RECENT_SLOTS, RECENT_ROWS, FOLLOWED_STEPS = 5_000, 128, 1000
 
 
@@ -84,6 +86,18 @@ class Replay:
         """From now on. Rewards that were shaped with another discount stay as they are."""
         self._returns.gamma = self.shaped_reward.gamma = gamma
 
+    def take_from_rewards(self, level: float) -> None:
+        self._returns.level = level
+
+    @property
+    def gamma(self) -> float:
+        return self._returns.gamma
+
+    def spread(self) -> Rows:
+        """Return rows from all over the replay, for the normalisers to learn from."""
+        count = min(len(self.steps), SPREAD, MOST_VALUES // self.steps.spaces.observation_size + 1)
+        return self.rows_in(np.random.default_rng(0).choice(len(self.steps), count, replace=False), seed=0)
+
     def can_give(self, rows: int) -> bool:
         """The beginnings of episodes take room too, so a small buffer may be full with fewer."""
         return len(self) >= (1 if len(self.steps) == self.capacity else rows)
@@ -122,11 +136,12 @@ class Replay:
 
     def recent_rows(self, n_step: int = FOLLOWED_STEPS) -> Rows:
         """An even spread of the newest rows, or none. By default, their returns go on for as long as they are known."""
-        rows = self.steps.rows_of(self.steps.newest(RECENT_SLOTS))
-        if not len(rows := rows[self.steps.can_draw(rows)]):
+        recent = self.steps.rows_of(self.steps.newest(RECENT_SLOTS))
+        if not len(recent := recent[self.steps.can_draw(recent)]):
             return {}
-        index = torch.from_numpy(rows[np.linspace(0, len(rows) - 1, RECENT_ROWS, dtype=int)])
-        return self.storage.viewed(index, [NStep(lambda: n_step, self._returns.gamma), self._observations])
+        index = torch.from_numpy(recent[np.linspace(0, len(recent) - 1, RECENT_ROWS, dtype=int)])
+        rows = self.storage.viewed(index, [view := replace(self._returns, n_step=lambda: n_step), self._observations])
+        return rows | {"whole_reward": replace(view, level=0.0)(rows, self.steps, self.generator)["reward"]}
 
     def update_priorities(self, index: Tensor, priority: Tensor) -> None:
         self.buffer.update_priority(index, priority.cpu())

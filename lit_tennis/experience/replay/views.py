@@ -11,6 +11,7 @@ from torch import Tensor
 
 from lit_tennis.core.describe import Described
 from lit_tennis.core.jit import jit
+from lit_tennis.core.parts import PAST_ACTIONS
 from lit_tennis.envs.base import Status
 from lit_tennis.experience.replay.steps import Steps
 
@@ -20,12 +21,14 @@ Rows = dict[str, Any]
     slot, last_slot [B]: where the row's first and last steps are stored. These two stay on the CPU.
     seat [B]: whose row it is
     reward, discount [B]: the target is reward + discount * Q(next_observation)
-    observation, next_observation: each named part, [B, S, H, size], as it was stored
+    observation, next_observation: each named part, [B, S, H, size], as it was stored. With a history, the part
+        "/actions" holds the action that followed each observation, and zeros for the newest.
     action [B, S, K]: within [-1, 1]
     in_play, next_in_play [B, S]
     cloning [B]: with goals or demonstrations, how firmly the actor is held to the row's action
 """
 
+NO_ACTION = -1
 RESERVED = {"index", "mass", "weight", "white_noise", "extra"}  # for what is added after the views
 
 
@@ -41,11 +44,13 @@ class NStep(View):
 
     n_step: Callable[[], int]
     gamma: float
+    level: float = 0.0
+    """This is taken from every reward. It changes no best policy while all episodes have one length."""
 
     def __call__(self, rows: Rows, steps: Steps, generator: torch.Generator) -> Rows:
         last, (reward, discount) = rows["slot"].numpy().copy(), np.empty((2, len(rows["slot"])), np.float32)
         walked, gamma = (steps.ahead, steps.status, steps.shaped_reward), float(np.float32(self.gamma))
-        _walk_ahead(*walked, self.n_step(), gamma, _seats(rows), last, reward, discount)
+        _walk_ahead(*walked, self.n_step(), gamma, self.level, _seats(rows), last, reward, discount)
         return {"reward": steps.tensor(reward), "discount": steps.tensor(discount), "last_slot": torch.from_numpy(last)}
 
 
@@ -60,9 +65,11 @@ class Observations(View):
     def __call__(self, rows: Rows, steps: Steps, generator: torch.Generator) -> Rows:
         first, last = rows["slot"].numpy()[:, None], rows["last_slot"].numpy()[:, None]
         seats = np.tile(np.arange(steps.seats), (len(first), 1)) if self.whole_court else _seats(rows)[:, None]
-        after = last.repeat(seats.shape[1], 1)[..., None]
+        newest = last.repeat(seats.shape[1], 1)[..., None]
+        after = np.stack([newest, np.full_like(newest, NO_ACTION)])
         if self.history > 1:
             after = np.concatenate([after, self._frames(steps, last, seats)[..., :-1]], -1)
+            after[1, ..., 1] = last
         ended, sums, spans = steps.status[last, seats], *steps.action_bounds
         in_play = steps.status[first, seats] != Status.CUT_OFF.value
         next_in_play = (ended != Status.CUT_OFF.value) & (ended != Status.TERMINATED.value)
@@ -75,18 +82,21 @@ class Observations(View):
         }
 
     def _frames(self, steps: Steps, slots: np.ndarray, seats: np.ndarray) -> np.ndarray:
-        """The slots of the observations on which these steps were chosen."""
-        frames = np.empty((*seats.shape, self.history), int)
-        frames[..., 0] = steps.previous(slots)
+        """Return the slots of the observations that these steps were chosen on, and of each one's action."""
+        frames = np.full((2, *seats.shape, self.history), NO_ACTION)
+        frames[0, ..., 0] = steps.previous(slots)
         if self.history > 1:
-            _walk_back(steps.back, steps.status, seats.ravel(), frames.reshape(-1, self.history))
+            _walk_back(steps.back, steps.status, seats.ravel(), *frames.reshape(2, -1, self.history))
         return frames
 
     def _parts(self, steps: Steps, frames: np.ndarray, seats: np.ndarray) -> dict[str, Tensor]:
         parts = {}
         for name, part in steps.parts.items():
             shown, places = (part.rows, np.arange(len(part.rows))) if self.whole_court else (slice(None), seats)
-            parts[name] = steps.take(steps.observation[name], frames[:, shown], places[..., None])
+            parts[name] = steps.take(steps.observation[name], frames[0][:, shown], places[..., None])
+        if steps.spaces.past_actions:
+            parts[PAST_ACTIONS] = steps.take(steps.action, frames[1].clip(0), seats[..., None])
+            parts[PAST_ACTIONS] *= steps.tensor(frames[1] != NO_ACTION)[..., None]
         return parts
 
 
@@ -101,6 +111,7 @@ def _walk_ahead(
     reward: np.ndarray,
     n_step: int,
     gamma: float,
+    level: float,
     seats: np.ndarray,
     slots: np.ndarray,
     returns: np.ndarray,
@@ -111,7 +122,7 @@ def _walk_ahead(
         slot, seat, total, discount, taken = slots[row], seats[row], 0.0, 1.0, 0
         while status[slot, seat] != Status.CUT_OFF.value:  # a step with no known end is left out
             if status[slot, seat] != Status.WAITING.value:
-                total += discount * reward[slot, seat]
+                total += discount * (reward[slot, seat] - level)
                 discount *= 0.0 if status[slot, seat] == Status.TERMINATED.value else gamma
                 slots[row], taken = slot, taken + 1
                 if taken == n_step or status[slot, seat] != Status.GOES_ON.value:
@@ -124,7 +135,7 @@ def _walk_ahead(
 
 
 @jit
-def _walk_back(back: np.ndarray, status: np.ndarray, seats: np.ndarray, frames: np.ndarray) -> None:
+def _walk_back(back: np.ndarray, status: np.ndarray, seats: np.ndarray, frames: np.ndarray, acted: np.ndarray) -> None:
     """Fills in each row of frames from its first. An episode's first observation stands in for any before it."""
     for row in range(len(frames)):
         for age in range(1, frames.shape[1]):
@@ -132,4 +143,4 @@ def _walk_back(back: np.ndarray, status: np.ndarray, seats: np.ndarray, frames: 
             while status[slot, seats[row]] == Status.WAITING.value and back[slot]:
                 slot = (slot - back[slot]) % len(back)
             if status[slot, seats[row]] == Status.GOES_ON.value and back[slot]:
-                frames[row, age] = (slot - back[slot]) % len(back)
+                frames[row, age], acted[row, age] = (slot - back[slot]) % len(back), slot

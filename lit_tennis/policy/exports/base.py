@@ -66,7 +66,7 @@ def traced(saved: SavedPolicy) -> tuple[torch.export.ExportedProgram, tuple[Any,
     (*rows, size), entrance = input_shape(saved.description), entrance_of(saved.description)
     example = [torch.from_numpy(example_input(saved.description, rows=2))]
     if saved.history > 1:
-        policy = Recurrent(entrance, policy).eval()
+        policy = Recurrent(entrance, policy, saved.spaces.past_actions).eval()
         example.append(torch.ones(2, *rows, state_size(size, saved.history)))
     elif saved.spaces.has_pictures:
         policy = Forgetful(entrance, policy).eval()
@@ -80,14 +80,16 @@ def traced(saved: SavedPolicy) -> tuple[torch.export.ExportedProgram, tuple[Any,
 def as_act(run: Callable[..., np.ndarray], description: Description) -> Act:
     """From a traced graph's action, for which it takes exactly one batch axis."""
     spaces, options, example = spaces_of(description), description["options"], example_input(description, rows=1)
-    shape, history = (*input_shape(description)[:-1], spaces.observation_size), options["history"]
+    shape, history = (*input_shape(description)[:-1], spaces.observation_size + spaces.past_actions), options["history"]
     shrink = shrinking(spaces, options["picture_size"])
 
     def act(observation: np.ndarray) -> np.ndarray:
         frames = observation.reshape(-1, *shape, history)
         older = [shrink(frames[..., age]) for age in range(1, history)]
         state = [state_of(torch.from_numpy(np.stack(older, -1))).numpy()] if older else []
-        newest = np.ascontiguousarray(frames[..., 0], example.dtype).reshape(-1, *example.shape[1:])
+        newest = np.ascontiguousarray(frames[..., : spaces.observation_size, 0], example.dtype).reshape(
+            -1, *example.shape[1:]
+        )
         return run(newest, *state).reshape(*observation.shape[:-1], -1)
 
     return act

@@ -17,7 +17,7 @@ from lit_tennis.core.spaces import Spaces
 from lit_tennis.policy.exports.base import ENGINE, Exporter, as_python
 from lit_tennis.policy.exports.onnx import session_of
 from lit_tennis.policy.lens import Lens
-from lit_tennis.policy.remembering import remember, state_size
+from lit_tennis.policy.remembering import Recurrent, state_size
 from lit_tennis.policy.saving import SavedPolicy, input_shape
 
 MLAGENTS_OPSET, GODOT_OPSET = 13, 17  # Unity's Sentis takes 7 to 15
@@ -78,14 +78,16 @@ class _InUnity(_InEngine):
     def __init__(self, saved: SavedPolicy) -> None:
         super().__init__(saved, sensors_of(saved.spaces))
         self.memory = state_size(input_shape(saved.description)[-1], saved.history) if saved.history > 1 else 0
+        self.recurrent = Recurrent(nn.Identity(), self.policy, saved.spaces.past_actions)
         self.constants = MLAGENTS_VERSION, self.memory, saved.spaces.action_size
 
     def forward(self, *given: Tensor) -> tuple[Tensor, ...]:
         observation, memories = self.observation(given), []
         if self.memory:  # Unity zeroes it between episodes, which is how ours begins too
-            observation, state = remember(observation, given[-1].reshape(-1, self.memory))
+            action, state = self.recurrent(observation, given[-1].reshape(-1, self.memory))
             memories.append(state.reshape(-1, 1, self.memory))
-        action = self.policy(observation)
+        else:
+            action = self.policy(observation)
         version, memory, actions = (torch.tensor([float(each)]) for each in self.constants)
         return version, memory, action, actions, action, *memories
 

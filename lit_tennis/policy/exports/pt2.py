@@ -5,7 +5,7 @@ import io
 import numpy as np
 import torch
 
-from lit_tennis.core.migrations import read_description
+from lit_tennis.core.migrations import read_description, upgraded_weights
 from lit_tennis.policy.exports.base import DESCRIPTION, Exporter, as_act, traced
 from lit_tennis.policy.saving import SavedPolicy
 
@@ -29,4 +29,4 @@ def read(content: bytes) -> SavedPolicy:
         return (outputs[0] if len(inputs) > 1 else outputs).numpy()
 
     weights = {key.removeprefix("policy."): value for key, value in program.state_dict.items()}
-    return SavedPolicy(as_act(run, description), description, weights, shrinks_itself=True)
+    return SavedPolicy(as_act(run, description), description, upgraded_weights(weights), shrinks_itself=True)

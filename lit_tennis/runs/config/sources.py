@@ -11,7 +11,7 @@ from lit_tennis.core.errors import UserError, require
 from lit_tennis.core.migrations import upgraded_config, upgraded_record
 from lit_tennis.core.secrets import with_secrets
 from lit_tennis.core.yaml_files import SECTIONS, read_settings, with_variables
-from lit_tennis.envs import Absent, Gymnasium, Unity
+from lit_tennis.envs import Absent, Gymnasium, Task, Unity
 from lit_tennis.envs.naming import as_task
 from lit_tennis.learning.checkpoints import read_checkpoint
 from lit_tennis.runs.config.merging import Config, as_list, as_part, class_name, merge
@@ -19,7 +19,7 @@ from lit_tennis.runs.config.presets import find_config
 from lit_tennis.runs.config.schema import Mode, Vet
 from lit_tennis.runs.config.trust import Trust
 from lit_tennis.runs.files import CHECKPOINT, CONFIG, POLICY, frames_in, policy_notes
-from lit_tennis.runs.keeper import has_lost_its_checkpoint
+from lit_tennis.runs.resuming import has_lost_its_checkpoint
 from lit_tennis.runs.store import Store
 
 DEFAULT_PARTS = {  # which null asks for too
@@ -57,6 +57,7 @@ class Past:
 def assemble(configs: Sequence[str | Config], overrides: Sequence[Config] = ()) -> tuple[Config, Past]:
     """The arguments for `build`. Each of `configs` is a file, a preset's name, or the settings themselves."""
     layers = [_read(each) if isinstance(each, str) else each for each in configs]
+    layers, overrides = [*map(_with_eval_task_as_a_part, layers)], [*map(_with_eval_task_as_a_part, overrides)]
     given = merge({section: {} for section in SECTIONS}, *layers, *overrides)
     for section in SECTIONS:
         require(isinstance(given[section], dict), f"`{section}` should be followed by lines of `key: value`")
@@ -77,6 +78,12 @@ def assemble(configs: Sequence[str | Config], overrides: Sequence[Config] = ()) 
         section, name = key.split(".")
         if config[section][name] is None:
             config[section][name] = default
+    if isinstance(own := config["data"].get("eval_task"), dict) and "class_path" not in own:  # it says how it differs
+        task_ = as_part(config["data"]["task"])
+        options = (
+            {"options": (task_.get("options") or {}) | own["options"]} if isinstance(own.get("options"), dict) else {}
+        )
+        config["data"]["eval_task"] = task_ | own | options
     if past.recorded:
         past.vet = trust = Trust(str(resume or path), [past.own, given, merge({"data.task": task})])
         trust.check(config)
@@ -87,6 +94,20 @@ def assemble(configs: Sequence[str | Config], overrides: Sequence[Config] = ()) 
 
 def _read(name: str) -> Config:
     return with_variables(upgraded_config(read_settings(find_config(name)), name))
+
+
+def _with_eval_task_as_a_part(layer: Config) -> Config:
+    """It may be named as `--task` names one, and from Python it may also be a class, a function or an environment."""
+    given = as_part(merge(layer).get("data")).get("eval_task")
+    if isinstance(given, dict | Task | None):
+        return layer
+    if isinstance(given, str) and (given.startswith("lit_tennis.envs.") or given in ("Gymnasium", "Unity")):
+        return layer
+    return merge(
+        layer,
+        {"data.eval_task": None},
+        {"data.eval_task": _named_task(given, None) if isinstance(given, str) else as_task(given)},
+    )
 
 
 def _without_lists_given_again(recorded: Config, given: Config) -> Config:

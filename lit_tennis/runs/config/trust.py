@@ -12,8 +12,9 @@ from lit_tennis.envs.making import OWN_WRAPPERS, parts_of
 from lit_tennis.runs.config.merging import CARRIED, Config, as_list, as_part
 
 # The schema finds the classes and functions that a config names. These settings name programs and files.
-PATHS = ["data.task.path", "data.task.arguments", "data.task.options.partner", "data.guidance.path"]
-PATHS += ["trainer.default_root_dir"]
+TASKS = ("data.task", "data.eval_task")
+PATHS = [f"{task}.{name}" for task in TASKS for name in ("path", "arguments", "options.partner")]
+PATHS += ["data.guidance.path", "trainer.default_root_dir"]
 
 
 @dataclass
@@ -40,11 +41,12 @@ class Trust:
 
 def code_in(config: Config) -> Iterator[tuple[str, Any]]:
     """Yield the settings that import a task or a wrapper, launch a program, or open a file."""
-    yield from (("data.task.id", name) for name in _values(config, "data.task.id") if ":" in str(name))
-    for wrapper in _values(config, "data.task.wrappers"):
-        module, name, _ = parts_of(wrapper)
-        if module != OWN_WRAPPERS or name not in gymnasium.wrappers.__all__:
-            yield "data.task.wrappers", wrapper
+    for task in TASKS:
+        yield from ((f"{task}.id", name) for name in _values(config, f"{task}.id") if ":" in str(name))
+        for wrapper in _values(config, f"{task}.wrappers"):
+            module, name, _ = parts_of(wrapper)
+            if module != OWN_WRAPPERS or name not in gymnasium.wrappers.__all__:
+                yield f"{task}.wrappers", wrapper
     yield from ((key, value) for key in PATHS for value in _values(config, key))
 
 

@@ -1,0 +1,86 @@
+"""Train on each small task with no tuning, and set the delivered policy beside the task's scripted rule.
+
+Each run goes into the MLflow experiment `ordinary`. A run that is there already is not made again, so the command can
+be stopped and repeated. It then prints the table and draws it. The borrowed tasks need the extra `benchmarks`.
+"""
+
+import argparse
+import statistics
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+import lit_tennis
+from benchmarks.common import SECONDS, runs_named, spread
+from benchmarks.ordinary import borrowed, held_out, marks, tuning  # noqa: F401
+from benchmarks.ordinary.base import TASKS
+from lit_tennis.runs.plots import render
+from lit_tennis.runs.store import Store
+
+SEEDS, FRAMES, BORROWED_FRAMES = (241, 242, 243), 25_000, 50_000
+CLOSED, TIMES_THE_COST = 0.9, 1.5  # the marks for a pass
+BORROWED = {"motor": "eval/fresh_score", "inventory": "eval/fresh_score", "parking": "eval/fresh_success_rate"}
+SCORE = "benchmark/score"
+
+
+def measure(preset: str, name: str, seed: int) -> None:
+    store, group = Store(create=True), f"{preset}-{name}"
+    run = {"name": f"{group}-{seed}", "experiment": "ordinary"}
+    if any(each.info.run_name == run["name"] for each in runs_named(store, group)):
+        return
+    common, start = {"config": preset, "seed": seed, "trainer": {"enable_progress_bar": False}}, time.process_time()
+    if task := TASKS.get(name):
+        data = task.data | ({"demonstrations": task.demonstrations()} if hasattr(task, "demonstrations") else {})
+        policy = lit_tennis.train(task, max_frames=FRAMES, run=run, data=data, **common)
+    else:
+        lit_tennis.train(getattr(borrowed, name), max_frames=BORROWED_FRAMES, run=run, **common)
+    seconds, found = time.process_time() - start, store.find(run["name"])
+    score = marks.policy_score(task, policy) if task else found.data.metrics[BORROWED[name]]
+    for key, value in {SCORE: score, SECONDS: seconds}.items():
+        store.client.log_metric(found.info.run_id, key, value)
+
+
+def report(preset: str, names: list[str], output: Path) -> None:
+    store, shares = Store(), {}
+    print("| Task | Constant | Rule | Delivered policy | Way closed | Times the rule's cost | Passes | Seconds |")
+    for name in names:
+        runs = [run.data.metrics for run in runs_named(store, f"{preset}-{name}")]
+        scores, seconds = [run[SCORE] for run in runs], f"{statistics.median(run[SECONDS] for run in runs):.0f}"
+        cells = ["", "", spread(scores, ",.4g"), "", "", ""]
+        if task := TASKS.get(name):
+            name += " (held out)" * (task.__module__ == held_out.__name__)
+            start, rule = marks.marks(task)
+            shares[name] = [(score - start) / (rule - start) for score in scores]
+            closed, times = statistics.median(shares[name]), task.is_regulator and statistics.median(scores) / rule
+            passes = "yes" if closed >= CLOSED and times <= TIMES_THE_COST else "**no**"
+            cells = [f"{start:,.4g}", f"{rule:,.4g}", cells[2], f"{closed:.0%}", f"{times:.2f}" * bool(times), passes]
+        print(f"| {name} | {' | '.join(cells)} | {seconds} |")
+    draw(shares, output)
+
+
+def draw(shares: dict[str, list[float]], output: Path) -> None:
+    axes = Figure(figsize=(7, 1 + len(shares) / 4), layout="constrained").subplots()
+    for name, each in shares.items():
+        axes.plot([max(100 * share, 0) for share in each], [name] * len(each), "o", color="C0", alpha=0.6)
+    axes.axvline(100 * CLOSED, color="grey", linestyle=":")
+    axes.invert_yaxis()
+    axes.grid(axis="y", alpha=0.3)
+    axes.set_xlabel("Way from the best constant action to the rule, in percent, for each seed")
+    output.write_bytes(render(axes.figure, "png"))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("--preset", default="d4pg_auto")
+    parser.add_argument("--tasks", nargs="+", choices=[*TASKS, *BORROWED], default=list(TASKS))
+    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
+    parser.add_argument("--jobs", type=int, default=1, help="runs at once")
+    parser.add_argument("--output", type=Path, default=Path("ordinary.png"))
+    args = parser.parse_args()
+
+    with ProcessPoolExecutor(args.jobs) as pool:
+        for run in [pool.submit(measure, args.preset, name, seed) for seed in args.seeds for name in args.tasks]:
+            run.result()
+    report(args.preset, args.tasks, args.output)

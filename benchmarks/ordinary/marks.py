@@ -1,0 +1,60 @@
+"""A task's two marks, its rule and its best constant action, and any policy's score on the same episodes."""
+
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from benchmarks.ordinary.base import Ordinary
+from lit_tennis.policy.player import Player
+
+STEPS, LEAST_EPISODES, FIRST_SEED = 20_000, 100, 10**6
+
+
+def score(task: type[Ordinary], act: Callable[[Ordinary, np.ndarray], Any], steps: int = STEPS) -> float:
+    """The mean return, over episodes that are the same for every policy."""
+    env, total, episodes = task(), 0.0, max(steps // task.length, LEAST_EPISODES * steps // STEPS)
+    for seed in range(FIRST_SEED, FIRST_SEED + episodes):
+        observation, is_over = env.reset(seed=seed)[0], False
+        while not is_over:
+            action = np.clip(act(env, observation), env.action_space.low, env.action_space.high)
+            observation, reward, terminated, truncated, _ = env.step(action)
+            total, is_over = total + reward, terminated or truncated
+    return total / episodes
+
+
+def rule_score(task: type[Ordinary]) -> float:
+    return score(task, lambda env, _: env.rule())
+
+
+def constant_score(task: type[Ordinary]) -> float:
+    """The score of the best constant action on a grid, which is refined once."""
+    low, high = task().action_space.low, task().action_space.high
+    points = 21 if len(low) == 1 else 5
+    for _ in range(2):
+        grid = np.array([*itertools.product(*np.linspace(low, high, points).T)])
+        best = max(grid, key=lambda action: score(task, lambda *_: action, STEPS // 5))
+        low, high = best - (high - low) / (points - 1), best + (high - low) / (points - 1)
+    return score(task, lambda *_: best)
+
+
+def random_score(task: type[Ordinary]) -> float:
+    rng = np.random.default_rng(FIRST_SEED)
+    return score(task, lambda env, _: rng.uniform(env.action_space.low, env.action_space.high))
+
+
+@functools.cache
+def marks(task: type[Ordinary]) -> tuple[float, float]:
+    """The two ends of the way. Where the rule is itself a constant, the way starts at random play."""
+    return (random_score if task.rule_is_constant else constant_score)(task), rule_score(task)
+
+
+def policy_score(task: type[Ordinary], policy: Player) -> float:
+    def act(env: Ordinary, observation: np.ndarray) -> np.ndarray:
+        if env.time == 0:
+            policy.reset()
+        return policy(observation)
+
+    return score(task, act)
