@@ -311,7 +311,7 @@ class Experience(LightningDataModule):
         def n_step() -> int:
             if self.resolved("n_step") != "auto":
                 return self.resolved("n_step")
-            return fitting_n_step(replay) if self.scoreboard.ends_early else 1
+            return fitting_n_step(replay)
 
         gamma = self.resolved("gamma")
         replay: Replay = Replay(

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from lit_tennis.core.errors import require, require_positive
 
 INHERITED_ROWS = 1_000_000
-STRAYS = 2  # of each input, so many of the furthest readings are drawn in to the next
+STRAYS = 2  # of each input, so many of the furthest readings are drawn in to twice the next
 KNEE = 150  # with this factor, the knee of a normal distribution lies at nine standard deviations
 LEAST_READINGS = 200  # from which to find one
 LEAST_REACH = 10  # deviations. A tighter clip is meant to cut readings off.
@@ -45,6 +45,7 @@ class Normaliser(nn.Module):
         self.register_buffer("furthest", torch.zeros(STRAYS + 1, size))
         self.register_buffer("count", torch.zeros(size))
         self.register_buffer("variance", torch.zeros(size))
+        self.is_placed = False  # whether its centre and knee have been looked for
 
     def forward(self, observation: Tensor) -> Tensor:
         return ((self.compressed(observation) - self.mean) / self.scale).clamp(-self.clip, self.clip)
@@ -134,13 +135,13 @@ class RunningStatistics(Statistics):
             known = values.isfinite()  # a rank may have no rows
             return sum_over_ranks(values.where(known, 0)) / sum_over_ranks(known.to(values.dtype))
 
-        if not normaliser.count.any():
+        if not normaliser.is_placed:  # to look at the count here would make a GPU wait in every round
             _find_knees(normaliser, observations, mean_over_ranks)
         # In float32, a mean far from zero would swamp the variance.
         from_centre = normaliser.compressed(observations).double() - normaliser.centre
         distances = torch.cat([normaliser.furthest, from_centre.abs().float()])
         reach = normaliser.furthest.copy_(mean_over_ranks(distances.topk(STRAYS + 1, 0).values))[-1].double()
-        offset = normaliser.centre + from_centre.clamp(-reach, reach) - normaliser.mean
+        offset = normaliser.centre + from_centre.clamp(-2 * reach, 2 * reach) - normaliser.mean
         rows, total, squares = sum_over_ranks(torch.stack([torch.ones_like(offset), offset, offset**2]).sum(1))
         count = normaliser.count + rows
         shift = total / count
@@ -159,9 +160,11 @@ def _find_knees(normaliser: Normaliser, rows: Tensor, mean_over_ranks: Callable[
     So the knee lies closer in, the further the largest tenth of the distances lie beyond the nearest quarter.
     """
     rows = torch.cat([rows, rows.new_full((1, rows.shape[1]), torch.nan)])  # there may be none
-    distance = (rows - normaliser.centre.copy_(mean_over_ranks(rows.nanmedian(0).values))).abs()
+    is_new, normaliser.is_placed = normaliser.count == 0, True
+    centre = mean_over_ranks(rows.nanmedian(0).values).where(is_new, normaliser.centre)
+    distance = (rows - normaliser.centre.copy_(centre)).abs()
     distance = distance.where(distance > 10 * ROUNDING * normaliser.centre.abs(), torch.nan).sort(0).values
     known = distance.isfinite().sum(0, keepdim=True)
     near, far = (distance.gather(0, (share * known).long())[0] for share in (0.25, 0.9))
     knee = mean_over_ranks((KNEE * near * (near / far)).where(known[0] >= LEAST_READINGS, torch.nan))
-    normaliser.knee.copy_(knee.clamp(min=TINY).nan_to_num(LARGEST))
+    normaliser.knee.copy_(knee.clamp(min=TINY).nan_to_num(LARGEST).where(is_new, normaliser.knee))

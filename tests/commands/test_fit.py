@@ -36,7 +36,7 @@ def test_a_run_in_an_empty_folder_leaves_everything_in_mlflow(cli, all_artifacts
     note = "long " * 1400
     printed = cli("fit", "--config=d4pg", *BRIEF, "--run.name=first", "--run.tags", json.dumps({"note": note}))
     assert [path.name for path in Path().iterdir()] == ["mlruns"]
-    assert all(word in printed.err for word in ("1,024/1,024 frames", "episodes", "mean", "best eval", "frames/s"))
+    assert all(word in printed.err for word in ("1,024/1,024 frames", "episodes", "mean", "eval", "frames/s"))
     assert all(word in printed.out for word in ("Not solved", "scores", str(artifact("policy.pt")), "mlflow ui"))
     assert "warning" not in printed.err
 
@@ -112,18 +112,21 @@ def test_it_can_stop_when_solved(cli):
 
 
 def test_the_best_policy_is_kept_and_the_final_weights_compete(cli, monkeypatch):
-    def scoring(self, policy, on_step=None):
+    def scoring(self, policy, on_step=None, original=Trial.scores):
+        original(self, policy)
         played.append(policy.act(probe.numpy()))
-        return [next(scores)]
+        return [next(scores)] * 10
 
     probe = torch.randn(16, 24, generator=torch.Generator().manual_seed(0))
     monkeypatch.setattr(Trial, "scores", scoring)
-    for best, values in ((1, [1, 3, 2, 0]), (2, [1, 2, 3, 0])):
-        played, scores = [], iter(values)
+    # Three evaluations come first. Then the best and the last are compared, unless they are the same.
+    for best, values in ((1, [1, 3, 2, 3, 2, 0]), (2, [1, 2, 3, 0])):
+        played, scores = [], iter([*values, 0])  # random play comes last
         cli.fit("--run.max_frames=1280")
         exported = torch.jit.load(artifact("policy.pt"))
         matches = [np.allclose(actions, exported(probe).detach(), atol=1e-5) for actions in played]
-        assert matches == [best == 0, best == 1, best == 2, True]  # the last is the fresh evaluation
+        assert matches[:3] == [best == 0, best == 1, best == 2]
+        assert matches[len(values) - 1]  # the fresh evaluation
 
 
 def test_a_crowded_support_gets_one_warning_that_names_the_setting(cli, recwarn):

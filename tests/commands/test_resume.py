@@ -256,10 +256,11 @@ def test_a_loss_that_turns_non_finite_keeps_the_last_good_checkpoint(cli):
 
 
 def test_the_returns_are_measured_anew_when_gamma_changes(cli):
-    cli.fit("--task=Pendulum-v1", "--run.max_frames=256", "--run.eval_every=null", config="d4pg_auto")
-    before = checkpoint()["Experience"]["returns"]["reach"]
+    options = ["--run.max_frames=256", "--run.eval_every=null", "--data.random_frames=192"]
+    cli.fit("--task=Pendulum-v1", *options, config="d4pg_auto")
+    before = -checkpoint()["Experience"]["returns"][0]
     cli("fit", "--resume=latest", "--run.max_frames=320", "--data.gamma=0.1")
-    assert checkpoint()["Experience"]["returns"]["reach"] < min(17 / 0.9, before / 2)  # no reward is below -17
+    assert -checkpoint()["Experience"]["returns"][0] < min(17 / 0.9, before / 2)  # no reward is below -17
 
 
 def test_points_that_were_kept_for_a_checkpoint_that_was_never_written_are_logged_once(cli):

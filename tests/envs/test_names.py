@@ -116,7 +116,7 @@ def test_empty_seats_count_in_no_statistic():
     normaliser, board = learner.policy.normaliser, learner.trainer.datamodule.scoreboard
     assert (normaliser.mean.item(), normaliser.scale.item()) == pytest.approx((1013, 1), abs=0.2)
     assert board.mean == board.endings.metrics()["score/agent"] == 5
-    assert learner.trainer.datamodule.returns.ends == [0, 0]  # every step pays the same, which is taken off
+    assert learner.trainer.datamodule.returns.ends == pytest.approx([100, 100], rel=1e-4)  # 1 / (1 - gamma)
     assert play_episodes(np.zeros_like, Gymnasium("x").use(Sparse).make([0]), 2) == [5, 5]
 
 

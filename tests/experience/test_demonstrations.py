@@ -160,7 +160,7 @@ def test_they_fill_half_of_each_batch_shorten_the_warm_up_and_leave_the_prioriti
     is_recorded = rows["reward"].view(updates, 32) == 100
     assert is_recorded.sum(1).tolist() == [16] * updates
     assert torch.equal(rows["cloning"] > 0, is_recorded.flatten())
-    assert rows["cloning"].mean() == pytest.approx(frames / (frames + played_frames))
+    assert rows["cloning"].mean() == pytest.approx((1 - played_frames / 10_000) ** 2)
     assert (learner.trainer.datamodule.replay.storage.steps.reward != 100).all()
 
 

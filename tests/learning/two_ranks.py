@@ -34,7 +34,8 @@ class Witness(Callback):
         learner.critic_loss = critic_loss
 
     def on_train_batch_start(self, trainer, learner, round_, index):
-        self.seen["observations"].append(round_.new_rows()["observation"]["observation"].flatten(0, 2))
+        if round_.new_rows:
+            self.seen["observations"].append(round_.new_rows()["observation"]["observation"].flatten(0, 2))
 
     def on_before_optimizer_step(self, trainer, learner, optimiser):
         weights = {key: value.clone() for key, value in learner.state_dict().items()}

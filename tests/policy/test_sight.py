@@ -95,7 +95,7 @@ def test_a_policy_learns_from_its_history_what_only_the_critics_are_shown_and_ev
     _, state = policy.predict({"cue": cues[[0, 0]]})
     actions, _ = policy.predict({"cue": cues[[1, 1]]}, state, episode_start=np.array([False, True]))
     assert_allclose(actions, [expected[1], policy.predict({"cue": cues[1]})[0]], atol=1e-6)
-    assert Learner.load_from_checkpoint(artifact("last.ckpt")).policy.observation_size == 2
+    assert Learner.load_from_checkpoint(artifact("last.ckpt")).policy.observation_size == 4  # cues and actions
 
 
 @pytest.mark.parametrize("task", ["Tennis", "tests.envs.crowds:Patrol"])
@@ -152,8 +152,8 @@ def test_the_critics_can_tell_team_mates_apart_by_a_hidden_part():
     court = Spaces.of_court([Seat(name, "mate", "", own) for name in "ab"])
     learner = Learner(centralised=True, critic_only=["role"])
     learner._build_agent(court, None, 1, 32)
-    seen = {"role": torch.tensor([1.0, 3]).view(1, 2, 1, 1).repeat(4, 1, 1, 1), "x": torch.zeros(4, 2, 1, 1)}
-    for normaliser, values in learner.agent.encoder.seen({"observation": seen, "seat": torch.arange(4) % 2}):
+    seen = {"role": torch.tensor([1.0, 3]).view(1, 2, 1, 1).repeat(6, 1, 1, 1), "x": torch.zeros(6, 2, 1, 1)}
+    for normaliser, values in learner.agent.encoder.seen({"observation": seen, "seat": torch.arange(6) % 2}):
         learner.normalise.update(normaliser, values, lambda total: total)
-    row = learner.agent.encoder.observation(seen, torch.ones(4, 2), torch.arange(4) % 2)[0]
+    row = learner.agent.encoder.observation(seen, torch.ones(6, 2), torch.arange(6) % 2)[0]
     assert row[:4].tolist() == [0, -1, 0, 1]
