@@ -5,9 +5,11 @@ be stopped and repeated. It then prints the table and draws it. The borrowed tas
 """
 
 import argparse
+import itertools
 import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -81,6 +83,6 @@ if __name__ == "__main__":
     args = parser.parse_args()
 
     with ProcessPoolExecutor(args.jobs) as pool:
-        for run in [pool.submit(measure, args.preset, name, seed) for seed in args.seeds for name in args.tasks]:
-            run.result()
+        seeds, names = zip(*itertools.product(args.seeds, args.tasks), strict=True)
+        list(pool.map(partial(measure, args.preset), names, seeds))
     report(args.preset, args.tasks, args.output)

@@ -48,7 +48,14 @@ from lit_tennis.experience.replay.hindsight import Hindsight
 from lit_tennis.experience.replay.priorities import Priorities
 from lit_tennis.experience.replay.shaping import Reward, ScaledReward, ShapedReward, Shaping
 from lit_tennis.experience.replay.views import NStep, Observations, View
-from lit_tennis.experience.returns import Returns, recent_slots, returns_in, returns_under_hindsight, rewards_in
+from lit_tennis.experience.returns import (
+    MOST_RECENT,
+    Returns,
+    recent_slots,
+    returns_in,
+    returns_under_hindsight,
+    rewards_in,
+)
 from lit_tennis.experience.rounds import Lesson, Loader, Round, Student
 from lit_tennis.experience.settings import (
     FIXED_BY_FINISHED_ROWS,
@@ -464,6 +471,10 @@ class Experience(LightningDataModule):
             level = self._ranks.broadcast(float(rewards[steps.status[slots] < Status.CUT_OFF.value].mean()))
         self.replay.take_from_rewards(level)
         returns = returns_in(steps, slots, rewards - level, self.replay.gamma)
+        if len(returns):  # poor play may be forgotten soon, but a rare success must keep its place
+            longer = steps.newest(MOST_RECENT)
+            best = returns_in(steps, longer, rewards_in(steps, longer) - level, self.replay.gamma).max()
+            returns = np.append(returns, best)
         if self.scoreboard.ends_early:  # an ending is worth nothing more, even while recent play has avoided one
             returns = np.append(returns, np.zeros_like(returns[:1]))
         if self.recorded:  # once there is play, only the best that they show is still worth a place

@@ -112,7 +112,7 @@ class Guard:
         return [layer for layer in layers if layer not in untraced]
 
     def _new_watch(self) -> Watch:
-        return Watch(self._layers(), ignored={"updates", *(name for _, name, _ in self._numbers)})
+        return Watch(self._layers(), ignored={"updates", "is_placed", *(name for _, name, _ in self._numbers)})
 
     def _loss_functions(self) -> list[Any]:
         return [*(getattr(type(self.learner), name) for name in LOSSES), *map(vars(self.learner).get, LOSSES)]

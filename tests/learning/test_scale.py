@@ -123,10 +123,11 @@ def range_after(task, frames, **settings):
     return data.returns.ends
 
 
-def test_the_range_forgets_large_rewards_but_not_the_only_one():
-    assert range_after(Ledger(lambda step: step % 2 * (100 if step < 50 else 1)), 400) == [0, 100]
-    low, high = range_after(Ledger(lambda step: step % 2 * (100 if step < 50 else 1)), 4000)
-    assert (low, high) == pytest.approx((0, 1))
+def test_the_range_forgets_large_costs_but_not_a_rare_success():
+    costs = Ledger(lambda step: step % 2 * (-100 if step < 50 else -1))
+    assert range_after(costs, 400) == [-100, 0]
+    assert range_after(Ledger(costs.rewards), 4000) == pytest.approx([-1, 0])
+    assert range_after(Ledger(lambda step: step % 2 * (100 if step < 50 else 1)), 4000) == [0, 100]
     assert range_after(Ledger(lambda step: 100 * (step == 50)), 4000) == [0, 100]
 
 
