@@ -474,7 +474,7 @@ class Experience(LightningDataModule):
         if len(returns):  # poor play may be forgotten soon, but a rare success must keep its place
             longer = steps.newest(MOST_RECENT)
             best = returns_in(steps, longer, rewards_in(steps, longer) - level, self.replay.gamma).max()
-            returns = np.append(returns, best)
+            returns = np.append(returns, max(best, returns.max()))
         if self.scoreboard.ends_early:  # an ending is worth nothing more, even while recent play has avoided one
             returns = np.append(returns, np.zeros_like(returns[:1]))
         if self.recorded:  # once there is play, only the best that they show is still worth a place

@@ -127,6 +127,7 @@ def test_the_range_forgets_large_costs_but_not_a_rare_success():
     costs = Ledger(lambda step: step % 2 * (-100 if step < 50 else -1))
     assert range_after(costs, 400) == [-100, 0]
     assert range_after(Ledger(costs.rewards), 4000) == pytest.approx([-1, 0])
+    assert range_after(Ledger(lambda step: step % 2 * (-1e4 if step < 200 else -1)), 6000, gamma=0.9)[0] > -10
     assert range_after(Ledger(lambda step: step % 2 * (100 if step < 50 else 1)), 4000) == [0, 100]
     assert range_after(Ledger(lambda step: 100 * (step == 50)), 4000) == [0, 100]
 
