@@ -318,7 +318,8 @@ class Experience(LightningDataModule):
         def n_step() -> int:
             if self.resolved("n_step") != "auto":
                 return self.resolved("n_step")
-            return fitting_n_step(replay)
+            # An ending on a fixed step has no cause to be carried back to. A team-mate's answer does.
+            return fitting_n_step(replay) if self.scoreboard.ends_early or len(self.spaces.by_seat) > 1 else 1
 
         gamma = self.resolved("gamma")
         replay: Replay = Replay(
