@@ -54,6 +54,7 @@ from lit_tennis.experience.returns import (
     recent_slots,
     returns_in,
     returns_under_hindsight,
+    reward_limits,
     rewards_in,
 )
 from lit_tennis.experience.rounds import Lesson, Loader, Round, Student
@@ -467,14 +468,15 @@ class Experience(LightningDataModule):
 
     def _measure_returns(self, due: int) -> None:
         steps, level = self.replay.steps, 0.0
-        rewards = rewards_in(steps, slots := recent_slots(steps, len(self.replay.chains.last)))
+        slots, longer = recent_slots(steps, len(self.replay.chains.last)), steps.newest(MOST_RECENT)
+        limits = reward_limits(steps)
+        rewards = rewards_in(steps, slots, limits)
         if self.scoreboard.has_terminated and not self.scoreboard.ends_early:  # a constant would swamp all else
             level = self._ranks.broadcast(float(rewards[steps.status[slots] < Status.CUT_OFF.value].mean()))
         self.replay.take_from_rewards(level)
         returns = returns_in(steps, slots, rewards - level, self.replay.gamma)
         if len(returns):  # poor play may be forgotten soon, but a rare success must keep its place
-            longer = steps.newest(MOST_RECENT)
-            best = returns_in(steps, longer, rewards_in(steps, longer) - level, self.replay.gamma).max()
+            best = returns_in(steps, longer, rewards_in(steps, longer, limits) - level, self.replay.gamma).max()
             returns = np.append(returns, max(best, returns.max()))
         if self.scoreboard.ends_early:  # an ending is worth nothing more, even while recent play has avoided one
             returns = np.append(returns, np.zeros_like(returns[:1]))

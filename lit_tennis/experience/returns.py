@@ -53,14 +53,16 @@ def recent_slots(steps: Steps, courts: int) -> np.ndarray:
     return steps.newest(max(min(max(len(steps) // 5, LEAST_RECENT), MOST_RECENT), STEPS_PER_COURT * courts))
 
 
-def rewards_in(steps: Steps, slots: np.ndarray) -> np.ndarray:
-    """Return the rewards of these slots' steps, in which a lone stray one is drawn in towards those of the replay."""
+def reward_limits(steps: Steps) -> tuple[float, float]:
+    """Return the limits to which a lone stray reward is drawn in, towards the others of the replay."""
     known = steps.newest(MOST_RECENT)
-    rewards, own = steps.shaped_reward[known][steps.status[known] < Status.CUT_OFF.value], steps.shaped_reward[slots]
-    if len(rewards) < 4:
-        return own.astype(float)
-    low, high = np.partition(rewards, [1, -2])[[1, -2]].astype(float)
-    return own.astype(float).clip(2 * low - high, 2 * high - low) if low < high else own.astype(float)
+    rewards = steps.shaped_reward[known][steps.status[known] < Status.CUT_OFF.value]
+    low, high = np.partition(rewards, [1, -2])[[1, -2]].tolist() if len(rewards) >= 4 else (0.0, 0.0)
+    return (2 * low - high, 2 * high - low) if low < high else (-math.inf, math.inf)
+
+
+def rewards_in(steps: Steps, slots: np.ndarray, limits: tuple[float, float]) -> np.ndarray:
+    return steps.shaped_reward[slots].astype(float).clip(*limits)
 
 
 def returns_in(steps: Steps, slots: np.ndarray, rewards: np.ndarray, gamma: float) -> np.ndarray:

@@ -30,9 +30,8 @@ def bias_metrics(agent: Agent, algorithm: Algorithm, round_: Round) -> dict[str,
         next_action = agent.actor(batch.next_observation.float()).tanh()
         values, next_values = value(batch.observation, batch.action), value(batch.next_observation, next_action)
     bias = maths.value_bias(values=values, reward=batch.reward, discount=batch.discount, next_values=next_values)
-    followed = (
-        values.mean() - bias + (rows["whole_reward"] - rows["reward"]).mean()
-    )  # with any level that was taken off
+    level = (rows["whole_reward"] - rows["reward"]).mean()  # which was taken off the rewards
+    followed = values.mean() - bias + level
     return {"q/bias": bias, "q/return": followed, "actor/saturation": next_action.square().mean()}
 
 

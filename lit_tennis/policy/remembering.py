@@ -1,8 +1,7 @@
 """A policy that carries its own history.
 
 Its state is [..., size * (history - 1) + 1]: the earlier steps, and a 1. A state of zeros begins an episode.
-A step is an observation, followed by any past action. Pictures are remembered as
- their entrance has shrunk them.
+A step is an observation, followed by any past action. Pictures are remembered as their entrance has shrunk them.
 """
 
 import torch
@@ -55,7 +54,10 @@ class Recurrent(nn.Module):
 
     @torch.jit.export
     def step(self, observation: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        observation = self.entrance(observation)
+        return self.act(self.entrance(observation), state)
+
+    def act(self, observation: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """This takes an observation that has passed the entrance."""
         stack = stack_of(observation, state, self.past_actions)
         action = self.policy(stack)
         return action, state_after(observation, stack, action, self.past_actions)
@@ -69,13 +71,14 @@ class Remembering(Recurrent):
         self.history, self.state = history, torch.zeros(0)
 
     def forward(self, observation: Tensor) -> Tensor:  # type: ignore[override]
-        shape = list(self.entrance(observation).shape)
+        observation = self.entrance(observation)
+        shape = list(observation.shape)
         shape[-1] = state_size(shape[-1] + self.past_actions, self.history)
         if self.state.numel() == 0:
             self.state = torch.zeros(shape, device=observation.device)
         if list(self.state.shape) != shape:
             raise ValueError("this policy remembers a batch of another shape: call reset() first")
-        action, self.state = self.step(observation, self.state)
+        action, self.state = self.act(observation, self.state)
         return action
 
     @torch.jit.export

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from scipy import stats
 from torch import Tensor
 
 from lit_tennis.core.metrics import ELO, SCORE, SUCCESS_RATE
@@ -40,6 +39,8 @@ class Result(NamedTuple):
 
     def beats(self, other: "Result", measure: str = SCORE) -> bool:
         """This is Welch's t-test, on one side."""
+        from scipy import stats  # it need not delay the start
+
         ours, theirs = self.values(measure), other.values(measure)
         error = math.hypot(standard_error(ours), standard_error(theirs))
         margin = stats.t.isf(CHANCE, min(len(ours), len(theirs)) - 1) * error

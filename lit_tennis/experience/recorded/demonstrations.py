@@ -11,7 +11,7 @@ from lit_tennis.envs.base import Status
 from lit_tennis.experience.playing.rollouts import Rollout
 from lit_tennis.experience.replay.buffer import Replay
 from lit_tennis.experience.replay.views import Rows
-from lit_tennis.experience.returns import returns_in, rewards_in
+from lit_tennis.experience.returns import returns_in, reward_limits, rewards_in
 
 ROWS_PER_DRAW = 16  # a replay gives each batch at most one in so many of its rows, so that its first are not overfitted
 CLONING_FRAMES = 10_000
@@ -35,7 +35,8 @@ class Demonstrations:
         """Return the lowest and the highest discounted return in them."""
         steps, gamma = self.replay.steps, self.replay.gamma
         if self._returns[0] != gamma:
-            returns = returns_in(steps, slots := steps.oldest_first(), rewards_in(steps, slots), gamma)
+            slots = steps.oldest_first()
+            returns = returns_in(steps, slots, rewards_in(steps, slots, reward_limits(steps)), gamma)
             self._returns = gamma, np.array([returns.min(), returns.max()])
         return self._returns[1]
 
