@@ -16,7 +16,7 @@ from lit_tennis.runs.store import Store
 from lit_tennis.studies.comparison import Group
 from lit_tennis.studies.plots import draw_bands
 
-SEEDS = (211, 212, 213, 214, 215)  # the usual ones informed the defaults
+SEEDS = (251, 252, 253, 254, 255)  # the usual ones informed the defaults
 FRAMES = {
     "Ant-v4": 100_000,
     "Humanoid-v4": 100_000,

@@ -21,7 +21,7 @@ from benchmarks.ordinary.base import TASKS
 from lit_tennis.runs.plots import render
 from lit_tennis.runs.store import Store
 
-SEEDS, FRAMES, BORROWED_FRAMES = (241, 242, 243), 25_000, 50_000
+SEEDS, FRAMES, BORROWED_FRAMES = (251, 252, 253), 25_000, 50_000
 CLOSED, TIMES_THE_COST = 0.9, 1.5  # the marks for a pass
 BORROWED = {"motor": "eval/fresh_score", "inventory": "eval/fresh_score", "parking": "eval/fresh_success_rate"}
 SCORE = "benchmark/score"

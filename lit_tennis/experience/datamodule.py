@@ -56,6 +56,7 @@ from lit_tennis.experience.returns import (
     returns_under_hindsight,
     reward_limits,
     rewards_in,
+    worst_surprise,
 )
 from lit_tennis.experience.rounds import Lesson, Loader, Round, Student
 from lit_tennis.experience.settings import (
@@ -71,6 +72,7 @@ from lit_tennis.experience.shares import own_shares, reopen_episodes, save_share
 
 MAX_FRAMES = 100_000
 MOST_COURTS = 10  # in the comparison at the end, which may have thousands of short episodes
+HOLD_CHANCE = 0.1  # on each step, while all episodes score alike. Held actions then fill about half of the time.
 OFFLINE_ROUND = 32  # updates
 
 
@@ -475,9 +477,13 @@ class Experience(LightningDataModule):
             level = self._ranks.broadcast(float(rewards[steps.status[slots] < Status.CUT_OFF.value].mean()))
         self.replay.take_from_rewards(level)
         returns = returns_in(steps, slots, rewards - level, self.replay.gamma)
-        if len(returns):  # poor play may be forgotten soon, but a rare success must keep its place
-            best = returns_in(steps, longer, rewards_in(steps, longer, limits) - level, self.replay.gamma).max()
-            returns = np.append(returns, max(best, returns.max()))
+        if len(returns):  # poor play may be forgotten soon, but a rare success or loss must keep its place
+            older, usual = (
+                rewards_in(steps, longer, limits),
+                np.median(rewards[steps.status[slots] < Status.CUT_OFF.value]),
+            )
+            best = returns_in(steps, longer, older - level, self.replay.gamma).max(initial=returns.max())
+            returns = np.append(returns, [best + worst_surprise(steps, longer, older, usual), best])
         if self.scoreboard.ends_early:  # an ending is worth nothing more, even while recent play has avoided one
             returns = np.append(returns, np.zeros_like(returns[:1]))
         if self.recorded:  # once there is play, only the best that they show is still worth a place
@@ -517,10 +523,12 @@ class Experience(LightningDataModule):
             self._explorer.copy_anew(policy)
             self._watch = Watch(policy.modules(), learns=False)
         idleness = self.replay.new_goals.idleness if self.replay.new_goals else 0
+        may_hold = self.random_hold == "auto" and not (self._hindsight or self.spaces.has_rivals or self.pool)
         self._explorer.follow(
             policy,
             warming_up=self._is_warming_up(),
             random_hold=self._hold(frames),
+            hold_chance=HOLD_CHANCE * self.scoreboard.tied_for_worst * may_hold,
             guide_chance=self.guidance.probability(self.scoreboard.episodes) if self.guidance else 0.0,
             noise_level=(1 + idleness) / (1 + frames / (self.noise_half_life or math.inf)),
         )

@@ -78,6 +78,16 @@ def returns_in(steps: Steps, slots: np.ndarray, rewards: np.ndarray, gamma: floa
     return total + discount * total.sum() / shown if shown else total
 
 
+def worst_surprise(steps: Steps, slots: np.ndarray, rewards: np.ndarray, usual: float) -> float:
+    """Return how far below the usual reward any step fell that began an episode or followed a good step.
+
+    That is a risk of ordinary play, which recent play may have been lucky to avoid. A drift into high costs is not.
+    """
+    before = steps.previous(slots)
+    was_well = (steps.status[before] != Status.GOES_ON.value) | (steps.shaped_reward[before] >= usual)
+    return rewards[was_well & (steps.status[slots] < Status.CUT_OFF.value)].min(initial=usual) - usual
+
+
 def returns_under_hindsight(rows: Rows) -> np.ndarray:
     """Play may never see a sample's rewards. A goal may stay missed or stay met, so each of them may last for ever."""
     lasting = rows["reward"] / (1 - rows["discount"]).clamp(min=1 / LONGEST_HORIZON)

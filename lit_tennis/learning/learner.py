@@ -46,7 +46,7 @@ from lit_tennis.policy.saving import require_same_actor, spaces_of
 
 RUNNING_STATISTICS = RunningStatistics()
 WEIGHT_DECAY = 0.01
-PENALTY_PER_ACTION = 1.25e-3  # so that each joint is kept from saturating as firmly, however many there are
+PENALTY_PER_ACTION = 1.5e-4  # enough to let a saturated tanh return, and too little to keep an action from its bound
 
 
 class Learner(LightningModule):
@@ -99,7 +99,7 @@ class Learner(LightningModule):
             tau: The online networks' weight in each soft update of the targets.
             policy_delay: The actor and the targets move on every so many updates of the critics.
             climb_all_critics: Whether the actor climbs the mean of the critics, or only the first, as in the papers.
-            action_penalty: The weight of the actor's mean squared output before the tanh. If null, 0.00125 an action.
+            action_penalty: The weight of the actor's mean squared output before the tanh. If null, 0.00015 an action.
             averaging: The policy that plays is the mean of the actor over about this share of its latest updates.
             actor_lr: The actor's learning rate.
             critic_lr: The critics' learning rate.

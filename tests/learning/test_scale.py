@@ -124,12 +124,19 @@ def range_after(task, frames, **settings):
 
 
 def test_the_range_forgets_large_costs_but_not_a_rare_success():
-    costs = Ledger(lambda step: step % 2 * (-100 if step < 50 else -1))
+    costs = Ledger(lambda step: -100 if step < 50 and step % 10 > 1 else -(step % 2))
     assert range_after(costs, 400) == [-100, 0]
     assert range_after(Ledger(costs.rewards), 4000) == pytest.approx([-1, 0])
-    assert range_after(Ledger(lambda step: step % 2 * (-1e4 if step < 200 else -1)), 6000, gamma=0.9)[0] > -10
+    assert (
+        range_after(Ledger(lambda step: -1e4 if step < 200 and step % 10 > 1 else -(step % 2)), 6000, gamma=0.9)[0]
+        > -10
+    )
     assert range_after(Ledger(lambda step: step % 2 * (100 if step < 50 else 1)), 4000) == [0, 100]
     assert range_after(Ledger(lambda step: 100 * (step == 50)), 4000) == [0, 100]
+
+
+def test_the_range_keeps_a_rare_loss_that_struck_without_warning():
+    assert range_after(Ledger(lambda step: -500 if step in (55, 95) else 0), 4000) == [-500, 0]
 
 
 def test_a_lone_stray_reward_hardly_widens_the_range_and_one_that_recurs_does():

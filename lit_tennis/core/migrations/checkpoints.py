@@ -155,6 +155,8 @@ def _from_format_3(checkpoint: dict[str, Any]) -> None:
         centre, reach = returns["level"] / (1 - gamma) if is_endless else 0.0, returns["reach"]
         data["returns"] = returns["ends"] or [centre - reach, centre + reach] * bool(reach)
         data["scoreboard"]["common_length"] = -1
+        for explorer in (share["episodes"]["explorer"] for share in data["ranks"] if share["episodes"]):
+            explorer["hold_left"] = torch.zeros(explorer["held"].shape[:2], dtype=torch.long)
     snapshots = (each for data in _experiences(checkpoint) for each in (data["pool"] or {}).get("snapshots", ()))
     for weights in (checkpoint["state_dict"], checkpoint["policy"], (run or {}).get("best_weights") or {}, *snapshots):
         weights |= upgraded_weights(weights)

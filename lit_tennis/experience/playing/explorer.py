@@ -20,6 +20,8 @@ from lit_tennis.policy.lens import shrinking
 from lit_tennis.policy.policy import frozen_copy, tensors_of
 from lit_tennis.policy.saving import Act, picking
 
+LONGEST_HOLD = 50  # steps
+
 
 class Worker(NamedTuple):
     """What sets one collecting process apart from the others."""
@@ -34,6 +36,7 @@ class Explorer(nn.Module):
     # Buffers, so that they travel to worker processes with the weights.
     warming_up: Tensor
     random_hold: Tensor
+    hold_chance: Tensor
     guide_chance: Tensor
     noise_level: Tensor
 
@@ -59,9 +62,10 @@ class Explorer(nn.Module):
         self.low, self.high = spaces.bounds().astype(np.float32)
         self.acts = self._acting(compiled_for) if compiled_for else None
         self.copying: tuple[list[Tensor], list[Tensor]] | None = None
-        self.followed: tuple[float, ...] = ()
+        self.followed: dict[str, float] = {}
         self.register_buffer("warming_up", torch.tensor(False))
         self.register_buffer("random_hold", torch.tensor(1.0))
+        self.register_buffer("hold_chance", torch.tensor(0.0))
         self.register_buffer("guide_chance", torch.tensor(0.0))
         self.register_buffer("noise_level", torch.tensor(1.0))
 
@@ -75,23 +79,22 @@ class Explorer(nn.Module):
         self.history = History(self.policy.history, self.spaces.past_actions)
         self.last_noise = np.zeros((courts, agents, self.spaces.action_size), np.float32)
         self.guided, self.held = np.zeros(courts, bool), np.zeros_like(self.last_noise)
+        self.hold_left = np.zeros((courts, agents), int)
         self.seating = Seating(self.spaces, courts) if self.opponent else None
         self.ours = np.ones((courts, agents), bool)  # the seats that the learner played in the last step
         self.guide: Act | None = self.guidance.guide(self.spaces) if self.guidance else None
 
     @torch.no_grad()
-    def follow(
-        self, policy: AnyPolicy, *, warming_up: bool, random_hold: float, guide_chance: float, noise_level: float
-    ) -> None:
+    def follow(self, policy: AnyPolicy, **settings: float) -> None:
         """Take the weights and statistics of the learner's policy, which is always the same one."""
         # Walking the modules again on every round would cost more than the copy.
         if not self.copying:
             self.copying = tensors_of(self.policy), tensors_of(policy)
         torch._foreach_copy_(*self.copying)
-        if (values := (warming_up, random_hold, guide_chance, noise_level)) != self.followed:
-            self.followed, buffers = values, (self.warming_up, self.random_hold, self.guide_chance, self.noise_level)
-            for buffer, value in zip(buffers, values, strict=True):
-                buffer.fill_(value)
+        if settings != self.followed:
+            self.followed = settings
+            for name, value in settings.items():
+                self.get_buffer(name).fill_(value)
 
     def copy_anew(self, policy: AnyPolicy) -> None:
         """After a change to more than the values of the learner's tensors, such as a new hook."""
@@ -107,6 +110,7 @@ class Explorer(nn.Module):
         """For one round: from observations, and which courts start, to actions that the environment will clip."""
         scale = self.noise_level.item() * self.noise_factor / 2 * (self.high - self.low)
         warming_up, hold, guide_chance = bool(self.warming_up), self.random_hold.item(), self.guide_chance.item()
+        hold_chance = self.hold_chance.item() * (not warming_up)
         if not self.acts:
             self.acts = self._acting()  # a worker holds the weights that it shares only by now
         act, opponent, seating = self.acts[0], self.acts[-1], self.seating
@@ -119,6 +123,8 @@ class Explorer(nn.Module):
             noise, seen = last_noise * scale, self.history(observation)
             action = self._random_action(starting, hold) if warming_up else act(seen) + noise
 
+            if hold_chance:
+                action = self._with_held_actions(action, starting, hold_chance * noise.any(-1))
             if guidance and self.guide:
                 self.guided = guided = np.where(starting, rng.random(len(starting)) < guide_chance, self.guided)
                 if guided.any():
@@ -143,15 +149,26 @@ class Explorer(nn.Module):
             self.held[:] = action = np.where(holds[..., None], self.held, action)
         return action
 
+    def _with_held_actions(self, action: np.ndarray, starting: np.ndarray, chance: np.ndarray) -> np.ndarray:
+        """Now and then hold a random action for long, as εz-greedy does (Dabney et al. 2021), to get somewhere new."""
+        self.hold_left[starting] = 0
+        draw, length = self.rng.random((2, *chance.shape))
+        if (begins := (self.hold_left == 0) & (draw < chance)).any():
+            self.hold_left[begins] = (2 * LONGEST_HOLD) ** length[begins] // 2 + 1
+            self.held[begins] = self.rng.uniform(self.low, self.high, self.held.shape)[begins]
+        self.hold_left -= (holds := self.hold_left > 0)
+        return np.where(holds[..., None], self.held, action)
+
     def episode_state(self) -> tuple[Mapping[str, Any], dict[str, np.ndarray]]:
         arrays = {"noise": self.last_noise.copy(), "guided": self.guided.copy(), "held": self.held.copy()}
+        arrays["hold_left"] = self.hold_left.copy()
         if self.history.length > 1:
             arrays |= {"frames": self.history.frames, "status": self.history.status}
         return self.rng.bit_generator.state, arrays | ({"side": self.seating.side} if self.seating else {})
 
     def load_episode_state(self, random: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
         self.rng.bit_generator.state, self.last_noise, self.guided = random, arrays["noise"], arrays["guided"]
-        self.held = arrays["held"]
+        self.held, self.hold_left = arrays["held"], arrays["hold_left"]
         if self.history.length > 1:
             self.history.frames, self.history.status = arrays["frames"], arrays["status"]
         if self.seating:

@@ -16,7 +16,7 @@ from lit_tennis.core.ranks import Ranks
 from lit_tennis.envs.base import Status, mean_return
 from lit_tennis.experience.playing.rollouts import Rollout
 
-WINDOW, RECENT = 100, 8
+WINDOW, RECENT, COMPARED = 100, 8, 20
 
 
 class Endings:
@@ -81,6 +81,12 @@ class Scoreboard:
         """Of the last few episodes. Until one has ended, it may be as long as all the play so far."""
         lengths = [row[0] for row in islice(reversed(self.endings.rows), RECENT)]
         return statistics.fmean(lengths) if lengths else max(self.frames, 1)
+
+    @property
+    def tied_for_worst(self) -> float:
+        """Return the share of the last episodes that repeat the lowest score exactly, as if nothing is found."""
+        scores = list(islice(reversed(self.window), COMPARED))
+        return (scores.count(min(scores)) - 1) / len(scores) if scores else 0.0
 
     @property
     def longest_episode(self) -> float:
