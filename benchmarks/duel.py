@@ -9,7 +9,7 @@ import torch
 
 from benchmarks.common import SECONDS, SEEDS, fit_once
 from lit_tennis.envs import Duel
-from lit_tennis.experience.playing.evaluation import Trial, fresh_seeds
+from lit_tennis.experience.playing.evaluation import Evaluation, fresh_seeds
 from lit_tennis.learning.checkpoints import read_checkpoint
 from lit_tennis.policy.saving import SavedPolicy, from_module, rebuild
 from lit_tennis.runs.policies import find_policy
@@ -20,7 +20,7 @@ POINTS = 1000
 
 def match(policy: SavedPolicy, opponent: SavedPolicy, seed: int) -> tuple[int, int]:
     """The points won and lost."""
-    trial = Trial(Duel(), fresh_seeds(seed, POINTS, courts=POINTS // 2), POINTS, opponent=opponent)
+    trial = Evaluation(Duel(), fresh_seeds(seed, POINTS, courts=POINTS // 2), POINTS, opponent=opponent)
     trial.scores(policy)
     return trial.results.count(1), trial.results.count(-1)
 

@@ -32,8 +32,8 @@ class UntilHalfTrained(Callback):
     def on_train_batch_end(self, trainer: Trainer, learner: Any, *_: Any) -> None:
         data = learner.trainer.datamodule
         is_near = data.scoreboard.latest and data.scoreboard.latest[-1] >= self.score / 2
-        if is_near and statistics.fmean(data.fresh_trial(3).scores(learner.agent.player())) >= self.score:
-            Player(learner.agent.exported()).save(self.path)
+        if is_near and statistics.fmean(data.evaluating.fresh(3).scores(learner.networks.live.player())) >= self.score:
+            Player(learner.networks.live.exported()).save(self.path)
             trainer.should_stop = True
 
 

@@ -7,9 +7,9 @@ import time
 import numpy as np
 import torch
 
+from lit_tennis.envs.base import Rollout
 from lit_tennis.envs.tennis import PARTNERS, TennisEnv
 from lit_tennis.experience import Priorities, ScaledReward
-from lit_tennis.experience.playing.rollouts import Rollout
 from lit_tennis.experience.replay.buffer import Replay
 from lit_tennis.experience.replay.shaping import ShapedReward
 from lit_tennis.experience.replay.steps import Steps

@@ -44,7 +44,7 @@ def train(
 
 
 def load(policy: str | os.PathLike[str]) -> Player:
-    """The policy of a run, by its id or name or as `latest`, or of a checkpoint or an exported file."""
+    """Return the policy of a run, by its id or name or as `latest`, or of a checkpoint or an exported file."""
     from lit_tennis.policy.player import Player
     from lit_tennis.runs.policies import find_policy
 

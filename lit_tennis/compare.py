@@ -28,12 +28,14 @@ def main(arguments: Sequence[str]) -> None:
 
     with quick_imports():
         from lit_tennis.runs.store import Store
-        from lit_tennis.studies import comparison, plots, tables
+        from lit_tennis.studies import comparison, tables
 
     store = Store()
     groups = comparison.group(comparison.select(store, args.runs, args.experiment))
     print(tables.as_text(groups))
-    write_atomically(args.output, tables.as_csv(groups) if format == "csv" else plots.comparison(store, groups, format))
+    write_atomically(
+        args.output, tables.as_csv(groups) if format == "csv" else tables.comparison(store, groups, format)
+    )
     print(f"Wrote {args.output}.")
 
 

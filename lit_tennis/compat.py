@@ -49,7 +49,7 @@ class BrainInfo:
 
 
 class UnityEnvironment:
-    """Only `seed` has an effect: there is no file to open, port to take or window to show."""
+    """This stands in for Udacity's client. Only `seed` has an effect, since there is no player to launch."""
 
     def __init__(
         self,

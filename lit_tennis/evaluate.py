@@ -36,7 +36,7 @@ def main(arguments: Sequence[str]) -> None:
 
         from lit_tennis.cli.tasks import task_to_play
         from lit_tennis.envs import Duel
-        from lit_tennis.experience.playing.evaluation import Trial, fresh_seeds
+        from lit_tennis.experience.playing.evaluation import Evaluation, fresh_seeds
         from lit_tennis.runs import policies
     torch.set_num_threads(1)
 
@@ -49,17 +49,19 @@ def main(arguments: Sequence[str]) -> None:
             task = task_to_play(policy, args.task, opponent)
         if isinstance(task, Duel):
             opponent = opponent or policies.find_policy("scripted")
-        trial = Trial(task, fresh_seeds(args.seed, args.episodes, args.courts), args.episodes, opponent=opponent)
-        scores, endings = trial.scores(policy), trial.metrics()
+        evaluation = Evaluation(
+            task, fresh_seeds(args.seed, args.episodes, args.courts), args.episodes, opponent=opponent
+        )
+        scores, endings = evaluation.scores(policy), evaluation.metrics()
 
     score, spread = statistics.fmean(scores), statistics.pstdev(scores)
-    games = {name: trial.results.count(result) for name, result in RESULTS.items() if trial.results}
+    games = {name: evaluation.results.count(result) for name, result in RESULTS.items() if evaluation.results}
     if args.json:
         result = {"score": score, "episodes": len(scores), "std": spread, "min": min(scores), "max": max(scores)}
-        print(json.dumps(result | games | endings | {"is_fresh": not trial.caveat}))
+        print(json.dumps(result | games | endings | {"is_fresh": not evaluation.caveat}))
     else:
         detail = f"standard deviation {spread:.2f}, from {min(scores):.2f} to {max(scores):.2f}"
-        print(f"Score {score:.3f} over {len(scores):,} episodes ({detail}).{trial.caveat}")
+        print(f"Score {score:.3f} over {len(scores):,} episodes ({detail}).{evaluation.caveat}")
         if games:
             print(", ".join(f"{count:,} {name}" for name, count in games.items()) + ".")
         if "success_rate" in endings:

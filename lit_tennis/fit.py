@@ -22,7 +22,7 @@ def main(arguments: Sequence[str]) -> int:
     with quick_imports(always_says=True):
         from lit_tennis.runs.building import build, completed
         from lit_tennis.runs.config.sources import assemble
-        from lit_tennis.runs.console import quieten
+        from lit_tennis.runs.progress import quieten
 
     quieten()
     config, past = assemble(files, overrides)

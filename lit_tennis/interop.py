@@ -22,7 +22,7 @@ METADATA = {"name": "lit_tennis_v0", "render_modes": ["rgb_array"], "render_fps"
 
 
 class TennisParallelEnv(ParallelEnv):
-    """Both sides. An episode ends on the true last observation, which Unity hides."""
+    """This plays both sides. An episode ends on the true last observation, which Unity hides."""
 
     metadata = METADATA
 
@@ -43,7 +43,7 @@ class TennisParallelEnv(ParallelEnv):
         return self.action_spaces[agent]
 
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-        """With a seed, a new launch of the game. Without, Unity's explicit reset, which leaves the ball alone."""
+        """With a seed, launch the game anew. Without one, make Unity's explicit reset, which leaves the ball alone."""
         if seed is not None or self._court is None:
             self._court = Courts([int(np.random.default_rng().integers(2**31)) if seed is None else seed % 2**32])
         self.agents, self._returns = list(SIDES), np.zeros(2)
@@ -66,7 +66,7 @@ class TennisParallelEnv(ParallelEnv):
 
 
 class TennisGymEnv(gymnasium.Env):
-    """The right side, and its own rewards. `partner` is any POLICY, or a function from 24 observations to 2 actions."""
+    """This plays the right side. `partner` is any POLICY, or a function from 24 observations to 2 actions."""
 
     metadata = METADATA
 

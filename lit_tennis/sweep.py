@@ -38,7 +38,7 @@ def main(arguments: Sequence[str]) -> int:
     with quick_imports():
         from lit_tennis.runs.building import build, completed
         from lit_tennis.runs.config.sources import assemble
-        from lit_tennis.runs.console import quieten
+        from lit_tennis.runs.progress import quieten
         from lit_tennis.runs.store import Store
         from lit_tennis.studies import comparison, tables
         from lit_tennis.studies.sweeper import Plan, Sweeper

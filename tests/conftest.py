@@ -1,5 +1,9 @@
-import json
 import os
+
+# Before numpy loads. Its threads spin while they wait, which takes the other tests' cores.
+os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+import json
 import signal
 from pathlib import Path
 
@@ -7,7 +11,7 @@ import pytest
 import torch
 
 from lit_tennis.core.compiling.compiled import Compiled
-from lit_tennis.learning.whole_round import WholeRound
+from lit_tennis.learning.compiled import CompiledUpdate
 from tests.helpers import ROOT, Commands
 
 os.environ["LIT_TENNIS_CACHE"] = str(ROOT / ".compiled_cache")  # shared by the tests, and kept between their runs
@@ -44,12 +48,12 @@ def all_artifacts():
 def whole_rounds(monkeypatch):
     """The number of updates in each round that is made in one call."""
 
-    def counting(self, batches, call=WholeRound.__call__):
+    def counting(self, batches, plan, call=CompiledUpdate.run_round):
         sizes.append(batches.updates)
-        return call(self, batches)
+        return call(self, batches, plan)
 
     sizes = []
-    monkeypatch.setattr(WholeRound, "__call__", counting)
+    monkeypatch.setattr(CompiledUpdate, "run_round", counting)
     return sizes
 
 

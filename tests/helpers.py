@@ -19,13 +19,17 @@ import torch
 from pytorch_lightning import Trainer
 from tensordict import TensorDict
 
+from lit_tennis.core.process_state import replaced
 from lit_tennis.envs import Tennis
 from lit_tennis.envs.base import Status
 from lit_tennis.experience import Experience, Gaussian
+from lit_tennis.experience.playing.evaluation import counted_steps
+from lit_tennis.experience.playing.match import Match
 from lit_tennis.learning import D4PG, Learner
 from lit_tennis.learning.batches import as_batch
 from lit_tennis.learning.checkpoints import read_checkpoint
 from lit_tennis.policy import MLP
+from lit_tennis.policy.saving import SavedPolicy, describe_policy
 from lit_tennis.runs.store import Store
 
 ROOT = Path(__file__).parents[1]
@@ -118,15 +122,9 @@ def trainer(**options):
 
 
 def experience(**settings):
+    """The shipped defaults, in small rounds with few updates."""
     small = {"task": Tennis(4), "max_frames": 640, "random_frames": 128, "batch_size": 32, "buffer_size": 5000}
-    plain = {
-        "steps_per_round": 8,
-        "updates_per_frame": 1 / 16,
-        "random_hold": 1,
-        "n_step": 5,
-        "recency": 0,
-    }
-    return Experience(**small | plain | {"noise": Gaussian(0.3)} | settings)
+    return Experience(**small | {"steps_per_round": 8, "updates_per_frame": 1 / 16} | settings)
 
 
 def plain_model():
@@ -138,17 +136,43 @@ def plain_model():
 
 
 def train(model=None, data=None, *, learner=Learner, ckpt_path=None, **options):
-    """A few updates with a plain Trainer. Returns the learner."""
+    """A few updates of the shipped defaults, small and eager, with a plain Trainer. Returns the learner."""
     torch.manual_seed(0)
-    learner = learner(**plain_model() | (model or {}))
+    learner = learner(**{"network": MLP((16, 16)), "compile": False} | (model or {}))
     trainer(**options).fit(learner, experience(**data or {}), ckpt_path=ckpt_path)
     return learner
 
 
+def train_plain(model=None, data=None, **options):
+    """The same with the papers' plain update and replay, for a test that reckons the result."""
+    plain = {"random_hold": 1, "n_step": 5, "recency": 0, "noise": Gaussian(0.3)}
+    return train(plain_model() | (model or {}), plain | (data or {}), **options)
+
+
+def play_episodes(act, env, episodes):
+    """The scores of a function's episodes."""
+    match = Match(env, SavedPolicy(act, describe_policy(env.spaces, MLP(), Tennis())))
+    steps = counted_steps(match.steps(env.begin()), env.courts, episodes)
+    return [score for _, played, counted in steps if counted is not None for score in played.score[counted].tolist()]
+
+
+def critic_losses(learner, batch):
+    with replaced(learner, descend=lambda *_: None):
+        return learner.update_critics(batch)[0]
+
+
+def critic_loss(learner, batch):
+    """The loss that the learner's own update would descend."""
+    losses = []
+    with replaced(learner, descend=lambda loss, *_: losses.append(loss)):
+        learner.update_critics(batch)
+    return losses[0]
+
+
 def stored_rows(learner):
     """All of the replay as one batch, oldest row first. It is normalised only if the learner normalises."""
-    storage = learner.trainer.datamodule.replay.storage
-    return as_batch(storage.get(storage.drawable()).to_dict(), learner.agent.encoder).tensors()
+    storage = learner.trainer.datamodule.sampling.replay.storage
+    return as_batch(storage.get(storage.drawable()).to_dict(), learner.networks.rows).tensors()
 
 
 def artifact(name, run="latest"):

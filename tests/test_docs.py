@@ -3,11 +3,14 @@ import inspect
 import re
 
 import pytest
+import torch
 
+import lit_tennis
 from lit_tennis.experience import Experience
 from lit_tennis.learning import Learner
+from lit_tennis.policy.player import Player
 from lit_tennis.runs import Run
-from tests.helpers import ROOT, reuse_empty_store
+from tests.helpers import ROOT, reuse_empty_store, trainer
 
 PAGES = {
     path: path.read_text()
@@ -61,3 +64,16 @@ def test_every_public_name_and_setting_is_documented():
     for cls in (Learner, Experience, Run):
         for setting in inspect.signature(cls).parameters:
             assert re.search(rf"[`.]{setting}`", "".join(PAGES.values())), setting
+
+
+@pytest.mark.slow
+def test_the_manuals_sac_learns_pendulum_and_exports():
+    [example] = re.findall(r"```python\n([^`]*?class SAC.*?)```", PAGES[ROOT / "docs/lightning.md"], re.DOTALL)
+    names = {"__name__": "__main__"}
+    exec(example.replace("fast_dev_run=True", "logger=False").replace("10_000", "6_000"), names)
+    [result] = trainer().validate(names["sac"], names["pendulum"])
+    assert result["eval/score"] > -300
+    seen = torch.randn(5, 3)
+    for name in ("policy.pt", "policy.pt2"):
+        Player(names["sac"].networks.live.exported()).save(name)
+        torch.testing.assert_close(torch.tensor(lit_tennis.load(name)(seen)), names["sac"](seen))

@@ -5,7 +5,7 @@ import ast
 from tests.helpers import ROOT
 
 PACKAGE = ROOT / "lit_tennis"
-DOORS = {
+ENTRY_POINTS = {
     "__init__",
     "__main__",
     "fit",
@@ -18,7 +18,7 @@ DOORS = {
     "compat",
     "interop",
 }
-FLOORS = ["cli", "studies", "runs", "learning", "experience", "envs", "policy", "tennis", "core"]
+LAYERS = ["cli", "studies", "runs", "learning", "experience", "envs", "policy", "tennis", "core"]
 
 
 def imports_of(path):
@@ -30,15 +30,15 @@ def imports_of(path):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-def test_the_root_holds_only_the_public_doors():
-    assert {path.stem for path in PACKAGE.glob("*.py")} == DOORS
-    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == set(FLOORS)
+def test_the_root_holds_only_the_entry_points():
+    assert {path.stem for path in PACKAGE.glob("*.py")} == ENTRY_POINTS
+    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == set(LAYERS)
 
 
-def test_no_floor_imports_one_above_it():
-    for number, floor in enumerate(FLOORS):
-        allowed = tuple(f"lit_tennis.{name}" for name in [*FLOORS[number:], "__version__"])
-        for path in (PACKAGE / floor).rglob("*.py"):
+def test_no_layer_imports_one_above_it():
+    for number, layer in enumerate(LAYERS):
+        allowed = tuple(f"lit_tennis.{name}" for name in [*LAYERS[number:], "__version__"])
+        for path in (PACKAGE / layer).rglob("*.py"):
             upward = [
                 name for name in imports_of(path) if name.startswith("lit_tennis") and not name.startswith(allowed)
             ]
@@ -46,7 +46,7 @@ def test_no_floor_imports_one_above_it():
 
 
 def test_a_learner_knows_its_data_only_by_what_passes_between_them():
-    passing = ("rounds", "memory", "returns", "replay.views")
+    passing = ("Experience", "rounds", "returns", "replay.views")
     for path in (PACKAGE / "learning").glob("*.py"):
         for name in imports_of(path):
             if name.startswith("lit_tennis.experience"):

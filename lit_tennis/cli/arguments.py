@@ -19,7 +19,7 @@ PART = re.compile(
 
 
 def layers(arguments: Sequence[str]) -> tuple[list[str], list[Config]]:
-    """The config files, and the overrides."""
+    """Return the config files, and the overrides."""
     files, overrides = [], []
     words = iter(arguments)
     for word in words:
@@ -40,10 +40,10 @@ def layers(arguments: Sequence[str]) -> tuple[list[str], list[Config]]:
 
 
 def build_from(arguments: Sequence[str]) -> "Fit":
-    """The run that `fit` would make with these arguments."""
+    """Return the run that `fit` would make with these arguments."""
     from lit_tennis.runs.building import build
     from lit_tennis.runs.config.sources import assemble
-    from lit_tennis.runs.console import quieten
+    from lit_tennis.runs.progress import quieten
 
     quieten()
     return build(*assemble(*layers(arguments)))

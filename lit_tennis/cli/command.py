@@ -45,7 +45,7 @@ def command(main: Main) -> Callable[[Sequence[str]], int]:
 
 @contextmanager
 def _ending_on_a_second_signal() -> Iterator[None]:
-    """Python's handlers cannot run while a library's own code hangs, but a thread can still hear the signals."""
+    """End the process on a second signal. A thread still hears it while a library's own code hangs."""
     ended, stops = threading.Event(), stop_signals()
 
     def watch() -> None:
@@ -72,7 +72,7 @@ def _ending_on_a_second_signal() -> Iterator[None]:
 
 @contextmanager
 def quick_imports(always_says: bool = False) -> Iterator[None]:
-    """Importing torch and Lightning makes a million objects that live for ever. Spare them the garbage collector."""
+    """Hide from the garbage collector the million lasting objects that importing torch and Lightning makes."""
     if (always_says or sys.stderr.isatty()) and "torch" not in sys.modules and os.environ.get("LOCAL_RANK", "0") == "0":
         print("Loading torch, which takes a few seconds...", file=sys.stderr, flush=True)
     gc.disable()
@@ -84,7 +84,7 @@ def quick_imports(always_says: bool = False) -> Iterator[None]:
 
 
 def count(text: str) -> int:
-    """An argument such as 100, 1e3 or 1_000."""
+    """Read an argument such as 100, 1e3 or 1_000."""
     number = float(text)
     if not (number.is_integer() and number >= 1):
         raise ValueError(text)

@@ -20,7 +20,7 @@ OPTIONS = {
 
 
 def first_screen() -> str:
-    """Each preset is described by its first line."""
+    """Return the short help, with each preset's first line as its description."""
     purposes = {name: path.read_text("utf-8").splitlines()[0].lstrip("# ") for name, path in presets().items()}
     return "\n".join(
         [
@@ -37,11 +37,10 @@ def first_screen() -> str:
 
 
 def print_every_setting(arguments: Sequence[str]) -> None:
-    """For `--help`, or for one such as `--model.algorithm.help TD3`. It then exits."""
+    """Print the help for `--help-all`, or for an option such as `--model.algorithm.help TD3`, and exit."""
     from pytorch_lightning.cli import LightningArgumentParser
 
-    from lit_tennis.experience.datamodule import MAX_FRAMES
-    from lit_tennis.experience.settings import OF_THE_RUN
+    from lit_tennis.experience.settings import MAX_FRAMES, OF_THE_RUN
     from lit_tennis.runs.building import CLASSES, Start
     from lit_tennis.runs.config.sources import DEFAULTS
 

@@ -11,7 +11,7 @@ from lit_tennis.runs.config.presets import presets
 
 
 def task_to_play(policy: SavedPolicy, name: str | None, opponent: SavedPolicy | None = None) -> Task:
-    """The one named, which may be a config's, or else the policy's own. A duellist meets any opponent in the duel."""
+    """Return the task that is named, or else the policy's own. Against a duellist, that is the duel."""
     if not name:
         if opponent and opponent.description["task"]["class_path"] == class_path(Duel):
             return Duel()

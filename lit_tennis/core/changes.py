@@ -19,7 +19,7 @@ def require_unchanged(saved: dict[str, Any], now: dict[str, Any], fixed: str) ->
 
 
 def first_change(saved: dict[str, Any], now: dict[str, Any], pattern: str) -> tuple[str, str, str] | None:
-    """Among the settings whose dotted names match: its name, and its two values as they are shown."""
+    """Return the first changed setting whose dotted name matches, with its two values as they are shown."""
     before, after = dict(dotted(describe(saved))), dict(dotted(describe(now)))
     for key in before:
         if key in after and re.match(pattern, key) and _brief(before[key]) != _brief(after[key]):
@@ -28,7 +28,7 @@ def first_change(saved: dict[str, Any], now: dict[str, Any], pattern: str) -> tu
 
 
 class FixedSettings:
-    """Refuses a change that a callback makes to a setting which is read only once."""
+    """This refuses a change that a callback makes to a setting which is read only once."""
 
     def __init__(self, owner: object, section: str, live: str) -> None:
         """`live` is a pattern for the dotted names of the settings that are read anew in each round."""
@@ -44,7 +44,7 @@ class FixedSettings:
 
 
 def _settings(owner: object, key: str) -> Iterator[tuple[object, str, str]]:
-    """Those that our own classes take. What a user's class does with its own is its affair."""
+    """Yield the settings that our own classes take. What a user's class does with its own is its affair."""
     ours = next((cls for cls in type(owner).__mro__ if cls.__module__.startswith("lit_tennis.")), None)
     for name in argument_names(ours) if ours else ():
         if name in vars(owner) or name in vars(owner).get("_modules", ()):
@@ -53,7 +53,7 @@ def _settings(owner: object, key: str) -> Iterator[tuple[object, str, str]]:
 
 
 def _brief(value: Any) -> Any:
-    """A script's class has another module when the script is imported."""
+    """Drop a class's module, since a script's class has another when the script is imported."""
     return value.rpartition(".")[2] if isinstance(value, str) and re.fullmatch(r"(\w+\.)+[A-Z]\w*", value) else value
 
 

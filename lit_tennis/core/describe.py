@@ -20,7 +20,7 @@ def describe(value: Any) -> Any:
 
 
 def as_plain(value: Any) -> Any:
-    """An object becomes its `class_path` and `init_args`, read from the attributes named after its arguments."""
+    """Return a value as plain data. An object becomes its `class_path` and `init_args`, read from its attributes."""
     if value is None or type(value) in (bool, int, float, str):
         return value
     if isinstance(value, PurePath):
@@ -40,7 +40,7 @@ def as_plain(value: Any) -> Any:
 
 
 def argument_names(cls: type) -> list[str]:
-    """With those that a subclass passes on as `**kwargs`."""
+    """Return the names of a constructor's arguments, with those that a subclass passes on as `**kwargs`."""
     names: list[str] = []
     for each in cls.__mro__:
         if "__init__" in vars(each):
@@ -52,7 +52,7 @@ def argument_names(cls: type) -> list[str]:
 
 
 def arguments_of(value: object, cls: type | None = None) -> dict[str, Any]:
-    """Described. With `cls`, they are that base class's."""
+    """Return an object's constructor arguments as plain data. With `cls`, they are that base class's."""
     names = argument_names(cls or type(value))
     attributes = getattr(value, "__dict__", {})
     attributes = attributes | attributes.get("_modules", {})  # where a torch module keeps those that are modules
@@ -61,7 +61,7 @@ def arguments_of(value: object, cls: type | None = None) -> dict[str, Any]:
 
 
 class Described:
-    """A base class for users' parts, which are described by the arguments that they were really given."""
+    """This is a base class for users' parts, which are described by the arguments that they were really given."""
 
     def __new__(cls, *values: Any, **keywords: Any) -> Self:
         part, signature = super().__new__(cls), inspect.signature(cls.__init__)
@@ -75,7 +75,7 @@ class Described:
 
 
 def restore(description: dict[str, Any], base: type[T]) -> "partial[T]":
-    """What builds the object described. A description is data: it can name only a subclass already imported."""
+    """Return what builds the object described. A description can name only a subclass that is already imported."""
     known = {class_path(cls): cls for cls in subclasses(base)}
     if description["class_path"] not in known:
         raise UserError(f"{description['class_path']} is not built in: import it before you load what uses it")
@@ -87,7 +87,7 @@ def is_imported(description: dict[str, Any], base: type) -> bool:
 
 
 def class_path(cls: Any) -> str:
-    """The shortest import path of a class, so that a stored description outlives a move of its file."""
+    """Return the shortest import path of a class, so that a stored description outlives a move of its file."""
     parts = cls.__module__.split(".")
     modules = (".".join(parts[:length]) for length in range(1, len(parts)))
     exporter = next((m for m in modules if getattr(sys.modules.get(m), cls.__name__, None) is cls), cls.__module__)
@@ -95,7 +95,7 @@ def class_path(cls: Any) -> str:
 
 
 def dotted(settings: Any, key: str = "") -> Iterator[tuple[str, Any]]:
-    """Settings under the names that override them, such as `model.algorithm.v_max`."""
+    """Yield settings under the names that override them, such as `model.algorithm.v_max`."""
     if not isinstance(settings, dict):
         yield key, settings
         return

@@ -8,7 +8,7 @@ ADVICE = "The preset d4pg_auto suits any task."
 
 
 class UserError(ValueError):
-    """A problem with the user's input or machine. Commands print its message and no traceback."""
+    """This is a problem with the user's input or machine. Commands print its message and no traceback."""
 
 
 def require(condition: object, message: str) -> None:
@@ -27,19 +27,19 @@ def require_positive(key: str, value: float) -> None:
 
 
 def require_kind(key: str, value: object, kind: type, example: str) -> None:
-    """Of a part that is given from Python, where null is allowed too."""
+    """Refuse a part, given from Python, that is neither of this kind nor None."""
     shown = f"the class {value.__name__}" if isinstance(value, type) else f"a {type(value).__name__}"
     require(isinstance(value, kind | None), f"{key} must be an object such as {example}, not {shown}")
 
 
 def first_line(error: BaseException) -> str:
-    """Another library's error, brief enough to end one of our messages."""
+    """Return another library's error, brief enough to end one of our messages."""
     return next(filter(None, str(error).splitlines()), type(error).__name__).strip()[:300]
 
 
 @contextmanager
 def reading(name: str) -> Iterator[None]:
-    """Around code that takes a stored record apart."""
+    """Turn a key that a stored record lacks into a message for the user."""
     try:
         yield
     except KeyError as error:
@@ -48,7 +48,7 @@ def reading(name: str) -> Iterator[None]:
 
 @contextmanager
 def naming(key: str) -> Iterator[None]:
-    """Around another library's use of a setting that it checks by itself."""
+    """Name the setting in any error that another library raises on using it."""
     try:
         yield
     except (ArithmeticError, TypeError, ValueError) as error:

@@ -37,7 +37,7 @@ def writing_atomically(path: Path) -> Iterator[BinaryIO]:
 
 
 def checked_members(path: Path) -> set[str]:
-    """The names in one of torch's archives. torch writes their checksums, but never reads them."""
+    """Return the names in one of torch's archives. torch writes their checksums, but never reads them."""
     require(path.is_file(), f"there is no file {path}")
     try:
         with zipfile.ZipFile(path) as archive:

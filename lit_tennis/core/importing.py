@@ -12,13 +12,13 @@ from lit_tennis.core.errors import UserError, first_line, require
 
 
 def see_working_folder() -> None:
-    """`python -m` does, and an installed command does not. It comes last, so that its files shadow no library."""
+    """Put the working folder on the import path, as `python -m` does. It comes last, so that it shadows no library."""
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
 
 
 def import_object(path: str, key: str) -> Any:
-    """What a setting names as `module.Name`."""
+    """Import what a setting names as `module.Name`."""
     see_working_folder()
     try:
         return pkgutil.resolve_name(":".join(path.rsplit(".", 1)))  # without the colon, it would hide an ImportError
@@ -27,7 +27,7 @@ def import_object(path: str, key: str) -> Any:
 
 
 def import_module(name: str) -> ModuleType:
-    """The working folder comes first here, so that a file may be called `test.py`. `tasks/maze.py` also works."""
+    """Import a module, or a path like `tasks/maze.py`. The working folder comes first, so a file may be `test.py`."""
     path = Path(name.removesuffix(".py")).expanduser()
     is_elsewhere = path.is_absolute() or ".." in path.parts
     name, folder = (path.name, str(path.parent.resolve())) if is_elsewhere else (".".join(path.parts), str(Path.cwd()))
@@ -46,5 +46,5 @@ def import_module(name: str) -> ModuleType:
 
 
 def member(module: Any, name: str) -> Any:
-    """None if there is no such thing. The name may have dots."""
+    """Return a module's member by its dotted name, or None if there is none."""
     return functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)

@@ -12,26 +12,26 @@ import psutil
 
 
 def stop_signals() -> list[int]:
-    """Ctrl-C, a request to end, a closed terminal, and Windows' Ctrl-Break."""
+    """Return Ctrl-C, a request to end, a closed terminal, and Windows' Ctrl-Break."""
     numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
     under_nohup = hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
     return [number for number in numbers if not (under_nohup and number == signal.SIGHUP)]
 
 
 def python_command(module: str) -> list[str]:
-    """Runs one of our modules. `python -m` would let a file in the working folder shadow a library."""
+    """Return the command for one of our modules. `python -m` would let the working folder shadow a library."""
     here = str(Path(__file__).parents[2])
     program = f"import runpy, sys; sys.path.append({here!r}); runpy.run_module({module!r}, None, '__main__', True)"
     return [sys.executable, "-P", "-c", program]
 
 
 def own_group() -> dict[str, Any]:
-    """`Popen` arguments for a child that the terminal's Ctrl-C does not reach."""
+    """Return `Popen` arguments for a child that the terminal's Ctrl-C does not reach."""
     return {"start_new_session": True, "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)}
 
 
 def ask_to_stop(process: subprocess.Popen[bytes]) -> None:
-    """Of a child in its own group. On Windows, `terminate` would give it no time to save."""
+    """Ask a child in its own group to stop. On Windows, `terminate` would give it no time to save."""
     process.send_signal(getattr(signal, "CTRL_BREAK_EVENT", signal.SIGTERM))
 
 

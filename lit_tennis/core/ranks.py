@@ -25,7 +25,7 @@ class Ranks:
         self._cpu_group: Any = None
 
     def broadcast(self, value: T) -> T:
-        """The first rank's value."""
+        """Return the first rank's value."""
         return self._strategy.broadcast(value)
 
     def all(self, condition: bool) -> bool:
@@ -45,11 +45,11 @@ class Ranks:
                 tensor.copy_(mean.view_as(tensor))
 
     def joined(self, rows: Tensor) -> Tensor:
-        """Every rank's rows, on the CPU."""
+        """Return every rank's rows, on the CPU."""
         return rows if self.count == 1 else self._strategy.all_gather(rows.to(self.device)).cpu().flatten(0, 1)
 
     def gather(self, share: Any) -> list[Any]:
-        """Every rank's share, on the first rank alone. It travels by gloo, since NCCL would put it on the GPUs."""
+        """Return every rank's value on the first rank. It travels by gloo, since NCCL would put it on the GPUs."""
         if self.count == 1:
             return [share]
         if self._cpu_group is None and dist.get_backend() != "gloo":
@@ -88,11 +88,11 @@ class Ranks:
         return cast(T, self.broadcast(result))
 
     def share(self, error: BaseException) -> bool:
-        """Whether every rank is handling this error."""
+        """Return whether every rank is handling this error."""
         return self.count == 1 or hasattr(error, "is_on_all_ranks")
 
     def without_ddp_reducer(self) -> AbstractContextManager[None]:
-        """DDP's own averaging cannot follow two optimisers that take turns within one step."""
+        """Turn off DDP's own averaging, which cannot follow two optimisers that take turns within one step."""
         return self._strategy.block_backward_sync() if isinstance(self._strategy, ParallelStrategy) else nullcontext()
 
 

@@ -22,7 +22,7 @@ class Stream(IntEnum):
 
 
 def derive_seeds(seed: int, stream: Stream, *owner: int, count: int) -> list[int]:
-    """Distinct seeds that fit Unity's int32. `owner` tells ranks and workers apart."""
+    """Return distinct seeds that fit Unity's int32. `owner` tells ranks and workers apart."""
     rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream, *owner)))
     return (stream * BAND + rng.choice(BAND, count, replace=False)).tolist()
 

@@ -34,10 +34,10 @@ LIKELY_CAUSES = {  # of an error, by what the file holds
 
 class _Loader(yaml.SafeLoader):
     key = ""
-    """The dotted name of the setting that the document gives, if it is not a whole config."""
+    """This is the dotted name of the setting that the document gives, if it is not a whole config."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        """PyYAML would let a repeated section silently replace the first."""
+        """Refuse a repeated key, which PyYAML would let silently replace the first."""
         seen = set()
         for key, _ in node.value:
             if str(key.value) in seen:
@@ -55,7 +55,7 @@ class _Loader(yaml.SafeLoader):
 
 
 def _expanded(node: yaml.Node, key: str, depth: int, values: Iterator[int]) -> yaml.Node:
-    """A copy with its aliases written out, since a value's meaning depends on where it stands."""
+    """Return a copy with its aliases written out, since a value's meaning depends on where it stands."""
     require(depth <= MOST_DEPTH, TOO_DEEP)
     require(next(values) < MOST_VALUES, f"YAML may hold {MOST_VALUES:,} values, with its aliases written out")
     node = copy.copy(node)
@@ -92,7 +92,7 @@ _Loader.add_constructor(TAG + "float", _Loader.construct_number)
 
 
 class _Dumper(yaml.SafeDumper):
-    """Quotes text that `load_yaml` would read as something else."""
+    """This quotes text that `load_yaml` would read as something else."""
 
 
 _Dumper.add_implicit_resolver(TAG + "float", EXPONENT, list("-+.0123456789"))

@@ -18,7 +18,7 @@ from tensordict import TensorDict, TensorDictBase
 from torchrl.data import Bounded, Categorical, Composite, Unbounded
 from torchrl.envs import EnvBase
 
-from lit_tennis.core.spaces import Seat, Spaces
+from lit_tennis.core.spaces import AgentSpec, Spaces
 from lit_tennis.envs.boundary import Readings, are_finite, checked, clipped
 from lit_tennis.envs.goals import Goals
 
@@ -26,7 +26,7 @@ Scoring = Literal["max", "mean", "min", "sum"]
 
 
 class Status(IntEnum):
-    """What became of an agent's last action."""
+    """This says what became of an agent's last action."""
 
     GOES_ON = 0
     TERMINATED = 1
@@ -36,51 +36,51 @@ class Status(IntEnum):
 
 
 class Outcome(NamedTuple):
-    """One step of all courts."""
+    """This is one step of all courts."""
 
     observation: np.ndarray
-    """[N, A, O] float32, before any restart."""
+    """These are the observations before any restart, as [N, A, O] float32."""
     reward: np.ndarray
-    """[N, A] float32"""
+    """These are the rewards, as [N, A] float32."""
     terminated: np.ndarray
-    """[N] bool"""
+    """This says where an episode ended by the task's own rules, as [N] bool."""
     truncated: np.ndarray
-    """[N] bool"""
+    """This says where an episode met its time limit, as [N] bool."""
 
 
 class Played(NamedTuple):
-    """An outcome with its bookkeeping."""
+    """This is an outcome with its bookkeeping."""
 
     outcome: Outcome
     action: np.ndarray
-    """[N, A, K], the actions that led to it."""
+    """These are the actions that led to the outcome, [N, A, K]."""
     status: np.ndarray
     score: np.ndarray
-    """[N], which counts where done."""
+    """This is each court's score, [N], which counts only where its episode is done."""
     done: np.ndarray
     ending: np.ndarray
-    """[N, 2 + A]: the steps of the episode, whether it was a success (-1 if the task does not say), and the returns.
+    """This holds an episode's steps, its success (-1 if the task does not say) and its returns, as [N, 2 + A].
 
     An agent that has not played in the episode has NaN for its return.
     """
 
 
-def mean_return(returns: np.ndarray, seats: np.ndarray) -> np.ndarray:
-    """Over the last axis, among those of the chosen seats that played. With none, it is 0."""
-    counted = seats & ~np.isnan(returns)
+def mean_return(returns: np.ndarray, agents: np.ndarray) -> np.ndarray:
+    """Return the mean over the last axis, among the chosen agents that played. With none, it is 0."""
+    counted = agents & ~np.isnan(returns)
     return returns.sum(-1, where=counted) / np.maximum(counted.sum(-1), 1)
 
 
 class BatchedEnv(EnvBase):
-    """Courts that step together. A subclass provides `restart` and `advance`."""
+    """These are courts that step together. A subclass provides `restart` and `advance`."""
 
     def __init__(
         self, courts: int, agents: int, spaces: Spaces, scoring: Scoring = "max", solved_score: float | None = None
     ) -> None:
         super().__init__(batch_size=torch.Size([courts]))
         self.is_closed = False  # or collectors would never close it
-        if agents > 1 and not spaces.seats:
-            spaces = Spaces.of_court([Seat(f"agent_{number}", "agent", "", spaces) for number in range(agents)])
+        if agents > 1 and not spaces.agents:
+            spaces = Spaces.of_court([AgentSpec(f"agent_{number}", "agent", "", spaces) for number in range(agents)])
         self.courts, self.agents, self.spaces = courts, agents, spaces
         self.scoring, self.solved_score = scoring, solved_score
         self._beginning = np.array([0, -1, *[0.0] * agents])
@@ -111,7 +111,7 @@ class BatchedEnv(EnvBase):
 
     @property
     def scored_teams(self) -> dict[str, list[int]]:
-        """Those whose scores are logged by name."""
+        """Return the teams whose scores are logged by name."""
         return teams if len(teams := self.spaces.teams()) > 1 else {}
 
     @abstractmethod
@@ -126,11 +126,11 @@ class BatchedEnv(EnvBase):
         raise NotImplementedError(f"{type(self).__name__} takes its seeds only when it is built")
 
     def snapshot(self) -> dict[str, np.ndarray] | None:
-        """Writable views of all that an exact resume needs, or None if the environment cannot be saved."""
+        """Return writable views of all that an exact resume needs, or None if the environment cannot be saved."""
         return None
 
     def own_spaces(self) -> list[tuple[Any, Any]] | None:
-        """Each agent's Gymnasium spaces, of observations and of actions, if the task has such."""
+        """Return each agent's Gymnasium spaces, of observations and of actions, if the task has such."""
         return None
 
     def goals(self) -> Goals | None:
@@ -154,7 +154,7 @@ class BatchedEnv(EnvBase):
         return Played(outcome, action, status, score, done, self._count_step())
 
     def carry_on(self, played: Played) -> np.ndarray:
-        """The observations to act on next, with finished courts restarted."""
+        """Return the observations to act on next, with finished courts restarted."""
         return self.begin(played.done) if np.count_nonzero(played.done) else played.outcome.observation
 
     def _score(self) -> np.ndarray:
@@ -192,7 +192,7 @@ class BatchedEnv(EnvBase):
         return outcome
 
     def step_and_maybe_reset(self, tensordict: TensorDictBase) -> tuple[TensorDictBase, TensorDictBase]:
-        """What collectors call. TorchRL's general partial reset would cost more than the step itself."""
+        """This is what collectors call. TorchRL's general partial reset would cost more than the step itself."""
         played = self.play(tensordict["action"].detach().numpy())
         tensordict.set("action", torch.from_numpy(played.action)).set("next", self._next(played))
         return tensordict, self._current(self.carry_on(played), is_init=played.done)
@@ -240,29 +240,52 @@ class BatchedEnv(EnvBase):
 
 
 def unchecked(columns: dict[str, Any], *shape: int) -> TensorDict:
-    """For shapes that are right by construction. Checking them would take several times as long."""
+    """Return a TensorDict without checking its shapes, which would take several times as long."""
     nested: Any = {name: unchecked(each, *shape) if isinstance(each, dict) else each for name, each in columns.items()}
     return TensorDict._new_unsafe(nested, torch.Size(shape))
 
 
 class Task(ABC):
-    """What to learn: a picklable recipe for environments."""
+    """A task is a picklable recipe for the environments to learn from."""
 
     courts: int = 1
-    """How many courts each worker trains on."""
+    """This says how many courts each worker trains on."""
     evaluation_courts: int = 1
-    """The least number of courts that an evaluation should use."""
+    """This is the least number of courts that an evaluation should use."""
     action_repeat: int = 1
-    """For how many of the task's own steps each action is held."""
+    """This says for how many of the task's own steps each action is held."""
     exclusive: bool = False
-    """Whether only one environment can exist, and it cannot be made again. There are then no evaluations."""
+    """This says whether only one environment can exist, and it cannot be made again. There are then no evaluations."""
     one_at_a_time: bool = False
-    """Whether the training environment must be closed while an evaluation plays, on one court."""
+    """This says whether the training environment must be closed while an evaluation plays, on one court."""
 
     @abstractmethod
     def make(self, seeds: Sequence[int]) -> BatchedEnv:
-        """An environment with one court for each seed, unless its size is fixed."""
+        """Return an environment with one court for each seed, unless its size is fixed."""
 
     def in_order_of(self, spaces: Spaces) -> "Task":
-        """The same task, with its agents and the parts of its observations in this order, if it can change them."""
+        """Return the same task with its agents and inputs in this order, if it can change them."""
         return self
+
+
+class Rollout(NamedTuple):
+    """This is one worker's play, as arrays of [courts, time, ...]. `Played` says what the last five hold."""
+
+    worker: np.ndarray
+    observation: np.ndarray
+    action: np.ndarray
+    guided: np.ndarray
+    ours: np.ndarray
+    """These are the agents that the learner played, and not an opponent."""
+    next_observation: np.ndarray
+    """These were observed before any restart."""
+    reward: np.ndarray
+    status: np.ndarray
+    score: np.ndarray
+    done: np.ndarray
+    ending: np.ndarray
+
+    @property
+    def first_court(self) -> int:
+        """Return its first court's number among those of all workers."""
+        return int(self.worker[0, 0]) * len(self.worker)

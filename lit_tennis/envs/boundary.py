@@ -6,8 +6,7 @@ import numpy as np
 
 from lit_tennis.core.errors import UserError
 from lit_tennis.core.jit import jit
-from lit_tennis.core.parts import parts_of
-from lit_tennis.core.spaces import Spaces
+from lit_tennis.core.spaces import Spaces, parts_of
 
 WATCHED_STEPS = 200
 LEAST_LEVELS = 8  # of float32, between a reading's lowest and highest value
@@ -15,7 +14,7 @@ LEAST_CHANGE = 1e-5  # a smaller one is taken for a simulator's own rounding
 
 
 class Readings:
-    """Networks and exports read float32. This casts to it, and can watch the first steps for what would be lost."""
+    """This casts observations to float32, which networks read, and can watch the first steps for what would be lost."""
 
     def __init__(self, spaces: Spaces) -> None:
         self.spaces, self.steps_left = spaces, 0
@@ -49,7 +48,7 @@ class Readings:
 
 
 def require_bytes(observation: np.ndarray, spaces: Spaces, by_step: bool = False) -> None:
-    """A picture that its space declares as bytes is stored as bytes, which would erase values on another scale."""
+    """Refuse other values in a picture that its space declares as bytes, since storing it would erase them."""
     for name, part in parts_of(spaces).items():
         if part.picture and part.dtype == np.uint8:
             values = observation[:, part.rows, part.columns]
@@ -61,7 +60,7 @@ def require_bytes(observation: np.ndarray, spaces: Spaces, by_step: bool = False
 
 
 def checked(values: Any, name: str, shape: tuple[int, ...], frame: int, dtype: type = np.float32) -> np.ndarray:
-    """As a finite array of this shape and type. Its first axis is the courts, and `frame` counts earlier frames."""
+    """Return a finite array of this shape and type. Its first axis is the courts, and `frame` counts earlier frames."""
     if not (isinstance(values, np.ndarray) and values.dtype == dtype):
         with np.errstate(over="ignore"):  # the infinity that results is named below
             values = np.asarray(values, dtype)
@@ -87,7 +86,7 @@ def are_finite(observation: np.ndarray, reward: np.ndarray) -> bool:
 
 @jit
 def clipped(action: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, bool]:
-    """Actions [N, A, K] within their bounds [A, K], and whether they were finite."""
+    """Return actions [N, A, K] within their bounds [A, K], and whether they were finite."""
     result, is_finite = np.empty(action.shape, np.float32), True
     for place in np.ndindex(action.shape):
         is_finite &= np.isfinite(action[place])

@@ -1,8 +1,11 @@
 """Courts that are each a copy of one environment. Gymnasium's have one agent."""
 
+import time
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from queue import SimpleQueue
+from threading import Thread
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,15 +14,59 @@ from lit_tennis.core.errors import require
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs.base import BatchedEnv, Outcome
 from lit_tennis.envs.goals import Goals, goals_of
-from lit_tennis.envs.graphics import claim_graphics, release_graphics
-from lit_tennis.envs.pictures import Channels
+from lit_tennis.envs.pictures import Channels, claim_graphics, release_graphics
 from lit_tennis.envs.spaces import STEP_RETURNS, as_spaces, first_observation, one_number, one_observation, success_in
-from lit_tennis.envs.threads import Threads
 from lit_tennis.policy.layouts import as_action
+
+Job = Callable[[int], None]
+
+MOST_THREADS = 256
+
+
+class Threads:
+    """This steps slow courts at once. A ThreadPoolExecutor would keep Python from exiting while a step hangs."""
+
+    def __init__(self, are_used: bool) -> None:
+        self._are_used = are_used
+        self._threads: list[Thread] = []
+        self._jobs: SimpleQueue[tuple[Job, int, SimpleQueue] | None] = SimpleQueue()
+
+    def each(self, job: Job, courts: Sequence[int]) -> None:
+        """Do the job for all these courts: at once if threads are used, and otherwise in turn."""
+        if not self._are_used:
+            for court in courts:
+                job(court)
+            return
+        while len(self._threads) < min(len(courts), MOST_THREADS):
+            self._threads.append(Thread(target=self._serve, name="court", daemon=True))
+            self._threads[-1].start()
+        finished: SimpleQueue[tuple[int, BaseException | None]] = SimpleQueue()
+        for court in courts:
+            self._jobs.put((job, court, finished))
+        for _, error in sorted(finished.get() for _ in courts):
+            if error is not None:
+                error.add_note("This court ran on a thread. If the task cannot, set data.task.side_by_side to false.")
+                raise error
+
+    def close(self) -> None:
+        for _ in self._threads:
+            self._jobs.put(None)
+        deadline = time.monotonic() + 1  # after an interruption a job may be under way, or may hang
+        while self._threads:
+            self._threads.pop().join(max(deadline - time.monotonic(), 0))
+
+    def _serve(self) -> None:
+        for job, court, finished in iter(self._jobs.get, None):
+            try:
+                job(court)
+            except BaseException as error:
+                finished.put((court, error))
+            else:
+                finished.put((court, None))
 
 
 class Rules(NamedTuple):
-    """How a task wants its environments played."""
+    """This says how a task wants its environments played."""
 
     solved_score: float | None
     order: Spaces | None
@@ -29,7 +76,7 @@ class Rules(NamedTuple):
 
 
 class Copies(BatchedEnv):
-    """A subclass resets and steps one court, perhaps on a thread, so it writes only to that court's rows."""
+    """Each court is a copy of one environment. A subclass steps one, perhaps on a thread, and writes only its rows."""
 
     def __init__(self, envs: Sequence[Any], seeds: Sequence[int], spaces: Spaces, rules: Rules) -> None:
         spaces = spaces.in_order_of(rules.order or spaces)

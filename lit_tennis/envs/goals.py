@@ -25,7 +25,7 @@ class Unfit(UserError):
 
 
 class Goals:
-    """One task's formulas. A call may change the task, so they must come from a copy that is not in play."""
+    """These are one task's formulas. A call may change the task, so they come from a copy that is not in play."""
 
     def __init__(self, layers: list[Any], space: Dict) -> None:
         """`layers` are its wrappers, from the outermost, and then itself."""

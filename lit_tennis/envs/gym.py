@@ -22,7 +22,7 @@ from lit_tennis.envs.vector import VectorCourts
 
 @dataclass
 class Gymnasium(Task):
-    """Any Gymnasium Env or VectorEnv, or PettingZoo parallel task, with bounded, continuous actions.
+    """This is any Gymnasium Env or VectorEnv, or any PettingZoo parallel task.
 
     Args:
         id: An id such as `Pendulum-v1`, or `my_module:name` for a class, a function, or an id that it registers.
@@ -118,7 +118,7 @@ class Gymnasium(Task):
 
 
 def name_of(source: making.Maker | making.Env) -> str:
-    """For the record. The name of an instance is one that cannot be imported, since it cannot be made again."""
+    """Return a task's name. An instance gets one that cannot be imported, since it cannot be made again."""
     if isinstance(source, making.Env):
         spec = getattr(source, "spec", None)
         return f"__main__:<{spec.id if spec else type(source.unwrapped).__name__}>"

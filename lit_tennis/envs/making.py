@@ -35,7 +35,7 @@ NAMING_HINT = (
 
 class _Borrowed:
     def close(self) -> None:
-        """That is left to the owner."""
+        """Closing is left to the environment's owner."""
 
 
 class _BorrowedGymnasium(_Borrowed, gymnasium.Wrapper):
@@ -57,7 +57,7 @@ class _FirstCourt(VectorWrapper):
 
 
 def find_maker(name: str) -> Maker | None:
-    """What makes the task that is named, or None where the name is one for Gymnasium's registry."""
+    """Return what makes the task that is named, or None where the name is one for Gymnasium's registry."""
     module, _, inner = name.rpartition(":")
     found = member(import_module(module), inner) if module else None
     if found is None and inner not in gymnasium.registry and inner in pettingzoo.parallel_registry:
@@ -105,7 +105,7 @@ def _make(name: str, maker: Maker | None, options: dict[str, Any], to_render: bo
 
 
 def _own_copy(value: Any) -> Any:
-    """A task may change the data that it is given. Other objects are the user's to share."""
+    """Copy plain data, since a task may change what it is given. Other objects are the user's to share."""
     if type(value) is dict:
         return {key: _own_copy(each) for key, each in value.items()}
     if type(value) in (list, tuple):
@@ -121,7 +121,7 @@ def borrowed(env: Any) -> Env:
 
 
 def is_borrowed(env: Any) -> bool:
-    """Within any wrappers."""
+    """Return whether the environment within any wrappers is one that the user made and still owns."""
     return isinstance(env, _Borrowed) or (isinstance(env, gymnasium.Wrapper | VectorWrapper) and is_borrowed(env.env))
 
 
@@ -158,7 +158,7 @@ def reward_threshold(env: Any) -> float | None:
 
 
 def refuse_own_statistics(env: Any) -> None:
-    """Each copy of the task would have its own, and an exported policy has none."""
+    """Refuse a wrapper that keeps running statistics, since each copy would have its own, and an export none."""
     reason = (
         "evaluations and exported policies would lack its statistics. "
         "model.normalise and model.scale_rewards do the same work, and are on by default."
@@ -217,7 +217,7 @@ def _require_playable(env: Any, subject: str) -> None:
 
 
 def _require_arguments(function: Maker, values: tuple[Any, ...], keywords: dict[str, Any], subject: str) -> None:
-    """So that a wrong argument gets a message, while an error within the user's own code keeps its traceback."""
+    """Refuse a wrong argument with a message, so that an error within the user's own code keeps its traceback."""
     try:
         inspect.signature(function).bind(*values, **keywords)
     except TypeError as error:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lit_tennis.core.errors import UserError, require
-from lit_tennis.core.spaces import Seat, Spaces
+from lit_tennis.core.spaces import AgentSpec, Spaces
 from lit_tennis.envs.base import Played, Status, mean_return
 from lit_tennis.envs.copies import Copies, Rules
 from lit_tennis.envs.pictures import Channels, is_picture
@@ -27,7 +27,7 @@ class PettingZooEnv(Copies):
     def __init__(
         self, envs: Sequence[Any], seeds: Sequence[int], rules: Rules, teams: Teams | None, state: bool
     ) -> None:
-        own = Spaces.of_court(_seats(envs[0], teams, rules.channels), _state_size(envs[0]) if state else 0)
+        own = Spaces.of_court(_agents(envs[0], teams, rules.channels), _state_size(envs[0]) if state else 0)
         super().__init__(envs, seeds, own, rules)
         spaces = self.spaces
         self.names = {agent: spaces.names.index(str(agent)) for agent in envs[0].possible_agents}
@@ -58,7 +58,7 @@ class PettingZooEnv(Copies):
         for _ in range(self.action_repeat):
             rows = {agent: self._row(agent) for agent in env.agents}
             actions = {
-                agent: as_action(self.spaces.seats[row].spaces, action[court, row]) for agent, row in rows.items()
+                agent: as_action(self.spaces.agents[row].spaces, action[court, row]) for agent, row in rows.items()
             }
             observations, rewards, terminations, truncations, infos = env.step(actions)
             self._has_played[court, [*rows.values()]] = True
@@ -98,7 +98,7 @@ class PettingZooEnv(Copies):
     def _see(self, court: int, observations: dict[Any, Any]) -> None:
         for agent, observation in observations.items():
             if (row := self.names.get(agent)) is not None:  # a task may add a key that is no agent's
-                own = self.spaces.seats[row].spaces
+                own = self.spaces.agents[row].spaces
                 seen = one_observation(own, observation, court, self.frames_played, str(agent))
                 self.observation[court, row, : own.observation_size] = seen
         if size := self.spaces.state_size:
@@ -112,19 +112,19 @@ class PettingZooEnv(Copies):
             self.observation[court, -1, :size] = state
 
 
-def _seats(env: Any, teams: Teams | None, channels: Channels) -> list[Seat]:
-    """An agent's kind is its name without the number: `red_0` and `red_1` are of one kind."""
+def _agents(env: Any, teams: Teams | None, channels: Channels) -> list[AgentSpec]:
+    """Describe the agents. An agent's kind is its name without the number: `red_0` and `red_1` are of one kind."""
     require(getattr(env, "possible_agents", None), "data.task: the task must list its possible_agents when it is made")
-    seats, game = [], getattr(env, "metadata", {}).get("game")
+    agents, game = [], getattr(env, "metadata", {}).get("game")
     for agent in env.possible_agents:
         name, kind = str(agent), re.sub(r"[_ -]?\d+$", "", str(agent)) or "agent"
         own = [team for team, members in (teams or {}).items() if {name, kind} & set(map(str, members))]
         require(not teams or len(own) == 1, f"data.task.teams must put {name} in one team, by its name or as {kind}")
         spaces = as_spaces(env.observation_space(agent), env.action_space(agent), game, name, channels)
-        seats.append(Seat(name, kind, own[0] if own else "", spaces))
+        agents.append(AgentSpec(name, kind, own[0] if own else "", spaces))
     for team in teams or ():
-        require(team in (seat.team for seat in seats), f"data.task.teams: {team} has none of the task's agents")
-    return seats
+        require(team in (each.team for each in agents), f"data.task.teams: {team} has none of the task's agents")
+    return agents
 
 
 def _state_size(env: Any) -> int:

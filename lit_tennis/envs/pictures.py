@@ -1,4 +1,4 @@
-"""Which parts of a Gymnasium space are pictures, and which of their axes is which."""
+"""Pictures in a Gymnasium task: which parts of a space they are, and how the task draws them."""
 
 import math
 import os
@@ -9,12 +9,13 @@ from typing import Any, Literal
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict
+from gymnasium.vector import SyncVectorEnv
 
 from lit_tennis.core.errors import UserError, first_line, require
-from lit_tennis.core.guest import environment_defaults
-from lit_tennis.core.layouts import Layout
-from lit_tennis.core.pictures import picture
+from lit_tennis.core.layouts import Layout, picture
+from lit_tennis.core.process_state import environment_defaults
 from lit_tennis.core.spaces import LARGEST_BOUND
+from lit_tennis.envs.making import is_borrowed
 
 Channels = Literal["auto", "first", "last"]
 MOST_CHANNELS = 16
@@ -22,7 +23,7 @@ IF_NONE = "If it is no picture, add the wrapper FlattenObservation."
 
 
 def is_picture(space: gymnasium.Space) -> bool:
-    """Bytes in rows and columns, or a large grid of shades, or a grid with channels."""
+    """Return whether a space is bytes in rows and columns, a large grid of shades, or a grid with channels."""
     if not isinstance(space, Box) or len(space.shape) < 2:
         return False
     is_grid, is_shades = sorted(space.shape)[-2] >= 8, (space.low == 0).all() and np.isin(space.high, (1, 255)).all()
@@ -62,7 +63,7 @@ def _has_channels_last(shape: tuple[int, ...], channels: Channels, subject: str)
 
 
 def without_a_screen() -> AbstractContextManager[Any]:
-    """MuJoCo and SDL look for one. EGL is asked for only now, since without that library MuJoCo's import would fail."""
+    """Let MuJoCo and SDL draw with no screen. EGL is asked for only now, since without it MuJoCo's import fails."""
     has_none = sys.platform == "linux" and not os.environ.get("DISPLAY")
     return environment_defaults({"MUJOCO_GL": "egl", "SDL_VIDEODRIVER": "offscreen"} if has_none else {})
 
@@ -76,7 +77,7 @@ def drawing_of(env: Any, name: str) -> np.ndarray:
 
 
 class Rendered(gymnasium.Wrapper):
-    """The task's drawing, in place of its observation. A first `reset` shows its size."""
+    """This gives the task's drawing, in place of its observation. A first `reset` shows its size."""
 
     def __init__(self, env: gymnasium.Env, name: str) -> None:
         super().__init__(env)
@@ -101,3 +102,22 @@ class _Drawing:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self.env.render(), dtype)
+
+
+def claim_graphics(env: Any) -> None:
+    """Make a MuJoCo task's own graphics context current, since it would draw black in one that has closed."""
+    for viewer in _viewers(env)[-1:]:
+        viewer.make_context_current()
+
+
+def release_graphics(env: Any) -> None:
+    """Free a MuJoCo task's buffers before it closes. The garbage collector would do so in another task's context."""
+    for viewer in [] if is_borrowed(env) else _viewers(env):
+        viewer.make_context_current()
+        viewer.con.free()
+
+
+def _viewers(env: Any) -> list[Any]:
+    envs = env.unwrapped.envs if isinstance(env.unwrapped, SyncVectorEnv) else [env]
+    viewers = (getattr(getattr(each.unwrapped, "mujoco_renderer", None), "viewer", None) for each in envs)
+    return [viewer for viewer in viewers if hasattr(viewer, "con")]

@@ -31,7 +31,7 @@ def as_spaces(
 
 
 def _ordered_by_name(acted: gymnasium.Space, who: str) -> gymnasium.Space:
-    """So that each of a policy's outputs has one meaning, in whatever order a task lists its keys."""
+    """Sort an action space's keys, so that each of a policy's outputs has one meaning however a task lists them."""
     if isinstance(acted, Dict) and len(acted):
         return Dict([(key, _ordered_by_name(acted[key], who)) for key in sorted(acted.keys(), key=str)])
     if isinstance(acted, Tuple) and len(acted):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lit_tennis.core.errors import require_range
-from lit_tennis.core.spaces import Seat, Spaces
+from lit_tennis.core.spaces import AgentSpec, Spaces
 from lit_tennis.envs.base import BatchedEnv, Outcome, Task
 from lit_tennis.tennis import Courts
 from lit_tennis.tennis.duel import Duels
@@ -16,12 +16,12 @@ GAME = "tennis"
 SPACES = Spaces(OBSERVATION_SIZE, (-1.0, -1.0), (1.0, 1.0), FRAME_SIZE, GAME)
 SOLVED_SCORE = 0.5
 SIDES = ("right", "left")
-PARTNERS = Spaces.of_court([Seat(side, "racket", "", SPACES) for side in SIDES])
-RIVALS = Spaces.of_court([Seat(side, "racket", side, SPACES) for side in SIDES])
+PARTNERS = Spaces.of_court([AgentSpec(side, "racket", "", SPACES) for side in SIDES])
+RIVALS = Spaces.of_court([AgentSpec(side, "racket", side, SPACES) for side in SIDES])
 
 
 class TennisEnv(BatchedEnv):
-    """One court for each seed. Between episodes it makes Unity's explicit reset, as people's training loops do."""
+    """It has a court for each seed. Between episodes it makes Unity's explicit reset, as people's loops do."""
 
     _court_spaces = PARTNERS
 
@@ -45,7 +45,7 @@ class TennisEnv(BatchedEnv):
 
 @dataclass
 class Tennis(Task):
-    """Udacity's two-agent Tennis, on the simulator.
+    """This is Udacity's two-agent Tennis, on the simulator.
 
     Args:
         courts: How many courts each worker trains on.
@@ -78,7 +78,7 @@ class DuelEnv(TennisEnv):
 
 @dataclass
 class Duel(Task):
-    """Our own competitive variant of Tennis: one point an episode, +1 to its winner and -1 to its loser.
+    """This is our own competitive Tennis: one point an episode, +1 to its winner and -1 to its loser.
 
     Args:
         courts: How many courts each worker trains on.
@@ -97,5 +97,5 @@ class Duel(Task):
 
 
 def is_udacitys_build(behaviour: str, spaces: Spaces) -> bool:
-    """A Unity scene names its game. ML-Agents' later Tennis is another game of that name, with other sizes."""
+    """Return whether a scene is Udacity's Tennis. ML-Agents' later Tennis is another game, with other sizes."""
     return GAME in behaviour.lower() and spaces.fits(SPACES)

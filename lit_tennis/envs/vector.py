@@ -13,7 +13,7 @@ from lit_tennis.envs.base import BatchedEnv, Outcome, Played, Status
 from lit_tennis.envs.boundary import checked
 from lit_tennis.envs.copies import Rules
 from lit_tennis.envs.goals import Goals, goals_of
-from lit_tennis.envs.graphics import claim_graphics, release_graphics
+from lit_tennis.envs.pictures import claim_graphics, release_graphics
 from lit_tennis.envs.spaces import (
     STEP_RETURNS,
     SUCCESS_KEYS,
@@ -119,7 +119,7 @@ class VectorCourts(BatchedEnv):
         super().close(raise_if_closed=raise_if_closed)
 
     def _step_once(self, action: np.ndarray) -> tuple[np.ndarray, np.ndarray, Mapping[str, Any]]:
-        """The rewards [N], the flags `terminated` and `truncated` [2, N], and the info."""
+        """Return the rewards [N], the flags `terminated` and `truncated` [2, N], and the info."""
         result = self.vector.step(_on_device(as_action(self.spaces, action[:, 0]), self._tensor_device))
         require(len(result) == 5 and isinstance(result[4], Mapping), f"{STEP_RETURNS}, with one dict as the info")
         observation, reward, terminated, truncated, info = result
@@ -171,7 +171,7 @@ def _autoreset_mode(env: VectorEnv) -> AutoresetMode | None:
 
 
 def _info_of(info: Any, court: int) -> Any:
-    """Of its keys for success. Beside each key, `_key` may say which courts gave it."""
+    """Return one court's keys for success. Beside each key, `_key` may say which courts gave it."""
     if not isinstance(info, Mapping):
         return info[court]
     keys = [key for key in SUCCESS_KEYS if key in info and (f"_{key}" not in info or info[f"_{key}"][court])]
@@ -179,7 +179,7 @@ def _info_of(info: Any, court: int) -> Any:
 
 
 def _device_of(observation: Any) -> torch.device | None:
-    """A task that gives tensors takes tensors."""
+    """Return the device of a task that gives tensors, since it takes them there too."""
     while isinstance(observation, Mapping | tuple):
         observation = next(iter(observation.values() if isinstance(observation, Mapping) else observation), None)
     return observation.device if isinstance(observation, torch.Tensor) else None

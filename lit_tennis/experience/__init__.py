@@ -1,8 +1,7 @@
 """Everything between the environment and the learner's batches."""
 
 from lit_tennis.experience.datamodule import Experience
-from lit_tennis.experience.playing.guidance import Guidance, PolicyGuidance
-from lit_tennis.experience.playing.noise import Gaussian, Noise, OrnsteinUhlenbeck
+from lit_tennis.experience.playing.explorer import Gaussian, Guidance, Noise, OrnsteinUhlenbeck, PolicyGuidance
 from lit_tennis.experience.playing.selfplay import SelfPlay
 from lit_tennis.experience.replay.priorities import Priorities
 from lit_tennis.experience.replay.shaping import Potential, Reward, ScaledReward, Shaping

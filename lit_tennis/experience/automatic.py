@@ -1,5 +1,7 @@
 """The settings that `auto` takes from the task, and from recent play."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 
@@ -8,6 +10,7 @@ from lit_tennis.envs.base import Status
 from lit_tennis.experience.replay.buffer import RECENT_SLOTS, Replay
 from lit_tennis.experience.replay.steps import Steps
 from lit_tennis.experience.returns import LEAST_RECENT, MOST_RECENT
+from lit_tennis.experience.settings import ExperienceSettings
 
 USUAL_GAMMA, LEAST_GAMMA = 0.99, 0.95
 LEAST_HORIZON = 5
@@ -16,20 +19,34 @@ LEAST_OUTCOMES, LONGEST_WARM_UP = 20, 10_000
 LONGEST_HOLD, QUICKEST = 8, 0.1
 
 
-def fitting_settings(spaces: Spaces) -> dict[str, float]:
-    """A picture shows no speed, and is dear to draw and to learn from.
+class Resolved(NamedTuple):
+    """These are the settings that may be `auto`, with the values that this task gives them."""
 
-    What is read from it is also unsure. So the critics lean less on their own values, and less on the newest few rows.
+    history: int
+    random_frames: int
+    batch_size: int
+    recency: float
+    gamma: float
+    """With `auto`, play may lower it."""
+    n_step: int | None
+    """With None, it follows the play."""
+
+
+def resolve(settings: ExperienceSettings, spaces: Spaces) -> Resolved:
+    """Return the values in effect. The settings themselves stay as they were given.
+
+    A picture shows no speed, and is dear to draw and to learn from. What is read from it is also unsure, so the critics
+    lean less on their own values, and less on the newest few rows.
     """
-    if not spaces.has_pictures:
-        return {"history": 1, "random_frames": 5_000, "batch_size": 128, "recency": 0.75, "gamma": USUAL_GAMMA}
-    is_stacked = all(len(each["shape"]) > 3 for seat in spaces.by_seat for each in seat.pictures.values())
-    cheaper = {"history": 1 if is_stacked else 3, "random_frames": 1_000, "batch_size": 64}
-    return cheaper | {"recency": 0.3, "n_step": LONG_RETURN, "gamma": 0.98}
+    auto = Resolved(history=1, random_frames=5_000, batch_size=128, recency=0.75, gamma=USUAL_GAMMA, n_step=None)
+    if spaces.has_pictures:
+        is_stacked = all(len(each["shape"]) > 3 for agent in spaces.by_agent for each in agent.pictures.values())
+        auto = Resolved(1 if is_stacked else 3, 1_000, batch_size=64, recency=0.3, gamma=0.98, n_step=LONG_RETURN)
+    return auto._replace(**{name: given for name in auto._fields if (given := getattr(settings, name)) != "auto"})
 
 
 def needs_more_random_play(replay: Replay, frames: int) -> bool:
-    """While nearly all steps have paid the same and none has ended, the actor could only learn to keep still."""
+    """Return whether nearly all steps have paid the same and none has ended, so the actor could learn nothing."""
     if frames >= LONGEST_WARM_UP:
         return False
     slots = replay.steps.oldest_first()
@@ -62,7 +79,7 @@ def gamma_before_failure(steps: Steps) -> float:
 
 
 def fitting_n_step(replay: Replay) -> int:
-    """`LONG_RETURN` if nearly all of the recent episodes have terminated, and 1 if half or more met a time limit.
+    """Return `LONG_RETURN` if nearly all recent episodes have terminated, and 1 if half or more met a time limit.
 
     A longer return carries an ending back to its cause, before the critics' optimism can feed on itself. It also
     charges an action for the noise and the old actions that followed it. Where endings are rare, that is all it does.
@@ -76,7 +93,7 @@ def fitting_n_step(replay: Replay) -> int:
 
 
 def fitting_hold(replay: Replay) -> int:
-    """Half the steps in which the quickest tenth of the readings forget their values.
+    """Return half the steps in which the quickest tenth of the readings forget their values.
 
     A slow system averages away actions that change on every step, so they must be held to move it. A quick one feels
     each in full, and held ones only tip it over.

@@ -1,6 +1,7 @@
 """The range of the discounted returns in recent play. The critics take their scale from it, so that can also shrink."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -37,7 +38,7 @@ class Returns:
         low, high = self.ends or (0.0, 0.0)
         return Extent((low + high) / 2, (high - low) / 2 or abs(high) or 1.0)  # until rewards differ, any unit will do
 
-    def follow(self, returns: np.ndarray, updates: int, ranks: Ranks) -> None:
+    def update(self, returns: np.ndarray, updates: int, ranks: Ranks) -> None:
         own = torch.tensor([[returns.min(initial=math.inf), returns.max(initial=-math.inf)]], dtype=torch.float64)
         lows, highs = ranks.joined(own).T
         low, high = lows.min().item(), highs.max().item()
@@ -49,8 +50,23 @@ class Returns:
         self.ends = [centre - width / 2, centre + width / 2]
 
 
-def recent_slots(steps: Steps, courts: int) -> np.ndarray:
-    return steps.newest(max(min(max(len(steps) // 5, LEAST_RECENT), MOST_RECENT), STEPS_PER_COURT * courts))
+def recent_returns(
+    steps: Steps, courts: int, gamma: float, agree_on_level: Callable[[float], float] | None
+) -> tuple[np.ndarray, float]:
+    """Return the returns that the critics' range should hold, and the level that is taken off each reward.
+
+    That is the mean reward, where there is a function by which the ranks agree on it, and otherwise 0.
+    """
+    recent = steps.newest(max(min(max(len(steps) // 5, LEAST_RECENT), MOST_RECENT), STEPS_PER_COURT * courts))
+    longer, limits = steps.newest(MOST_RECENT), reward_limits(steps)
+    rewards, older = rewards_in(steps, recent, limits), rewards_in(steps, longer, limits)
+    paid = rewards[steps.status[recent] < Status.CUT_OFF.value]
+    level = agree_on_level(float(paid.mean())) if agree_on_level else 0.0
+    returns = returns_in(steps, recent, rewards - level, gamma)
+    if len(returns):  # poor play may be forgotten soon, but a rare success or loss must keep its place
+        best = returns_in(steps, longer, older - level, gamma).max(initial=returns.max())
+        returns = np.append(returns, [best + worst_surprise(steps, longer, older, np.median(paid)), best])
+    return returns, level
 
 
 def reward_limits(steps: Steps) -> tuple[float, float]:
@@ -99,14 +115,14 @@ def _sum_back(ahead: np.ndarray, status: np.ndarray, reward: np.ndarray, gamma: 
     """Return the rest of each step's episode as a discounted sum, and the discount that is left at its end."""
     total, discount = np.zeros(status.shape), np.ones(status.shape)
     for slot in range(len(status) - 1, -1, -1):
-        for seat in range(status.shape[1]):
-            now = status[slot, seat]
+        for agent in range(status.shape[1]):
+            now = status[slot, agent]
             if ahead[slot] and (now == Status.GOES_ON.value or now == Status.WAITING.value):
-                total[slot, seat], discount[slot, seat] = (
-                    total[slot + ahead[slot], seat],
-                    discount[slot + ahead[slot], seat],
+                total[slot, agent], discount[slot, agent] = (
+                    total[slot + ahead[slot], agent],
+                    discount[slot + ahead[slot], agent],
                 )
             if now < Status.CUT_OFF.value:
-                total[slot, seat] = reward[slot, seat] + gamma * total[slot, seat]
-                discount[slot, seat] *= 0.0 if now == Status.TERMINATED.value else gamma
+                total[slot, agent] = reward[slot, agent] + gamma * total[slot, agent]
+                discount[slot, agent] *= 0.0 if now == Status.TERMINATED.value else gamma
     return total, discount

@@ -8,7 +8,7 @@ import numpy as np
 from lit_tennis.core.errors import ADVICE, require, require_positive, require_range
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs.tennis import GAME
-from lit_tennis.experience.playing.guidance import Guidance
+from lit_tennis.experience.playing.explorer import Guidance
 from lit_tennis.experience.replay.shaping import Potential, Reward, ScaledReward, Shaping
 from lit_tennis.policy.saving import Act
 from lit_tennis.tennis.observation import BALL_X, NEWEST, RACKET_X, RACKET_Y
@@ -19,7 +19,7 @@ from lit_tennis.tennis.state import FRAME_SIZE
 
 @dataclass
 class GroundedReward(ScaledReward):
-    """The scaled reward, less two costs for a Tennis racket's bad habits. Other tasks pay neither.
+    """This is the scaled reward, less two costs for a Tennis racket's bad habits. Other tasks pay neither.
 
     Args:
         air_cost: For each step that ends in the air. It is in the game's units, where a ball over the net pays 0.1.
@@ -55,7 +55,7 @@ class GroundedReward(ScaledReward):
 
 @dataclass
 class BallTracking(Potential):
-    """A potential for Tennis: be under the ball while it is on your side.
+    """This is a potential for Tennis: be under the ball while it is on your side.
 
     Args:
         weight: The potential of a racket right under the ball, in the units of the scaled reward.
@@ -79,7 +79,7 @@ class BallTracking(Potential):
 
 
 class ScriptedGuidance(Guidance):
-    """The scripted Tennis player."""
+    """This is the scripted Tennis player."""
 
     def guide(self, spaces: Spaces) -> Act:
         require(

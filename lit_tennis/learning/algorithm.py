@@ -8,11 +8,11 @@ from lit_tennis.core.errors import require_range
 
 
 class Algorithm(nn.Module, ABC):
-    """Shapes: B is the batch, C the critics, and Z the outputs of each. All tensors are float32."""
+    """An algorithm defines the critics' target and loss. B is the batch, C the critics, and Z the outputs of each."""
 
     outputs: int
     value_range: tuple[float, float] = (-5.0, 5.0)
-    """Where `model.scale_rewards` puts the values."""
+    """This says where `model.scale_rewards` puts the values."""
 
     def __init__(self, critics: int, target_noise: float, target_noise_clip: float) -> None:
         super().__init__()
@@ -23,28 +23,28 @@ class Algorithm(nn.Module, ABC):
 
     @abstractmethod
     def value(self, outputs: Tensor) -> Tensor:
-        """Q, from [..., Z] to [...]."""
+        """Return Q, from [..., Z] to [...]."""
 
     @abstractmethod
     def target(self, *, reward: Tensor, discount: Tensor, next_outputs: Tensor) -> Tensor:
-        """What every critic should predict, from [B], [B] and the target critics' [C, B, Z]."""
+        """Return what every critic should predict, from [B], [B] and the target critics' [C, B, Z]."""
 
     @abstractmethod
     def loss(self, *, outputs: Tensor, target: Tensor) -> Tensor:
-        """Each critic's loss on each row, [C, B]."""
+        """Return each critic's loss on each row, [C, B]."""
 
     @abstractmethod
     def priority(self, loss: Tensor) -> Tensor:
-        """Each row's replay priority, from [C, B] to [B]."""
+        """Return each row's replay priority, from [C, B] to [B]."""
 
     def within_range(self, target: Tensor) -> Tensor:
         """Return the target held to `value_range`, so that returns far worse than today's cannot swamp the loss."""
         return target
 
     def diagnose(self, target: Tensor) -> dict[str, Tensor]:
-        """Further metrics, from a recent target."""
+        """Return further metrics, from a recent target."""
         return {}
 
     def advice(self, metrics: dict[str, float]) -> list[str]:
-        """Warnings about settings that the metrics show to be wrong."""
+        """Return warnings about settings that the metrics show to be wrong."""
         return []

@@ -17,38 +17,39 @@ from lit_tennis.core.describe import argument_names, describe, restore
 from lit_tennis.core.errors import UserError, first_line, require
 from lit_tennis.core.files import checked_members, writing_atomically
 from lit_tennis.core.migrations import FORMAT_VERSION, migrate
-from lit_tennis.learning.agent import Agent
 from lit_tennis.learning.algorithm import Algorithm
+from lit_tennis.learning.networks import Networks
 from lit_tennis.learning.objectives import Objective
-from lit_tennis.policy import Network, PictureEncoder, Statistics
+from lit_tennis.policy import ActionHead, Network, PictureEncoder, Statistics
 
 PARTS: dict[str, Any] = {"algorithm": Algorithm, "network": Network, "encoder": PictureEncoder, "normalise": Statistics}
+PARTS["head"] = ActionHead
 FACTORIES: dict[str, Any] = {"optimizer": Optimizer, "lr_scheduler": LRScheduler}
 FIXED_ON_RESUME = (
-    r"algorithm(?!\.target_noise)|network|encoder|normalise(?!\.game)|scale_rewards|centralised|policy_per|\w+_frames"
+    r"algorithm(?!\.target_noise)|network|encoder|head|normalise(?!\.game)|scale_rewards|centralised|policy_per|\w+_frames"
     r"|relative_goals|critic_only|precondition|optimizer|lr_scheduler"
 )
 
 
-def entries(agent: Agent, algorithm: Algorithm, settings: dict[str, Any]) -> dict[str, Any]:
-    """What we add to Lightning's own."""
+def entries(networks: Networks, algorithm: Algorithm, settings: dict[str, Any]) -> dict[str, Any]:
+    """Return what we add to Lightning's own."""
     return {
         "format_version": FORMAT_VERSION,
         "hyper_parameters": describe(settings),
-        "updates": agent.updates,
-        "actor_waits": agent.actor_waits,
-        "actor_lead": agent.averaging.lead,
+        "updates": networks.updates,
+        "actor_waits": networks.actor_waits,
+        "actor_lead": networks.actor_lead,
         "support": support_of(algorithm),
-        "policy": agent.policy_weights(),
-        "policy_description": agent.description,
-        "spaces": describe(asdict(agent.spaces)),
-        "probe": agent.probe(),
+        "policy": networks.live.weights(),
+        "policy_description": networks.live.description,
+        "spaces": describe(asdict(networks.spaces)),
+        "probe": networks.live.probe(),
         "knows_settings": True,
     }
 
 
 def learner_arguments(checkpoint: dict[str, Any], cls: type, leave_out: Container[str]) -> dict[str, Any]:
-    """Those that `cls` takes: a subclass may fix the others itself."""
+    """Return the saved arguments that `cls` takes. A subclass may fix the others itself."""
     saved = checkpoint["hyper_parameters"]
     arguments = {key: saved[key] for key in argument_names(cls) if key in saved and key not in leave_out}
     for key, base in PARTS.items():
@@ -66,7 +67,7 @@ def learner_arguments(checkpoint: dict[str, Any], cls: type, leave_out: Containe
 
 
 def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
-    """Straight to the file, so that a large replay is never in memory twice."""
+    """Write straight to the file, so that a large replay is never in memory twice."""
     with writing_atomically(path) as file:
         try:
             torch.save(checkpoint, file)
@@ -87,7 +88,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
 
 
 def support_of(algorithm: Algorithm) -> list[float] | None:
-    """The returns that a distributional critic's outputs stand for."""
+    """Return the returns that a distributional critic's outputs stand for."""
     support = getattr(algorithm, "support", None)
     return None if support is None else support.tolist()
 

@@ -24,7 +24,7 @@ class D4PG(Algorithm):
         target_noise: float = 0.2,
         target_noise_clip: float = 0.3,
     ) -> None:
-        """A critic that predicts the distribution of the return, over fixed atoms.
+        """Use a critic that predicts the distribution of the return, over fixed atoms.
 
         Args:
             v_min: The lowest atom. Without `model.scale_rewards`, the support must cover the discounted returns.

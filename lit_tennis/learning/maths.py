@@ -5,18 +5,18 @@ from torch import Tensor
 
 
 def smoothed_action(*, action: Tensor, white_noise: Tensor, scale: float, clip: float) -> Tensor:
-    """Target policy smoothing (Fujimoto et al. 2018, eq. 14), for actions within [-1, 1]."""
+    """Apply target policy smoothing (Fujimoto et al. 2018, eq. 14), for actions within [-1, 1]."""
     return (action + (scale * white_noise).clamp(-clip, clip)).clamp(-1, 1)
 
 
 def clipped_double_q_target(*, reward: Tensor, discount: Tensor, next_values: Tensor) -> Tensor:
-    """r + discount * min Q'(s', a') (Fujimoto et al. 2018, eq. 10). [B], [B] and [C, B] to [B]."""
+    """Return r + discount * min Q'(s', a') (Fujimoto et al. 2018, eq. 10), from [B], [B] and [C, B] to [B]."""
     _check_batch(reward, discount, next_values[0])
     return reward + discount * next_values.amin(0)
 
 
 def categorical_target(*, reward: Tensor, discount: Tensor, next_probabilities: Tensor, atoms: Tensor) -> Tensor:
-    """The distribution of r + discount * Z'(s', a'), on the atoms. [B], [B], [B, Z] and [Z] to [B, Z]."""
+    """Return the distribution of r + discount * Z'(s', a') on the atoms, from [B], [B], [B, Z] and [Z] to [B, Z]."""
     _check_batch(reward, discount, next_probabilities[:, 0])
     return project(values=reward[:, None] + discount[:, None] * atoms, probabilities=next_probabilities, atoms=atoms)
 
@@ -37,17 +37,17 @@ def project(*, values: Tensor, probabilities: Tensor, atoms: Tensor) -> Tensor:
 
 
 def cross_entropy(*, logits: Tensor, target: Tensor) -> Tensor:
-    """[..., Z] and [..., Z] to [...]."""
+    """Return the cross-entropy over the last axis, from [..., Z] and [..., Z] to [...]."""
     return -(target * logits.log_softmax(-1)).sum(-1)
 
 
 def expectation(*, logits: Tensor, atoms: Tensor) -> Tensor:
-    """[..., Z] and [Z] to [...]. It is no matrix product, which autocast would round."""
+    """Return the mean of [..., Z] over the atoms. It is no matrix product, which autocast would round."""
     return (logits.softmax(-1) * atoms).sum(-1)
 
 
 def value_bias(*, values: Tensor, reward: Tensor, discount: Tensor, next_values: Tensor) -> Tensor:
-    """The mean of Q less the return, from long returns that are still cut short. Four of [B] to one number.
+    """Return the mean of Q less the return, from long returns that are still cut short. Each argument is [B].
 
     A return shows only the share 1 - discount of a bias, since the value that it ends on has the bias too.
     """
@@ -57,13 +57,18 @@ def value_bias(*, values: Tensor, reward: Tensor, discount: Tensor, next_values:
 
 
 def soft_update(*, targets: list[Tensor], sources: list[Tensor], tau: float | Tensor) -> None:
-    """target <- (1 - tau) * target + tau * source, in place."""
+    """Set each target to (1 - tau) * target + tau * source, in place."""
     with torch.no_grad():
         for target, source in zip(targets, sources, strict=True):
             target.lerp_(source, tau)
 
 
+def clip_norm_(gradient: Tensor, max_norm: float | Tensor) -> None:
+    """Scale a gradient down in place, so that its norm is at most `max_norm`."""
+    gradient.mul_((max_norm / (gradient.square().sum().sqrt() + 1e-6)).clamp(max=1))
+
+
 def _check_batch(*columns: Tensor) -> None:
-    """A stray axis would broadcast to [B, B], and train on without an error."""
+    """Refuse a stray axis, which would broadcast to [B, B] and train on without an error."""
     if any(column.ndim != 1 or column.shape != columns[0].shape for column in columns):
         raise ValueError(f"expected one value for each row, not shapes {[tuple(column.shape) for column in columns]}")

@@ -1,7 +1,7 @@
-"""What an update lowers: the critics' loss, the actor's, and any that a user adds."""
+"""A further loss, which a user adds to the update."""
 
 from abc import ABC, abstractmethod
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from torch import Tensor, nn
 
@@ -9,9 +9,12 @@ from lit_tennis.core.describe import Described
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.learning.batches import Batch
 
+if TYPE_CHECKING:
+    from lit_tennis.learning.learner import Learner
+
 
 class Objective(Described, nn.Module, ABC):
-    """A loss. Its own parameters get an optimiser of their own. Its arguments should be plain data."""
+    """An objective is a loss whose parameters get an optimiser of their own. Its arguments should be plain data."""
 
     lr: float = 1e-3
     every: int = 1
@@ -23,30 +26,5 @@ class Objective(Described, nn.Module, ABC):
         """Make any layers, for a batch's observations and actions of these sizes."""
 
     @abstractmethod
-    def loss(self, learner: Any, batch: Batch) -> Tensor:
-        """One number."""
-
-    def values(self, learner: Any, batch: Batch) -> tuple[Tensor, ...]:
-        """The loss, followed by whatever else is worth keeping."""
-        return (self.loss(learner, batch),)
-
-    def is_due(self, learner: Any) -> bool:
-        return learner.updates % self.every == 0
-
-
-class CriticObjective(Objective):
-    def loss(self, learner: Any, batch: Batch) -> Tensor:
-        return self.values(learner, batch)[0]
-
-    def values(self, learner: Any, batch: Batch) -> tuple[Tensor, ...]:
-        loss, *rest = learner.critic_loss(batch)
-        return loss + foresight(batch) if (foresight := learner.agent.foresight) else loss, *rest
-
-
-class ActorObjective(Objective):
-    def loss(self, learner: Any, batch: Batch) -> Tensor:
-        loss = learner.actor_loss(batch.observation)
-        return loss if batch.cloning is None else loss + learner.cloning_loss(batch)
-
-    def is_due(self, learner: Any) -> bool:
-        return learner.updates % learner.policy_delay == 0 and learner.updates > learner.agent.actor_waits
+    def loss(self, learner: "Learner", batch: Batch) -> Tensor:
+        """Return the one number to lower."""

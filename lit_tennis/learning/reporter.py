@@ -1,23 +1,28 @@
 """When a fit logs and evaluates. Lightning would count steps and epochs, and this counts frames."""
 
 import math
+import re
 import statistics
 import sys
 import warnings
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import torch
-from pytorch_lightning import Callback, Trainer
+from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.callbacks import ModelCheckpoint, ProgressBar
 
 from lit_tennis.core.errors import require
 from lit_tennis.core.metrics import OFFLINE
 from lit_tennis.core.ranks import Ranks
 from lit_tennis.core.spaces import Spaces
-from lit_tennis.experience.rounds import Examination
+from lit_tennis.experience import Experience
+from lit_tennis.experience.rounds import MakeEvaluation
 from lit_tennis.learning.flags import is_default, require_flags_apply
-from lit_tennis.policy.saving import SavedPolicy
+from lit_tennis.policy.acting import LivePolicy
+
+if TYPE_CHECKING:
+    from lit_tennis.learning.learner import Learner
 
 EVAL_EPISODES, TEST_EPISODES = 8, 100
 EVAL_EVERY = 5_000  # at least, if the interval is left to us
@@ -26,7 +31,7 @@ BORROWED_FLAGS = ("val_check_interval", "check_val_every_n_epoch", "limit_val_ba
 
 
 class Reporter(Callback):
-    """Every fit has one. `Run` is one with intervals of its own, and this one takes them from the Trainer's flags."""
+    """This logs and starts evaluations in every fit, at intervals from the Trainer's flags. `Run` has its own."""
 
     ranks: Ranks
     log_every: int
@@ -34,7 +39,7 @@ class Reporter(Callback):
     eval_episodes: int | Literal["auto"] = "auto"
     test_episodes = TEST_EPISODES
     order: Spaces | None = None
-    """Of the agents and inputs, if the weights will come from another run."""
+    """This is the order of the agents and inputs, if the weights will come from another run."""
 
     def __init__(self) -> None:
         self._borrowed: dict[str, Any] = {}
@@ -67,14 +72,16 @@ class Reporter(Callback):
         if self.evaluates:
             trainer.val_check_interval, trainer.check_val_every_n_epoch = 1, None
 
-    def setup(self, trainer: Trainer, learner: Any, stage: str) -> None:
-        self._stage, self._is_trial = stage, bool(trainer.fast_dev_run)  # type: ignore[attr-defined]
+    def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        self._stage, self._is_dev_run = stage, bool(trainer.fast_dev_run)  # type: ignore[attr-defined]
 
-    def on_fit_start(self, trainer: Trainer, learner: Any) -> None:
-        self.trainer, self.learner, self.experience = trainer, learner, trainer.datamodule  # type: ignore[attr-defined]
+    def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self.trainer, self.learner = trainer, cast("Learner", module)
+        self.experience: Experience = trainer.datamodule  # type: ignore[attr-defined]
         self.board = self.experience.scoreboard
         self.choose_intervals(trainer)
         self._spent_steps = 0
+        warnings.filterwarnings("ignore", "Using ModelCheckpoint with manual optimization")  # it saves after a round
         if trainer.fast_dev_run:  # type: ignore[attr-defined]
             self.log_every = 1
 
@@ -83,10 +90,10 @@ class Reporter(Callback):
         if 0 < trainer.max_steps <= trainer.global_step:
             self._spent_steps, trainer.fit_loop.epoch_loop.max_steps = trainer.max_steps, trainer.global_step + 1
 
-    def on_train_start(self, trainer: Trainer, learner: Any) -> None:
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self.reported_at = self._clock_before = self.board.clock if self.reported_at is None else self.reported_at
         self._steps = trainer.global_step
-        self._last_log = (self.board.frames, learner.updates, self.board.seconds)
+        self._last_log = (self.board.frames, self.learner.updates, self.board.seconds)
         self._advised: set[str] = set()
         self._unlogged: dict[str, float] = {}
         others = [each for each in trainer.callbacks if not isinstance(each, Reporter | ProgressBar)]  # type: ignore[attr-defined]
@@ -95,16 +102,20 @@ class Reporter(Callback):
             (key or "").startswith(("loss/", "q/", "train/s", "train/episode_")) for key in self._monitored
         )
 
-    def on_train_batch_end(self, trainer: Trainer, learner: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+    def on_train_batch_end(
+        self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
         self._clock_before = self.reported_at or 0
         if self._spent_steps:
             trainer.fit_loop.epoch_loop.max_steps = self._spent_steps
         trainer.should_stop |= self._is_past_the_trainers_limits(trainer)
         if self.evaluates:
-            self.evaluation_owed |= self.is_due(self._evaluation_interval()) or self._has_just_studied()
+            self.evaluation_owed |= self.is_due(self._evaluation_interval()) or self._has_just_ended_offline()
             # Lightning validates on every `val_check_batch`-th step, and on a step that stops the fit.
             trainer.val_check_batch = 1 if self.evaluation_owed else sys.maxsize
-            is_too_soon = self._watches_learning and not (learner.updates >= learner.policy_delay and self.board.window)
+            is_too_soon = self._watches_learning and not (
+                self.learner.updates >= self.learner.policy_delay and self.board.window
+            )
             trainer.limit_val_batches = int(self.evaluated_at != self.board.clock and not is_too_soon)
 
         self._report_scores()
@@ -114,20 +125,20 @@ class Reporter(Callback):
             self.report(self.board.endings.metrics("train/"))
         # Each call to `self.log` costs as much as an update, so it waits until someone may read the result.
         if self.evaluation_owed or batch.is_last or trainer.should_stop:
-            self._log(learner.metrics() | self._totals(), *self._unlogged)
+            self._log(self.learner.metrics() | self._totals(), *self._unlogged)
         elif self._has_audience:
             self._log({}, *(self._unlogged if self.is_due(self.log_every) else self._monitored & set(self._unlogged)))
         self.reported_at = self.board.clock
         self._save_on_steps_passed(trainer)
 
-    def score(self, examination: Examination, player: Callable[[], SavedPolicy]) -> tuple[float, dict[str, float]]:
-        """With the evaluation's other metrics. It is played by the first rank, for all."""
+    def score(self, make_evaluation: MakeEvaluation, policy: LivePolicy) -> tuple[float, dict[str, float]]:
+        """Play an evaluation on the first rank, for all, and return its score and its other metrics."""
         episodes = self.test_episodes if self._stage == "test" else self._eval_episodes()
-        trial = examination(1 if self._is_trial else episodes)
+        evaluation = make_evaluation(1 if self._is_dev_run else episodes)
 
         def play(still_working: Callable[[], None]) -> tuple[float, dict[str, float]]:
-            scores = trial.scores(player(), lambda: (self.on_evaluation_step(), still_working()))  # type: ignore[func-returns-value]
-            return statistics.fmean(scores), trial.metrics("eval/")
+            scores = evaluation.scores(policy.player(), lambda: (self.on_evaluation_step(), still_working()))  # type: ignore[func-returns-value]
+            return statistics.fmean(scores), evaluation.metrics("eval/")
 
         with torch.inference_mode(False), torch.autocast("cpu", enabled=False):  # as the policy is played anywhere else
             score, self.evaluation = self.ranks.on_first(play)
@@ -137,27 +148,37 @@ class Reporter(Callback):
         """A subclass may end an evaluation here, by raising."""
 
     def on_validation_batch_end(
-        self, trainer: Trainer, learner: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
+        self,
+        trainer: Trainer,
+        module: LightningModule,
+        outputs: Any,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
     ) -> None:
         if trainer.state.fn == "fit":
             self.evaluated_at, self.evaluation_owed = self.board.clock, False
             self.send({"eval/score": outputs} | self.evaluation)
 
-    def on_train_end(self, trainer: Trainer, learner: Any) -> None:
-        if not learner.updates and self.board.frames >= self.experience.max_frames:
+    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
+        for saver in _savers(trainer) if not trainer.global_step else ():  # Lightning saves nothing without a step
+            if saver.save_top_k and not saver.best_model_path:
+                saver.best_model_path = saver.format_checkpoint_name(trainer.callback_metrics)
+                trainer.save_checkpoint(saver.best_model_path)
+        if not self.learner.updates and self.board.frames >= self.experience.max_frames:
             warnings.warn(
                 "Nothing was learnt, as the run ended within its warm-up: raise run.max_frames.", stacklevel=1
             )
 
-    def teardown(self, trainer: Trainer, learner: Any, stage: str) -> None:
+    def teardown(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         while self._borrowed:
             setattr(trainer, *self._borrowed.popitem())
 
-    def on_exception(self, trainer: Trainer, learner: Any, exception: BaseException) -> None:
-        self.teardown(trainer, learner, "fit")
+    def on_exception(self, trainer: Trainer, module: LightningModule, exception: BaseException) -> None:
+        self.teardown(trainer, module, "fit")
 
     def is_due(self, interval: int) -> bool:
-        """Whether this round passed a multiple of so many frames, or before any play, of so many offline updates."""
+        """Return whether this round passed a multiple of so many frames, or of offline updates before any play."""
         start = self.board.offline_updates if self.board.frames else 0
         return (self.board.clock - start) // interval > (self._clock_before - start) // interval
 
@@ -169,19 +190,19 @@ class Reporter(Callback):
         self.learner.log_dict({key: float(self._unlogged.pop(key)) for key in unlogged} | metrics, logger=False)
 
     def send(self, metrics: dict[str, float], frames: int | None = None) -> None:
-        """To the loggers. Lightning would give them its own count of steps."""
+        """Send metrics to the loggers. Lightning would give them its own count of steps."""
         for logger in self.trainer.loggers:
             if self.board.offline_updates and not self.board.frames:
                 logger.log_metrics({OFFLINE + key: value for key, value in metrics.items()}, self.board.offline_updates)
             if not self.experience.offline_updates_left:
                 logger.log_metrics(metrics, frames or self.board.frames)
 
-    def _has_just_studied(self) -> bool:
-        """Whether this round made the last offline updates, so that the policy that they gave is judged before play."""
+    def _has_just_ended_offline(self) -> bool:
+        """Return whether this round made the last offline updates, whose policy is evaluated before play."""
         return self._clock_before < self.board.clock == self.board.offline_updates >= self.experience.offline_updates
 
     def _eval_episodes(self) -> int:
-        """A rate of success says less for each episode than a score does."""
+        """Return how many episodes an evaluation plays. A rate of success needs more than a score does."""
         if self.eval_episodes != "auto":
             return self.eval_episodes
         if self._stage != "fit" or not self.experience.has_goals:
@@ -189,7 +210,7 @@ class Reporter(Callback):
         return min(max(int(EVAL_EVERY / 2 / self.board.episode_length), EVAL_EPISODES), 4 * EVAL_EPISODES)
 
     def _evaluation_interval(self) -> int:
-        """If it is left to us, it doubles until training plays at least twice the steps that evaluations do."""
+        """Return the interval. With `auto` it doubles until training plays twice the steps that evaluations do."""
         if self.eval_every != "auto":
             return self.eval_every or sys.maxsize
         steps = self._eval_episodes() * self.board.episode_length
@@ -208,7 +229,10 @@ class Reporter(Callback):
         self._last_log = now
         metrics = self.learner.metrics()
         if metrics and self.learner.updates > SETTLING_UPDATES:
-            for advice in set(self.learner.advice(metrics)) - self._advised:
+            # With scaled rewards the support follows the returns, so there is no setting to name.
+            for advice in (
+                set([] if self.learner.scale_rewards else self.learner.algorithm.advice(metrics)) - self._advised
+            ):
                 self._advised.add(advice)
                 warnings.warn(advice, stacklevel=1)
         metrics |= {"speed/frames_per_second": frames / seconds, "speed/updates_per_second": updates / seconds}
@@ -229,20 +253,28 @@ class Reporter(Callback):
     def _save_on_steps_passed(self, trainer: Trainer) -> None:
         """`ModelCheckpoint` saves every n steps only if a round ends right on a multiple of n, which few do."""
         before, self._steps = self._steps, trainer.global_step
-        for saver in trainer.checkpoint_callbacks:
-            every = saver._every_n_train_steps if isinstance(saver, ModelCheckpoint) else 0
-            if isinstance(saver, ModelCheckpoint) and not (every or self._steps or saver.best_model_path):
-                saver._last_global_step_saved = -1  # or a run that ends within its warm-up would leave no file
-            if every and self._steps // every > before // every and not trainer.fast_dev_run:  # type: ignore[attr-defined]
-                assert isinstance(saver, ModelCheckpoint)
-                metrics = saver._monitor_candidates(trainer)
-                if saver.monitor is None or saver.monitor in metrics:
-                    saver._save_topk_checkpoint(trainer, metrics)
-                    saver._save_last_checkpoint(trainer, metrics)
+        for saver in _savers(trainer):
+            every = int(re.findall(r"'every_n_train_steps': (\d+)", saver.state_key)[0])
+            if every and self._steps > (multiple := self._steps // every * every) > before:
+                saver.on_train_batch_end(cast(Trainer, _AtStep(trainer, multiple)), self.learner, None, None, 0)
+
+
+class _AtStep:
+    """This stands for the Trainer as it was at an earlier optimiser step of this round."""
+
+    def __init__(self, trainer: Trainer, step: int) -> None:
+        self._trainer, self.global_step = trainer, step
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._trainer, name)
+
+
+def _savers(trainer: Trainer) -> list[ModelCheckpoint]:
+    return [each for each in trainer.checkpoint_callbacks if isinstance(each, ModelCheckpoint)]
 
 
 def attach_reporter(trainer: Trainer) -> Reporter:
-    """The Trainer's reporter, which is added if need be."""
+    """Return the Trainer's reporter, which is added if need be."""
     callbacks: list[Callback] = trainer.callbacks  # type: ignore[attr-defined]
     if not any(isinstance(callback, Reporter) for callback in callbacks):
         callbacks.insert(0, Reporter())

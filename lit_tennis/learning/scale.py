@@ -20,9 +20,9 @@ class ReturnScale(nn.Module):
 
     unit: Tensor
     filled: Tensor
-    """The share of the range that recent batches' values filled."""
+    """This is the share of the range that recent batches' values filled."""
     widening: Tensor
-    """The logarithm of the lasting factor on the unit."""
+    """This is the logarithm of the lasting factor on the unit."""
 
     def __init__(self, lowest: float, highest: float) -> None:
         """The arguments are the ends of the range."""
@@ -32,7 +32,7 @@ class ReturnScale(nn.Module):
             self.register_buffer(name, torch.tensor(value, dtype=torch.float64))
 
     def forward(self, reward: Tensor, discount: Tensor, returns: Extent) -> Tensor:
-        """The rewards that give the scaled values. None of them counts for more than the whole range.
+        """Return the rewards that give the scaled values. None of them counts for more than the whole range.
 
         Moving the zero is shaping by a constant potential, so it leaves the best policy unchanged.
         """
@@ -47,7 +47,7 @@ class ReturnScale(nn.Module):
     def _zero(self, returns: Extent) -> Tensor:
         return returns.centre - self.middle * self.unit
 
-    def follow(self, furthest: Tensor, backups: float) -> None:
+    def update(self, furthest: Tensor, backups: float) -> None:
         """Take how far a batch's values lie from the middle, after the targets have moved by so many backups."""
         backups = min(backups, 1.0)
         self.filled.lerp_((furthest / self.radius).clamp(max=1).double(), backups / 4)

@@ -10,7 +10,7 @@ class TD3(Algorithm):
     outputs = 1
 
     def __init__(self, critics: int = 2, target_noise: float = 0.2, target_noise_clip: float = 0.3) -> None:
-        """Twin critics that each predict one value, and learn from the smaller of their targets'.
+        """Use twin critics that each predict one value, and learn from the smaller of their targets'.
 
         Args:
             critics: How many critics there are.

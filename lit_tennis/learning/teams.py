@@ -1,6 +1,6 @@
 """Joint rows and their networks: several actors, and critics that may see a whole team (Lowe et al. 2017).
 
-A joint row holds a whole court, but still belongs to one seat, and has that seat's reward and discount. The networks
+A joint row holds a whole court, but still belongs to one agent, and has that agent's reward and discount. The networks
 take and give what a single agent's do, so the update is the same.
 """
 
@@ -16,25 +16,25 @@ from lit_tennis.policy import MLP, Network
 
 
 class JointRows:
-    """The columns of a joint row.
+    """This lays out the columns of a joint row.
 
-    observation: for each seat what its actor sees and what only critics do; the state; who is in play; whose row it is
-    action: each seat's
+    observation: for each agent what its actor sees and what only critics do; the state; who is in play; whose row it is
+    action: each agent's
     """
 
     def __init__(self, court: Spaces, hidden: list[int]) -> None:
-        """`court` is as the actors see it, and `hidden` gives the size of the rest for each seat."""
-        self.court, self.seats = court, len(court.seats)
-        seen = [seat.spaces.observation_size for seat in court.seats]
-        sizes = [*map(sum, zip(seen, hidden, strict=True)), court.state_size, self.seats, 1]
+        """`court` is as the actors see it, and `hidden` gives the size of the rest for each agent."""
+        self.court, self.agents = court, len(court.agents)
+        seen = [agent.spaces.observation_size for agent in court.agents]
+        sizes = [*map(sum, zip(seen, hidden, strict=True)), court.state_size, self.agents, 1]
         *self.known, self.state, self.in_play, last = _columns(sizes)
         self.observed = [slice(each.start, each.start + size) for each, size in zip(self.known, seen, strict=True)]
-        self.acted = _columns([seat.spaces.action_size for seat in court.seats])
+        self.acted = _columns([agent.spaces.action_size for agent in court.agents])
         self.spaces = Spaces(last.stop, (-1.0,) * self.acted[-1].stop, (1.0,) * self.acted[-1].stop)
 
 
 class JointActor(nn.Module):
-    """Every seat's action, each from its own observation alone. It is zero for a seat that is out of play."""
+    """This gives every agent's action, each from its own observation alone. It is zero for one out of play."""
 
     def __init__(self, actors: list[nn.Module], groups: list[list[int]], rows: JointRows) -> None:
         super().__init__()
@@ -43,16 +43,16 @@ class JointActor(nn.Module):
 
     def forward(self, observation: Tensor) -> Tensor:
         actions: dict[int, Tensor] = {}
-        for actor, seats in zip(self.actors, self.groups, strict=True):
-            outputs = actor(torch.cat([observation[:, self.observed[seat]] for seat in seats]))
-            actions |= zip(seats, outputs.chunk(len(seats)), strict=True)
-        return torch.cat([actions[seat] * observation[:, self.in_play + seat, None] for seat in sorted(actions)], 1)
+        for actor, agents in zip(self.actors, self.groups, strict=True):
+            outputs = actor(torch.cat([observation[:, self.observed[agent]] for agent in agents]))
+            actions |= zip(agents, outputs.chunk(len(agents)), strict=True)
+        return torch.cat([actions[agent] * observation[:, self.in_play + agent, None] for agent in sorted(actions)], 1)
 
 
-class SeatCritic(nn.Module):
-    """The value of a row to its own seat. One network serves every seat, and is told which policy plays it.
+class AgentCritic(nn.Module):
+    """This values a row for its own agent. One network serves every agent, and is told which policy plays it.
 
-    Each table has a line for each seat. Padding points to a column of zeros, which is added after a row's last.
+    Each table has a line for each agent. Padding points to a column of zeros, which is added after a row's last.
     """
 
     seen: Tensor
@@ -66,14 +66,14 @@ class SeatCritic(nn.Module):
         self, network: Network, outputs: int, groups: list[list[int]], rows: JointRows, centralised: bool
     ) -> None:
         super().__init__()
-        lines = [_line(seat, _in_view(seat, groups, rows.court, centralised), rows) for seat in range(rows.seats)]
+        lines = [_line(agent, _in_view(agent, groups, rows.court, centralised), rows) for agent in range(rows.agents)]
         sizes = {"acted": rows.spaces.action_size}
         for name in lines[0]:
             padding = sizes.get(name, rows.spaces.observation_size)
             table = nn.utils.rnn.pad_sequence([torch.tensor(line[name]) for line in lines], True, padding)
             self.register_buffer(name, table, persistent=False)
-        self.register_buffer("is_own", self.acted_if == torch.arange(rows.seats)[:, None] + rows.in_play.start, False)
-        identity = torch.tensor([[seat in seats for seats in groups] for seat in range(rows.seats)])
+        self.register_buffer("is_own", self.acted_if == torch.arange(rows.agents)[:, None] + rows.in_play.start, False)
+        identity = torch.tensor([[agent in agents for agents in groups] for agent in range(rows.agents)])
         self.register_buffer("identity", identity.float(), persistent=False)
 
         actions = self.acted.shape[1]
@@ -82,34 +82,34 @@ class SeatCritic(nn.Module):
         self.critic = plain.critic(spaces, outputs)
 
     def forward(self, observation: Tensor, action: Tensor) -> Tensor:
-        seat = observation[:, -1].long()
+        agent = observation[:, -1].long()
         observation, action = nn.functional.pad(observation, [0, 1]), nn.functional.pad(action, [0, 1])
-        seen = observation.gather(1, self.seen[seat]) * observation.gather(1, self.seen_if[seat])
-        acted = action.gather(1, self.acted[seat]) * observation.gather(1, self.acted_if[seat])
-        acted = torch.where(self.is_own[seat], acted, acted.detach())  # an actor climbs its own seat's value alone
-        return self.critic(torch.cat([seen, self.identity[seat]], 1), acted)
+        seen = observation.gather(1, self.seen[agent]) * observation.gather(1, self.seen_if[agent])
+        acted = action.gather(1, self.acted[agent]) * observation.gather(1, self.acted_if[agent])
+        acted = torch.where(self.is_own[agent], acted, acted.detach())  # an actor climbs its own agent's value alone
+        return self.critic(torch.cat([seen, self.identity[agent]], 1), acted)
 
 
 def _columns(sizes: list[int]) -> list[slice]:
     return list(itertools.starmap(slice, itertools.pairwise(itertools.accumulate(sizes, initial=0))))
 
 
-def _in_view(seat: int, groups: list[list[int]], court: Spaces, centralised: bool) -> list[int]:
-    """By policy. A seat comes first among its policy's, so that those seats all look alike to the critic."""
+def _in_view(agent: int, groups: list[list[int]], court: Spaces, centralised: bool) -> list[int]:
+    """Return the agents that a critic sees, by policy. Its own comes first, so that a policy's agents look alike."""
     if not centralised:
-        return [seat]
-    ordered = (np.roll(seats, -seats.index(seat) if seat in seats else 0).tolist() for seats in groups)
-    return [other for seats in ordered for other in seats if court.seats[other].team == court.seats[seat].team]
+        return [agent]
+    ordered = (np.roll(agents, -agents.index(agent) if agent in agents else 0).tolist() for agents in groups)
+    return [other for agents in ordered for other in agents if court.agents[other].team == court.agents[agent].team]
 
 
-def _line(seat: int, in_view: list[int], rows: JointRows) -> dict[str, list[int]]:
-    """The columns that a seat's critic reads, each with the column that says whether its owner is in play."""
+def _line(agent: int, in_view: list[int], rows: JointRows) -> dict[str, list[int]]:
+    """Return the columns that an agent's critic reads, each with the column that says whether its owner is in play."""
 
     def owned(columns: slice, owner: int) -> list[tuple[int, int]]:
         return [(column, rows.in_play.start + owner) for column in range(columns.start, columns.stop)]
 
-    observed = [seat] if rows.court.state_size else in_view
-    seen = owned(rows.state, seat) + [pair for other in observed for pair in owned(rows.known[other], other)]
+    observed = [agent] if rows.court.state_size else in_view
+    seen = owned(rows.state, agent) + [pair for other in observed for pair in owned(rows.known[other], other)]
     seen += [(rows.in_play.start + other,) * 2 for other in in_view]
     acted = [pair for other in in_view for pair in owned(rows.acted[other], other)]
     names = ("seen", "seen_if", "acted", "acted_if")

@@ -12,10 +12,10 @@ class FlatWeights:
     def __init__(self, parameters: Iterable[nn.Parameter]) -> None:
         self.parameters = list(parameters)
         self.values = flatten_(self.parameters)
-        self.gradient = self.values.grad = torch.zeros_like(self.values)
-        self.follow_changes()
+        self.gradient = torch.zeros_like(self.values)
+        self.adopt_changes()
 
-    def follow_changes(self) -> None:
+    def adopt_changes(self) -> None:
         """Take back a parameter whose data was replaced, and leave out those that are frozen now."""
         self.trainable: list[nn.Parameter] = []
         self.spans: list[slice] = []  # of the trainable values, joined where they touch
@@ -31,8 +31,8 @@ class FlatWeights:
             touches = self.spans and self.spans[-1].stop == span.start
             self.spans.append(slice(self.spans.pop().start, span.stop) if touches else span)
 
-    def link_gradients(self) -> None:
-        """Take back any gradient that was replaced or set to None, as `zero_grad` does."""
+    def gather_gradients(self) -> None:
+        """Copy into `gradient` whatever a backward pass has left on the parameters, which then get views of it."""
         for parameter, view in self._views:
             if parameter.grad is not view:
                 parameter.grad = view.zero_() if parameter.grad is None else view.copy_(parameter.grad)

@@ -9,20 +9,20 @@ from torch import Tensor, nn
 
 from lit_tennis.core.describe import Described
 from lit_tennis.core.errors import UserError, first_line, require_range
-from lit_tennis.core.pictures import FEATURES
+from lit_tennis.core.layouts import FEATURES
 
 
 class PictureEncoder(Described, ABC):
-    """An architecture for pictures. Its arguments should be plain data, since a checkpoint holds them."""
+    """This is an architecture for pictures. Its arguments should be plain data, since a checkpoint holds them."""
 
     @abstractmethod
     def layers(self, channels: int, height: int, width: int) -> nn.Module:
-        """From normalised floats, [batch, channels, height, width], to [batch, ...] of any shape."""
+        """Return layers from normalised floats, [batch, channels, height, width], to [batch, ...] of any shape."""
 
 
 @dataclass
 class Patches(PictureEncoder):
-    """Two convolutions whose patches do not overlap, of 4 pixels a side and then of 2. Each is one matrix product.
+    """These two convolutions have patches of 4 pixels a side and then of 2, which do not overlap.
 
     Args:
         channels: The output channels of each.
@@ -89,7 +89,7 @@ class Camera(nn.Module):
         return self.encoder(self.normalised(frames.transpose(1, 2)))
 
     def normalised(self, frames: Tensor) -> Tensor:
-        """From [batch, history, size], newest first."""
+        """Return what the encoder reads, from frames [batch, history, size], newest first."""
         return (self.changes(frames) / self.spread.unsqueeze(1)).reshape([-1] + self.shape)  # noqa: RUF005 (TorchScript)
 
     def changes(self, frames: Tensor) -> Tensor:

@@ -8,9 +8,9 @@ from lit_tennis.core.describe import describe, subclasses
 from lit_tennis.core.errors import UserError, first_line, require
 from lit_tennis.core.files import checked_members, distinct_names, is_archive
 from lit_tennis.core.migrations import upgraded_weights
-from lit_tennis.policy.ensemble import members_of
-from lit_tennis.policy.exports import onnx, pt2, torchscript
+from lit_tennis.policy.exports import engines, formats  # noqa: F401 (importing them defines their exporters)
 from lit_tennis.policy.exports.base import Exporter
+from lit_tennis.policy.multi_agent import members_of
 from lit_tennis.policy.saving import Description, SavedPolicy, as_function, quietly
 
 # Exports are passed around. A task's other arguments, such as its options or a build's path, may be secret.
@@ -29,12 +29,12 @@ def format_of(path: Path) -> str:
 
 
 def files_of(saved: SavedPolicy, format: str, path: Path) -> dict[Path, SavedPolicy]:
-    """An engine takes a file for each of a team's policies."""
-    return member_files(saved, path) if saved.is_ensemble and exporters()[format].is_for_an_engine else {path: saved}
+    """Return the files to write. An engine takes one for each of a team's policies."""
+    return member_files(saved, path) if saved.is_multi_agent and exporters()[format].is_for_an_engine else {path: saved}
 
 
 def member_files(saved: SavedPolicy, path: Path) -> dict[Path, SavedPolicy]:
-    """Each has its name before the path's ending."""
+    """Return a file for each of a team's policies, with its name before the path's ending."""
     named = dict(zip(distinct_names(saved.groups), members(saved).values(), strict=True))
     return {path.with_name(f"{path.stem}.{name}{path.suffix}"): member for name, member in named.items()}
 
@@ -52,7 +52,13 @@ def load_exported(path: Path) -> SavedPolicy:
     """Read a file that `export` wrote, in any of our own formats."""
     require(path.is_file(), f"there is no policy file {path}")
     members = checked_members(path) if is_archive(path) else None
-    read = onnx.read if members is None else pt2.read if "archive_format" in members else torchscript.read
+    read = (
+        formats.read_onnx
+        if members is None
+        else formats.read_pt2
+        if "archive_format" in members
+        else formats.read_torchscript
+    )
     try:
         with quietly():
             return read(path.read_bytes())
@@ -65,7 +71,7 @@ def load_exported(path: Path) -> SavedPolicy:
 
 
 def _shareable(description: Description) -> Description:
-    """With what playing needs, and a note of whether the task had more."""
+    """Return a description with what playing needs, and a note of whether the task had more."""
     task, arguments = description["task"], description["task"]["init_args"]
     kept = {key: value for key, value in arguments.items() if key in SHAREABLE}
     if ":" in str(kept.get("id")):
@@ -76,20 +82,20 @@ def _shareable(description: Description) -> Description:
 
 
 def members(saved: SavedPolicy) -> dict[str, SavedPolicy]:
-    """An ensemble's policies, each to be played or exported alone."""
+    """Return a team's policies, each to be played or exported alone."""
     if saved.script is None:
         raise UserError("this file cannot be taken apart: name a run, a checkpoint or a policy.pt")
     alone = {}
-    for (name, seats), script in zip(saved.groups.items(), members_of(saved.script), strict=True):
-        description = saved.description | describe(asdict(saved.spaces.seats[seats[0]].spaces))
+    for (name, agents), script in zip(saved.groups.items(), members_of(saved.script), strict=True):
+        description = saved.description | describe(asdict(saved.spaces.agents[agents[0]].spaces))
         alone[name] = SavedPolicy(as_function(script), description, upgraded_weights(script.state_dict()), script)
     return alone
 
 
 def member_for(saved: SavedPolicy, agent: str) -> SavedPolicy:
-    """By the name of an agent, or of the kind that it plays."""
+    """Return one of a team's policies, by the name of an agent, or of the kind that it plays."""
     groups = saved.groups
-    owners = {saved.spaces.seats[seat].name: name for name, seats in groups.items() for seat in seats}
+    owners = {saved.spaces.agents[row].name: name for name, rows in groups.items() for row in rows}
     owners |= {name: name for name in groups}
     require(agent in owners, f"--agent: this policy plays {', '.join(owners) or 'a single agent'}, and not {agent}")
-    return members(saved)[owners[agent]] if saved.is_ensemble else saved
+    return members(saved)[owners[agent]] if saved.is_multi_agent else saved

@@ -33,7 +33,7 @@ def layout_of(space: Space) -> Layout:
 
 
 def flattened(layout: Layout, observation: Any, name: str = "the observation", dtype: type = np.float32) -> np.ndarray:
-    """One observation or a batch, as floats of shape [..., size]. Each row is what Gymnasium's `flatten` gives."""
+    """Return one observation or a batch, as floats of shape [..., size]. Each row is as Gymnasium's `flatten`."""
     if "parts" in layout:
         return _joined(layout, observation, name, dtype)
     try:
@@ -51,7 +51,7 @@ def flattened(layout: Layout, observation: Any, name: str = "the observation", d
 
 
 def as_numpy(values: Any) -> Any:
-    """A tensor, from any device. All else is left as it is."""
+    """Return a tensor from any device as an array. All else is left as it is."""
     return (
         values.detach().to("cpu", torch.promote_types(values.dtype, torch.float32)).numpy()
         if isinstance(values, torch.Tensor)
@@ -60,12 +60,12 @@ def as_numpy(values: Any) -> Any:
 
 
 def as_action(spaces: Spaces, action: np.ndarray) -> Any:
-    """From [..., size], with any padding, to what the task's `step` takes."""
+    """Turn actions [..., size], with any padding, into what the task's `step` takes."""
     return _part(spaces, spaces.action_layout or box(spaces.action_size), action, 0)
 
 
 def as_observation(spaces: Spaces, rows: np.ndarray) -> Any:
-    """From [rows, size], with any padding, to a batch in the task's own form."""
+    """Turn [rows, size], with any padding, into a batch in the task's own form."""
     return _unflattened(spaces.observation_layout or box(spaces.observation_size), rows)
 
 
@@ -81,7 +81,7 @@ def _unflattened(layout: Layout, rows: np.ndarray) -> Any:
 
 
 def _part(spaces: Spaces, layout: Layout, action: np.ndarray, start: int) -> Any:
-    """The part of an action whose columns begin at `start`."""
+    """Return the part of an action whose columns begin at `start`."""
     if "parts" in layout:
         starts = accumulate((sum(sizes_of_parts(part).values()) for part in layout["parts"]), initial=start)
         parts = [_part(spaces, part, action, first) for part, first in zip(layout["parts"], starts, strict=False)]

@@ -1,33 +1,43 @@
 """Architectures. Each builds an actor and a critic, and either algorithm can use any of them."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from lit_tennis.core.describe import Described
 from lit_tennis.core.errors import UserError, require, require_range
 from lit_tennis.core.spaces import Spaces
-from lit_tennis.policy.layers import AsFrames, Dense, FrameChanges, Joined, PointwiseConvolution
+
+MOST_WEIGHTS = 10**8  # between a network's hidden layers
+
+
+def require_widths(key: str, widths: Sequence[int]) -> None:
+    for width in widths:
+        require_range(key, width, 1, 16_384)
+    weights = sum(first * second for first, second in itertools.pairwise(widths))
+    require(weights <= MOST_WEIGHTS, f"a network may have {MOST_WEIGHTS:,} weights, and not {weights:,}: lower {key}")
 
 
 class Network(Described, ABC):
-    """An architecture. Its arguments should be plain data, since a checkpoint holds them in order to rebuild it."""
+    """This is an architecture. Its arguments should be plain data, since a checkpoint holds them."""
 
     @abstractmethod
     def actor(self, spaces: Spaces) -> nn.Module:
-        """A scriptable module from [batch, observation_size] to [batch, action_size], before the tanh."""
+        """Return a scriptable module from [batch, observation_size] to [batch, action_size], before the tanh."""
 
     @abstractmethod
     def critic(self, spaces: Spaces, outputs: int) -> nn.Module:
-        """A module from (observation, action) to [batch, outputs]."""
+        """Return a module from (observation, action) to [batch, outputs]."""
 
 
 @dataclass
 class MLP(Network):
-    """Fully connected layers.
+    """These are fully connected layers.
 
     Args:
         hidden: The widths of the hidden layers.
@@ -45,9 +55,8 @@ class MLP(Network):
     activation: Literal["relu", "silu"] = "silu"
 
     def __post_init__(self) -> None:
-        for key, widths in (("hidden", self.hidden), ("actor_hidden", self.actor_hidden or ())):
-            for width in widths:
-                require_range(f"model.network.{key}", width, 1, 16_384)
+        require_widths("model.network.hidden", self.hidden)
+        require_widths("model.network.actor_hidden", self.actor_hidden or ())
         require(self.activation in ("relu", "silu"), "model.network.activation must be relu or silu")
         for gain in self.change_gains or ():
             require_range("model.network.change_gains", gain, 0)
@@ -75,7 +84,7 @@ class MLP(Network):
 
 @dataclass
 class FrameConvolution(Network):
-    """The Tennis report's network: stacked frames as the channels of a convolution, with batch norm throughout.
+    """This is the Tennis report's network: stacked frames as the channels of a convolution, with batch norm throughout.
 
     Args:
         channels: The convolution's output channels.
@@ -89,8 +98,7 @@ class FrameConvolution(Network):
 
     def __post_init__(self) -> None:
         require_range("model.network.channels", self.channels, 1, 16_384)
-        for width in self.hidden:
-            require_range("model.network.hidden", width, 1, 16_384)
+        require_widths("model.network.hidden", self.hidden)
 
     def actor(self, spaces: Spaces) -> nn.Module:
         layers = Dense([self.channels * self.frame_values, *self.hidden, spaces.action_size], nn.BatchNorm1d)
@@ -121,3 +129,62 @@ class FrameConvolution(Network):
 def _start_orthogonal(layer: nn.Module) -> None:
     if isinstance(layer, nn.Linear | nn.Conv1d):
         nn.init.orthogonal_(layer.weight)
+
+
+class Joined(nn.Module):
+    """These are layers over one input's features, joined to a second input."""
+
+    def __init__(self, features: nn.Module, layers: nn.Module) -> None:
+        super().__init__()
+        self.features, self.layers = features, layers
+
+    def forward(self, first: Tensor, second: Tensor) -> Tensor:
+        return self.layers(torch.cat([self.features(first), second], -1))
+
+
+class Dense(nn.Module):
+    """These are linear, norm and activation layers in turn, ending on a linear one."""
+
+    def __init__(self, widths: Sequence[int], norm: type[nn.Module] | None, is_smooth: bool = False) -> None:
+        super().__init__()
+        self.hidden = nn.ModuleList(itertools.starmap(nn.Linear, itertools.pairwise(widths[:-1])))
+        self.norms = nn.ModuleList(norm(width) if norm else nn.Identity() for width in widths[1:-1])
+        self.output = nn.Linear(widths[-2], widths[-1])
+        self.is_smooth = is_smooth
+
+    def forward(self, x: Tensor) -> Tensor:
+        for layer, norm in zip(self.hidden, self.norms):  # noqa: B905 (TorchScript has no strict zip)
+            x = norm(layer(x))
+            x = nn.functional.silu(x) if self.is_smooth else x.relu()
+        return self.output(x)
+
+
+class FrameChanges(nn.Module):
+    """This shows the changes between frames. A first layer is slow to find a small difference of large inputs."""
+
+    gains: Tensor
+
+    def __init__(self, gains: Sequence[float], frames: int) -> None:
+        super().__init__()
+        self.size = len(gains)
+        self.register_buffer("gains", torch.tensor(list(gains) * (frames - 1), dtype=torch.float32))
+
+    def forward(self, stack: Tensor) -> Tensor:
+        changes = stack[:, self.size :] - stack[:, : -self.size]
+        return torch.cat([stack[:, -self.size :], self.gains * changes], 1)
+
+
+class AsFrames(nn.Module):
+    def __init__(self, frames: int, values: int) -> None:
+        super().__init__()
+        self.frames, self.values = frames, values
+
+    def forward(self, observation: Tensor) -> Tensor:
+        return observation.reshape(-1, self.frames, observation.shape[-1] // self.frames)[..., : self.values]
+
+
+class PointwiseConvolution(nn.Conv1d):
+    """With a kernel of 1 it is a matrix product, which at this size costs a fraction of torch's convolution."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return nn.functional.linear(input.mT, self.weight[..., 0], self.bias).mT.contiguous()

@@ -5,12 +5,14 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from lit_tennis.core.errors import require, require_positive
 
+SumOverRanks = Callable[[Tensor], Tensor]
 INHERITED_ROWS = 1_000_000
 STRAYS = 2  # of each input, so many of the furthest readings are drawn in to twice the next
 KNEE = 150  # with this factor, the knee of a normal distribution lies at nine standard deviations
@@ -45,7 +47,6 @@ class Normaliser(nn.Module):
         self.register_buffer("furthest", torch.zeros(STRAYS + 1, size))
         self.register_buffer("count", torch.zeros(size))
         self.register_buffer("variance", torch.zeros(size))
-        self.is_placed = False  # whether its centre and knee have been looked for
 
     def forward(self, observation: Tensor) -> Tensor:
         return ((self.compressed(observation) - self.mean) / self.scale).clamp(-self.clip, self.clip)
@@ -57,7 +58,7 @@ class Normaliser(nn.Module):
 
 
 class Statistics(ABC):
-    """Where a normaliser's mean and scale come from."""
+    """This says where a normaliser's mean and scale come from."""
 
     game: str | None = None
 
@@ -67,13 +68,16 @@ class Statistics(ABC):
     def inherit(self, normaliser: Normaliser) -> None:  # noqa: B027
         """Take over a normaliser that another run has left."""
 
-    def update(self, normaliser: Normaliser, observations: Tensor, sum_over_ranks: Callable[[Tensor], Tensor]) -> None:  # noqa: B027
+    def begin(self, normaliser: Normaliser, observations: Tensor, sum_over_ranks: SumOverRanks) -> None:  # noqa: B027
+        """See the first observations of a fit, just before `update` does."""
+
+    def update(self, normaliser: Normaliser, observations: Tensor, sum_over_ranks: SumOverRanks) -> None:  # noqa: B027
         """Learn from newly collected observations, [rows, size]."""
 
 
 @dataclass
 class FixedStatistics(Statistics):
-    """A given mean and scale.
+    """This is a given mean and scale.
 
     Args:
         mean: One value for each input, or for each value of one frame in a stack.
@@ -109,7 +113,7 @@ class FixedStatistics(Statistics):
 
 @dataclass
 class RunningStatistics(Statistics):
-    """The mean and standard deviation of everything collected so far. A reading that recurs always fits in the clip.
+    """These are the mean and standard deviation of everything collected so far. A recurring reading is never clipped.
 
     Args:
         clip: The largest normalised value, in standard deviations.
@@ -130,17 +134,16 @@ class RunningStatistics(Statistics):
             normaliser.centre.copy_(normaliser.mean)
             normaliser.variance.copy_(normaliser.scale**2)
 
-    def update(self, normaliser: Normaliser, observations: Tensor, sum_over_ranks: Callable[[Tensor], Tensor]) -> None:
-        def mean_over_ranks(values: Tensor) -> Tensor:
-            known = values.isfinite()  # a rank may have no rows
-            return sum_over_ranks(values.where(known, 0)) / sum_over_ranks(known.to(values.dtype))
+    def begin(self, normaliser: Normaliser, observations: Tensor, sum_over_ranks: SumOverRanks) -> None:
+        _find_knees(normaliser, observations, partial(_mean_over_ranks, sum_over_ranks))
 
-        if not normaliser.is_placed:  # to look at the count here would make a GPU wait in every round
-            _find_knees(normaliser, observations, mean_over_ranks)
+    def update(self, normaliser: Normaliser, observations: Tensor, sum_over_ranks: SumOverRanks) -> None:
         # In float32, a mean far from zero would swamp the variance.
         from_centre = normaliser.compressed(observations).double() - normaliser.centre
         distances = torch.cat([normaliser.furthest, from_centre.abs().float()])
-        reach = normaliser.furthest.copy_(mean_over_ranks(distances.topk(STRAYS + 1, 0).values))[-1].double()
+        reach = normaliser.furthest.copy_(_mean_over_ranks(sum_over_ranks, distances.topk(STRAYS + 1, 0).values))[
+            -1
+        ].double()
         offset = normaliser.centre + from_centre.clamp(-2 * reach, 2 * reach) - normaliser.mean
         rows, total, squares = sum_over_ranks(torch.stack([torch.ones_like(offset), offset, offset**2]).sum(1))
         count = normaliser.count + rows
@@ -154,13 +157,18 @@ class RunningStatistics(Statistics):
         normaliser.scale.copy_(scale.where(varies, 1.0))  # a constant stays unscaled
 
 
+def _mean_over_ranks(sum_over_ranks: SumOverRanks, values: Tensor) -> Tensor:
+    known = values.isfinite()  # a rank may have no rows
+    return sum_over_ranks(values.where(known, 0)) / sum_over_ranks(known.to(values.dtype))
+
+
 def _find_knees(normaliser: Normaliser, rows: Tensor, mean_over_ranks: Callable[[Tensor], Tensor]) -> None:
     """Where a system blows up under random play, what matters is tiny beside the spread of its readings.
 
     So the knee lies closer in, the further the largest tenth of the distances lie beyond the nearest quarter.
     """
     rows = torch.cat([rows, rows.new_full((1, rows.shape[1]), torch.nan)])  # there may be none
-    is_new, normaliser.is_placed = normaliser.count == 0, True
+    is_new = normaliser.count == 0
     centre = mean_over_ranks(rows.nanmedian(0).values).where(is_new, normaliser.centre)
     distance = (rows - normaliser.centre.copy_(centre)).abs()
     distance = distance.where(distance > 10 * ROUNDING * normaliser.centre.abs(), torch.nan).sort(0).values

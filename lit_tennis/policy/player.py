@@ -12,23 +12,23 @@ from lit_tennis.core.files import write_atomically
 from lit_tennis.core.layouts import box
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.policy.exporting import export, format_of
+from lit_tennis.policy.frame_stack import stack_of, state_after, state_size
 from lit_tennis.policy.layouts import as_action, flattened
-from lit_tennis.policy.lens import shrinking
-from lit_tennis.policy.remembering import stack_of, state_after, state_size
+from lit_tennis.policy.resize import shrinking
 from lit_tennis.policy.saving import SavedPolicy
 
 
 class Player:
-    """A policy that speaks its task's own spaces."""
+    """This is a policy that speaks its task's own spaces."""
 
     def __init__(self, policy: SavedPolicy) -> None:
         self._policy, self._spaces = policy, policy.spaces
-        self._rows = {seat.name: row for row, seat in enumerate(self._spaces.seats)}
+        self._rows = {agent.name: row for row, agent in enumerate(self._spaces.agents)}
         self._shrink = shrinking(self._spaces, policy.picture_size)
         self._state: Any = None
 
     def __call__(self, observation: Any) -> Any:
-        """From one observation or a batch, as the task gives them, to noise-free actions that its `step` takes.
+        """Map one observation or a batch, as the task gives them, to noise-free actions that its `step` takes.
 
         A policy with a history remembers its observations until `reset`.
         """
@@ -42,18 +42,18 @@ class Player:
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
     ) -> tuple[Any, Any]:
-        """The action and the next state, as in Stable-Baselines3. It is always deterministic, and keeps nothing."""
+        """Return the action and the next state, as in Stable-Baselines3. It is deterministic, and keeps nothing."""
         if isinstance(observation, Mapping):
             if agents := {agent: each for agent, each in observation.items() if str(agent) in self._rows}:
                 return self._for_agents(agents, state, episode_start)
-            if not (self._policy.is_ensemble or "keys" in (self._spaces.observation_layout or {})):
+            if not (self._policy.is_multi_agent or "keys" in (self._spaces.observation_layout or {})):
                 each = {
                     key: self.predict(own, (state or {}).get(key), episode_start) for key, own in observation.items()
                 }
                 actions, states = ({key: pair[place] for key, pair in each.items()} for place in (0, 1))
                 return actions, states if self._policy.history > 1 else None
         require(
-            not (self._policy.is_ensemble and (isinstance(observation, Mapping) or self._spaces.is_padded)),
+            not (self._policy.is_multi_agent and (isinstance(observation, Mapping) or self._spaces.is_padded)),
             f"this policy takes a dict of observations by agent: {', '.join(self._rows)}",
         )
         action, state = self._act(np.array(_flat(self._spaces, observation), order="C"), state, episode_start)
@@ -61,7 +61,7 @@ class Player:
 
     def _for_agents(self, observations: Mapping[Any, Any], state: Any, episode_start: Any) -> tuple[Any, Any]:
         rows = {agent: self._rows[str(agent)] for agent in observations}
-        own = {agent: self._spaces.seats[row].spaces for agent, row in rows.items()}
+        own = {agent: self._spaces.agents[row].spaces for agent, row in rows.items()}
         seen = {agent: _flat(own[agent], observations[agent]) for agent in rows}
         batch = np.broadcast_shapes(*(each.shape[:-1] for each in seen.values()))
         court = np.zeros((*batch, self._spaces.rows, self._spaces.observation_size), np.float32)
@@ -90,7 +90,7 @@ class Player:
         return action, state_after(newest, stack, torch.tensor(action), past_actions).numpy()
 
     def save(self, path: str | Path) -> None:
-        """As ONNX if the name ends in `.onnx`, as torch.export if in `.pt2`, and otherwise as TorchScript."""
+        """Write the policy as ONNX if the name ends in `.onnx`, as torch.export if `.pt2`, or else as TorchScript."""
         path = Path(path).expanduser()
         write_atomically(path, export(self._policy, format_of(path)))
 

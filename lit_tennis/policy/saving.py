@@ -13,13 +13,13 @@ from torch import Tensor
 
 from lit_tennis.core.describe import describe, restore
 from lit_tennis.core.errors import require
-from lit_tennis.core.guest import logging_from
-from lit_tennis.core.layouts import columns_of
+from lit_tennis.core.layouts import PICTURE_SIZE, columns_of
 from lit_tennis.core.migrations import FORMAT_VERSION
-from lit_tennis.core.pictures import PICTURE_SIZE
-from lit_tennis.core.spaces import Seat, Spaces
+from lit_tennis.core.process_state import logging_from
+from lit_tennis.core.spaces import AgentSpec, Spaces
 from lit_tennis.policy.cameras import PictureEncoder
-from lit_tennis.policy.ensemble import AnyPolicy, is_ensemble, make_policy, members_of, policy_groups
+from lit_tennis.policy.heads import ActionHead
+from lit_tennis.policy.multi_agent import AnyPolicy, is_multi_agent, make_policy, members_of, policy_groups
 from lit_tennis.policy.networks import Network
 from lit_tennis.policy.policy import frozen_copy
 
@@ -29,31 +29,31 @@ Description = dict[str, Any]
 
 @dataclass
 class SavedPolicy:
-    """A policy read from a file, ready to play."""
+    """This is a policy read from a file, ready to play."""
 
     act: Act
     """It takes pictures that were shrunk, and with a history it takes stacks."""
     description: Description
     weights: dict[str, Tensor] | None = None
-    """What `rebuild` needs, where the format keeps it."""
+    """This is what `rebuild` needs, where the format keeps it."""
     script: Any = None
-    """The TorchScript module, if there is one."""
+    """This is the TorchScript module, if there is one."""
     is_trusted: bool = False
-    """Whether the user named it as a run, and not as a file. Only then may its task be imported."""
+    """This says whether the user named it as a run, and not as a file. Only then may its task be imported."""
     shrinks_itself: bool = False
-    """Whether `act` takes the task's own pictures, as a traced graph does."""
+    """This says whether `act` takes the task's own pictures, as a traced graph does."""
 
     @property
     def spaces(self) -> Spaces:
         return spaces_of(self.description)
 
     @property
-    def is_ensemble(self) -> bool:
-        return is_ensemble(self.spaces, self.description["options"]["policy_per"])
+    def is_multi_agent(self) -> bool:
+        return is_multi_agent(self.spaces, self.description["options"]["policy_per"])
 
     @property
     def groups(self) -> dict[str, list[int]]:
-        """The seats that each of its policies plays."""
+        """Return the agents that each of its policies plays."""
         return policy_groups(self.spaces, self.description["options"]["policy_per"])
 
     @property
@@ -62,14 +62,14 @@ class SavedPolicy:
 
     @property
     def picture_size(self) -> int | None:
-        """To which pictures must be shrunk for `act`."""
+        """Return the size to which pictures must be shrunk for `act`."""
         return None if self.shrinks_itself else self.description["options"]["picture_size"]
 
     def playing(self, spaces: Spaces, name: str) -> Act:
-        """For a task's own order of agents and of inputs. `name` is for the message, if it is another task."""
+        """Return `act` for a task's own order of agents and inputs. `name` is for the message if it does not fit."""
         own, shown = self.spaces, spaces.without(self.description["critic_only"])
         require(
-            not self.is_ensemble or sorted(own.names) == sorted(spaces.names),
+            not self.is_multi_agent or sorted(own.names) == sorted(spaces.names),
             f"{name} plays the agents {', '.join(own.names)}, and this task has {', '.join(spaces.names) or 'one'}",
         )
         require(own.fits(shown), f"{name} is for another task: it has {own}, and this task has {spaces}")
@@ -78,14 +78,14 @@ class SavedPolicy:
 
 
 def picking(act: Act, wanted: Spaces, given: Spaces, history: int) -> Act:
-    """For observations as they are given, of which `act` wants some parts, in its own order."""
+    """Adapt `act` to observations as they are given, of which it wants some parts, in its own order."""
     if repr(wanted) == repr(given.in_order_of(given)):
         return act
     rows = np.arange(given.rows)
-    rows[: len(given.seats)] = [given.names.index(name) for name in wanted.names]
+    rows[: len(given.agents)] = [given.names.index(name) for name in wanted.names]
     columns = np.tile(np.arange(wanted.observation_size), (given.rows, 1))
-    for row, own in enumerate(wanted.by_seat):
-        if own.observation_layout and (theirs := given.by_seat[rows[row]].observation_layout):
+    for row, own in enumerate(wanted.by_agent):
+        if own.observation_layout and (theirs := given.by_agent[rows[row]].observation_layout):
             columns[row, : own.observation_size] = columns_of(own.observation_layout, theirs)
     acted = np.tile(given.observation_size + np.arange(given.past_actions), (given.rows, 1))
     columns = (np.hstack([columns, acted])[..., None] * history + np.arange(history)).reshape(given.rows, -1)
@@ -98,6 +98,7 @@ def describe_policy(
     task: object,
     critic_only: Sequence[str] = (),
     encoder: PictureEncoder | None = None,
+    head: ActionHead | None = None,
     **options: Any,
 ) -> Description:
     """`options` are the further arguments of `make_policy`."""
@@ -105,6 +106,7 @@ def describe_policy(
     parts = {
         "network": network,
         "encoder": encoder if spaces.has_pictures else None,
+        "head": head,
         "options": options,
         "task": task,
         "critic_only": critic_only,
@@ -126,16 +128,17 @@ def spaces_of(description: Description) -> Spaces:
     further["sensors"] = tuple(map(tuple, description.get("sensors", ())))
     further["past_actions"] = description.get("past_actions", 0)
     further["declared_columns"] = tuple(description.get("declared_columns", ()))
-    seats = tuple(Seat(**seat | {"spaces": spaces_of(seat["spaces"])}) for seat in description["seats"])
-    return Spaces(description["observation_size"], low, high, description["frame_size"], seats=seats, **further)
+    agents = tuple(AgentSpec(**agent | {"spaces": spaces_of(agent["spaces"])}) for agent in description["agents"])
+    return Spaces(description["observation_size"], low, high, description["frame_size"], agents=agents, **further)
 
 
 def rebuild(description: Description, weights: dict[str, Tensor]) -> AnyPolicy:
-    """The policy in evaluation mode, on the CPU."""
+    """Return the policy in evaluation mode, on the CPU."""
     with torch.random.fork_rng(devices=[]):
         network = restore(description["network"], Network)()  # type: ignore[type-abstract]
         encoder = description["encoder"] and restore(description["encoder"], PictureEncoder)()  # type: ignore[type-abstract]
-        policy = make_policy(spaces_of(description), network, encoder=encoder, **description["options"])
+        head = description["head"] and restore(description["head"], ActionHead)()
+        policy = make_policy(spaces_of(description), network, encoder=encoder, head=head, **description["options"])
     policy.load_state_dict(weights)
     return policy.eval().requires_grad_(False)
 
@@ -147,7 +150,7 @@ def from_module(policy: AnyPolicy, description: Description) -> SavedPolicy:
 
 @torch.no_grad()
 def probe(policy: AnyPolicy) -> Tensor:
-    """What its actors make of a few fixed rows. A policy that is rebuilt must make the same of them."""
+    """Return what its actors make of a few fixed rows. A policy that is rebuilt must make the same of them."""
     members = members_of(policy)
     rows = (torch.arange(4.0 * each.observation_size).sin().view(4, -1) for each in members)
     return torch.cat(
@@ -159,7 +162,7 @@ def probe(policy: AnyPolicy) -> Tensor:
 
 
 def cameras_of(member: Any) -> list[Any]:
-    """Also of a scripted one, from any release."""
+    """Return a policy's cameras. It may be a scripted module from any release."""
     return list(member.cameras.children()) if hasattr(member, "cameras") else []
 
 
@@ -175,7 +178,7 @@ def require_same_actor(expected: Tensor | None, found: Tensor, advice: str) -> N
 
 
 def scripted(policy: AnyPolicy) -> torch.jit.ScriptModule:
-    """As TorchScript, which is also nearly twice as fast on a few rows."""
+    """Return the policy as TorchScript, which is also nearly twice as fast on a few rows."""
     with quietly():
         try:
             return torch.jit.script(policy)
@@ -183,6 +186,7 @@ def scripted(policy: AnyPolicy) -> torch.jit.ScriptModule:
             traced = frozen_copy(policy)
             for member in members_of(traced):
                 member.actor = torch.jit.trace(member.actor, torch.ones(2, member.actor_inputs))
+                member.head = torch.jit.trace(member.head, torch.ones(2, member.outputs))
                 for camera in member.cameras:
                     camera.encoder = torch.jit.trace(camera.encoder, torch.ones(2, *camera.shape))
             return torch.jit.script(traced)
@@ -192,11 +196,11 @@ def input_shape(description: Description) -> tuple[int, ...]:
     """Return the shape of one step of a history: an observation with any pictures shrunk, and any action."""
     spaces, options = spaces_of(description), description["options"]
     size = spaces.shrunk(options["picture_size"]).observation_size + spaces.past_actions
-    return (spaces.rows,) * is_ensemble(spaces, options["policy_per"]) + (size,)
+    return (spaces.rows,) * is_multi_agent(spaces, options["policy_per"]) + (size,)
 
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """TorchScript warns that it is deprecated, and the ONNX exporter lists the optional packages that it lacks."""
+    """Hide TorchScript's warning that it is deprecated, and the ONNX exporter's list of the packages that it lacks."""
     with logging_from(logging.ERROR, "torch.onnx"), warnings.catch_warnings(action="ignore"):
         yield

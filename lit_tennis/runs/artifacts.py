@@ -14,7 +14,7 @@ from lit_tennis.envs.tennis import GAME
 from lit_tennis.experience import Experience
 from lit_tennis.policy.exporting import export, load_exported, member_files
 from lit_tennis.policy.exports.base import example_input
-from lit_tennis.policy.remembering import state_size
+from lit_tennis.policy.frame_stack import state_size
 from lit_tennis.policy.saving import SavedPolicy, input_shape
 from lit_tennis.runs import plots
 from lit_tennis.runs.files import POLICY
@@ -28,14 +28,14 @@ RECORDING_SECONDS = 5  # without a GPU, MuJoCo draws only a few pictures a secon
 def log_all(tracker: Tracker, policy: SavedPolicy, experience: Experience) -> None:
     log_learning_curve(tracker, experience.solved_score)
     log_model(tracker, policy)
-    if policy.is_ensemble:
+    if policy.is_multi_agent:
         for path, member in member_files(load_exported(tracker.folder / POLICY), Path(POLICY)).items():
             tracker.write(path.name, export(member, "torchscript"))
-    if policy.spaces.game == GAME and (policy.spaces.rows == 2 or not policy.is_ensemble):
+    if policy.spaces.game == GAME and (policy.spaces.rows == 2 or not policy.is_multi_agent):
         game = experience.task if isinstance(experience.task, Duel) else Tennis()
         tracker.write("rally.gif", rally_gif(game, policy, seed=0, steps=80))
         return
-    experience.make_room()
+    experience.close_training_env()
     try:
         recording = episode_gif(experience.evaluated_task, policy, seed=0, steps=None, patience=RECORDING_SECONDS)
     except Exception:  # many tasks cannot be drawn, or not on this machine. `watch` says why.

@@ -35,7 +35,7 @@ CLASSES = {"trainer": Trainer, "model": Learner, "data": Experience, "run": Run}
 
 @dataclass
 class Start:
-    """How a run starts.
+    """This says how a run starts.
 
     Args:
         format_version: Of a config file.
@@ -63,11 +63,11 @@ class Fit:
     datamodule: Experience
     run: Run
     config: Config
-    """Every setting, as the run records it."""
+    """This is every setting, as the run records it."""
     checkpoint: Path | None
 
     def train(self) -> int:
-        """Returns the exit status."""
+        """Train, and return the exit status."""
         try:
             self.trainer.fit(self.model, self.datamodule, ckpt_path=self.checkpoint, weights_only=True)
         except Stopped:
@@ -104,7 +104,7 @@ def build(config: Config, past: Past) -> Fit:
 
 
 def completed(config: Config, past: Past) -> Config:
-    """Every setting, as plain data of the right type. No part is made, so the values need not make sense yet."""
+    """Return every setting, as plain data of the right type. No part is made, so the values need not make sense yet."""
     settings = _checked(config, Mode(vet=past.vet))
     del settings["task"], settings["unity"]  # data.task says it now
     # The caller's own callback or logger cannot be told from its attributes.
@@ -123,7 +123,7 @@ def _checked(config: Config, mode: Mode) -> Config:
 
 
 def _initial_weights(name: str, uri: str | None) -> tuple[str, Path]:
-    """What to record, and the file. A run gives its checkpoint, or else its policy."""
+    """Return what to record, and the file. A run gives its checkpoint, or else its policy."""
     if (path := Path(name).expanduser()).is_file():
         return name, path
     store = Store(uri)

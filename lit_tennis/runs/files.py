@@ -12,13 +12,13 @@ POLICY, CHECKPOINT, CONFIG = "policy.pt", "last.ckpt", "config.yaml"
 
 
 def is_checkpoint(path: Path) -> bool:
-    """By its ending, or as an archive that `torch.save` wrote."""
+    """Return whether a file is a checkpoint, by its ending or as an archive that `torch.save` wrote."""
     members = checked_members(path) if is_archive(path) else set()
     return path.suffix == ".ckpt" or ("data.pkl" in members and "constants.pkl" not in members)
 
 
 def frames_in(path: Path) -> int:
-    """With any offline updates. A file that does not say has 0, and a damaged one -1, so any whole copy is newer."""
+    """Return a file's frames and offline updates. A damaged file has -1, so that any whole copy is newer."""
     try:
         if path.name == POLICY:
             return _clock(policy_notes(path))
@@ -41,7 +41,7 @@ def _clock(counts: dict[str, Any]) -> int:
 
 
 def policy_notes(path: Path) -> dict[str, Any]:
-    """The description in a run's policy, to which the run adds its id as `run`, and its counts."""
+    """Return the description in a run's policy, to which the run adds its id as `run`, and its counts."""
     checked_members(path)
     with zipfile.ZipFile(path) as archive:
         names = [name for name in archive.namelist() if name.endswith("/description.json")]

@@ -10,7 +10,7 @@ CLOCKS = ("speed/", "solved/seconds")  # they differ even between runs that are 
 
 
 def history(store: Store, run: Run, key: str) -> list[Metric]:
-    """In order of their steps. Of several points at one step, the newest stands."""
+    """Return a metric's points in order of their steps. Of several points at one step, the newest stands."""
     with store.reporting_errors():
         points = store.client.get_metric_history(run.info.run_id, key)
     for time, step in () if key.startswith(OFFLINE) else _rewinds(run):
@@ -37,7 +37,7 @@ class Retrace:
         self._repeated: list[Metric] = []
 
     def news(self, point: Metric) -> tuple[list[Metric], dict[str, str]]:
-        """The points to send for this one, and any tag."""
+        """Return the points to send for this one, and any tag."""
         known = self._logged.get((point.key, point.step))
         if known == point.value or (known is not None and point.key.startswith(CLOCKS)):
             self._repeated += [point] * (point.step > self.frames)

@@ -13,7 +13,7 @@ LOOPBACK = "127.0.0.1"
 
 
 class LoopbackDDP(DDPStrategy):
-    """torch's rendezvous store binds every interface, whatever MASTER_ADDR says, unless it is handed a socket."""
+    """This is DDP on loopback alone. torch's rendezvous store binds every interface unless it is handed a socket."""
 
     def __init__(self, timeout: timedelta = timedelta(minutes=5), **kwargs: Any) -> None:
         super().__init__(timeout=timeout, **kwargs)

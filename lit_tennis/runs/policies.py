@@ -75,14 +75,14 @@ def with_whole_task(policy: SavedPolicy) -> SavedPolicy:
         store = Store()
         if run := store.by_id(policy.description["run"]):
             own = store.own_settings(run, CONFIG)
-            config = upgraded_record(own or read_settings(store.require_file(run, CONFIG)), len(policy.spaces.seats))
+            config = upgraded_record(own or read_settings(store.require_file(run, CONFIG)), len(policy.spaces.agents))
             description = policy.description | {"task": config["data"]["task"], "lacks_options": False}
             return replace(policy, description=description, is_trusted=policy.is_trusted and bool(own))
     return replace(policy, is_trusted=False)
 
 
 def own_task(policy: SavedPolicy) -> Task:
-    """The task that a policy was trained on. A loose file must not choose what is imported or launched."""
+    """Return the task that a policy was trained on. A loose file must not choose what is imported or launched."""
     policy = with_whole_task(policy)
     task = policy.description["task"]
     kind, name = task["class_path"], task["init_args"].get("id", task["class_path"])
@@ -101,7 +101,7 @@ def own_task(policy: SavedPolicy) -> Task:
 
 
 def named_task(policy: SavedPolicy, name: str) -> Task:
-    """If that is the task that the policy was trained on, it gets the same options and wrappers."""
+    """Return the task named. If the policy was trained on it, it gets the same options and wrappers."""
     return _as_trained(with_whole_task(policy), name)
 
 
@@ -131,7 +131,7 @@ def _imported_task(description: dict[str, Any]) -> Task:
 
 
 def unity_task(policy: SavedPolicy, path: str, realtime: bool) -> Task:
-    """A build, scored and set up as in the policy's training, if that was in Unity."""
+    """Return a build, scored and set up as in the policy's training, if that was in Unity."""
     task = with_whole_task(policy).description["task"]
     trained: dict[str, Any] = task["init_args"] if task["class_path"] == class_path(Unity) else {}
     kept = {

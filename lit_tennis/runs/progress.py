@@ -1,16 +1,35 @@
 """What a run says in the terminal."""
 
+import logging
 import shlex
 import sys
+import warnings
+from typing import Any
 
 from tqdm import tqdm
 
+from lit_tennis.core.compiling.compiled import Compiling
 from lit_tennis.core.metrics import ELO, SCORE, SUCCESS_RATE
 from lit_tennis.experience import Experience
 from lit_tennis.experience.playing.scoreboard import Scoreboard
+from lit_tennis.runs.delivery import brief
 from lit_tennis.runs.files import POLICY
 from lit_tennis.runs.tracker import Tracker
-from lit_tennis.runs.verdict import brief
+
+LOGGERS = ("pytorch_lightning", "lightning_fabric", "torchrl", "pytorch_lightning.profilers")
+
+
+def quieten() -> None:
+    """Leave out the libraries' chatter, and show each warning as one line."""
+    for name in LOGGERS:
+        logging.getLogger(name).setLevel(logging.INFO if name.endswith("profilers") else logging.WARNING)
+    warnings.filterwarnings("ignore", ".*LeafSpec")  # Lightning's use of a deprecated name in torch
+    warnings.filterwarnings("ignore", ".*functional.all_gather is deprecated")  # and another
+
+    def show(message: Warning | str, *_: Any, **__: Any) -> None:
+        print(f"\n{'warning: ' * (not isinstance(message, Compiling))}{message}", file=sys.stderr)
+
+    warnings.showwarning = show
 
 
 class Progress:
@@ -32,7 +51,7 @@ class Progress:
         )
 
     def start_clock(self) -> None:
-        """Once learning is under way. The warm-up and the wait for the compiler say nothing of the time left."""
+        """Start timing once learning is under way. The warm-up and the compiler say nothing of the time left."""
         self._start = self._start or (self.board.clock, self.board.seconds)
 
     def update(self) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import torch
-from pytorch_lightning import Trainer
+from pytorch_lightning import LightningModule, Trainer
 
 from lit_tennis.core.describe import arguments_of, describe
 from lit_tennis.core.errors import UserError, reading, require, require_range
@@ -19,17 +19,14 @@ from lit_tennis.experience.settings import OF_THE_RUN
 from lit_tennis.learning.flags import is_default
 from lit_tennis.learning.reporter import TEST_EPISODES, Reporter
 from lit_tennis.policy.exporting import export
-from lit_tennis.runs.delivery import Candidate, Result
+from lit_tennis.runs.delivery import BestPolicy, Verdict
 from lit_tennis.runs.files import CHECKPOINT, POLICY
 from lit_tennis.runs.interruption import Interruption, Stopped
-from lit_tennis.runs.logger import FrameLogger
 from lit_tennis.runs.progress import Progress, summary
-from lit_tennis.runs.resuming import run_to_go_on_with
+from lit_tennis.runs.recording import camera_views_png
 from lit_tennis.runs.saving import Origin, SafeCheckpointIO
-from lit_tennis.runs.sight import sight_png
 from lit_tennis.runs.store import THRESHOLD_TAG, Store
-from lit_tennis.runs.tracker import Tracker
-from lit_tennis.runs.verdict import Verdict, random_play
+from lit_tennis.runs.tracker import FrameLogger, Tracker, run_to_go_on_with
 
 OURS = (
     "train/",
@@ -64,7 +61,7 @@ class Run(Reporter):
         checkpoint_every: int = 100_000,
         threads: int = 1,
     ) -> None:
-        """Tracking, evaluating and saving. Intervals are in frames.
+        """Track, evaluate and save a fit. Intervals are in frames.
 
         Args:
             name: The run's name in MLflow. By default, MLflow makes one up.
@@ -131,8 +128,8 @@ class Run(Reporter):
 
     # Lightning's hooks
 
-    def setup(self, trainer: Trainer, learner: Any, stage: str) -> None:
-        super().setup(trainer, learner, stage)
+    def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        super().setup(trainer, module, stage)
         trainer.strategy.checkpoint_io = SafeCheckpointIO()
         self.interruption.remember_handlers()
         self._threads_before = torch.get_num_threads()
@@ -140,24 +137,24 @@ class Run(Reporter):
         self.test_episodes = TEST_EPISODES if self.final_episodes in (0, "auto") else int(self.final_episodes)
         self.order = self.origin.order if self.origin else None
         if stage == "fit":
-            self.run_id, self.candidate, self.delivered, self.killed = self.resumes, Candidate(), None, False
+            self.run_id, self.best, self.delivered, self.killed = self.resumes, BestPolicy(), None, False
 
-    def on_fit_start(self, trainer: Trainer, learner: Any) -> None:
-        super().on_fit_start(trainer, learner)
+    def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
+        super().on_fit_start(trainer, module)
         if self.origin:
-            self.origin.hand_over(learner)
+            self.origin.hand_over(self.learner)
             self.origin = None
         self._logger = FrameLogger(self.board)
         trainer.loggers = [*trainer.loggers, self._logger]
         warnings.filterwarnings("ignore", "The number of training batches")  # `log_every` applies as well
 
-    def on_train_start(self, trainer: Trainer, learner: Any) -> None:
-        super().on_train_start(trainer, learner)
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        super().on_train_start(trainer, module)
         self._saved, self._is_writing, self._next_save = (-1, -1), False, time.monotonic() + SAVE_SECONDS
-        self._first_updates = learner.updates
+        self._first_updates = self.learner.updates
         # Where rivals all learn, one team scores best when another is weak. Self-play has ratings instead.
-        self._picks_the_best = not self.experience.spaces.has_rivals or bool(self.experience.pool)
-        self.candidate = self.candidate if self._picks_the_best else Candidate()
+        self._picks_the_best = not self.experience.spaces.has_rivals or bool(self.experience.self_play)
+        self.best = self.best if self._picks_the_best else BestPolicy()
         self.interruption.listen(lambda: self.experience.is_whole and not self._is_writing)
         if not trainer.fast_dev_run:  # type: ignore[attr-defined]
             self.run_id = self.ranks.on_first(lambda _: self._open())
@@ -172,13 +169,15 @@ class Run(Reporter):
         if bar:
             bar.disable()  # it counts rounds, and ours counts frames
 
-    def on_train_batch_end(self, trainer: Trainer, learner: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
-        if not learner.is_finite():
+    def on_train_batch_end(
+        self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        if not self.learner.is_finite():
             raise UserError(
                 f"the loss became non-finite at frame {self.board.frames:,}: lower model.critic_lr and model.actor_lr, "
                 "or scale the task's values. The last good checkpoint, if any, is kept."
             )
-        super().on_train_batch_end(trainer, learner, outputs, batch, batch_idx)
+        super().on_train_batch_end(trainer, module, outputs, batch, batch_idx)
         if self.is_due(self.log_every):  # Lightning passes on what others log only every `log_every_n_steps`
             others = {key: float(value) for key, value in trainer.callback_metrics.items() if not key.startswith(OURS)}
             self._logger.log_metrics(others)
@@ -188,7 +187,7 @@ class Run(Reporter):
             if self._tracker:
                 self._tracker.flush_if_due()
         if self._progress:
-            if learner.updates >= self._first_updates + learner.policy_delay:
+            if self.learner.updates >= self._first_updates + self.learner.policy_delay:
                 self._progress.start_clock()
             self._progress.update()
         self.killed = self.ranks.any(bool(self.interruption))
@@ -197,41 +196,47 @@ class Run(Reporter):
             trainer.limit_val_batches = 0  # an evaluation that is owed is made on resuming
 
     def on_validation_batch_end(
-        self, trainer: Trainer, learner: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
+        self,
+        trainer: Trainer,
+        module: LightningModule,
+        outputs: Any,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
     ) -> None:
         if trainer.state.fn == "fit":
             evaluation = {SCORE: outputs} | self.evaluation
             if self._picks_the_best:
-                self.candidate.consider(learner.agent, evaluation, self.experience.has_goals)
+                self.best.consider(self.learner.networks.live, evaluation, self.experience.has_goals)
             if self._progress:
                 self._progress.evaluation = evaluation
-            super().on_validation_batch_end(trainer, learner, outputs, batch, batch_idx)
+            super().on_validation_batch_end(trainer, module, outputs, batch, batch_idx)
 
-    def on_train_end(self, trainer: Trainer, learner: Any) -> None:
+    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
         self._save()
         self._close_progress()
-        super().on_train_end(trainer, learner)
+        super().on_train_end(trainer, module)
         if self._tracker and self.killed:
             self._mark_killed(self._tracker)
         elif self._tracker:
             self._finish(self._tracker)
         elif trainer.is_global_zero:
-            print(f"The trial made {learner.updates} updates, and left no run.")
+            print(f"The dev run made {self.learner.updates} updates, and left no run.")
 
-    def on_exception(self, trainer: Trainer, learner: Any, exception: BaseException) -> None:
-        """The one place where any stop is made safe: if the learner is whole, it is saved."""
+    def on_exception(self, trainer: Trainer, module: LightningModule, exception: BaseException) -> None:
+        """Make any stop safe: if the learner is whole, save it."""
         self._close_progress()
         self.killed = bool(self.interruption) or isinstance(exception, KeyboardInterrupt | SystemExit)
-        if self._has_begun and self.ranks.share(exception) and self.experience.is_whole and learner.is_finite():
+        if self._has_begun and self.ranks.share(exception) and self.experience.is_whole and self.learner.is_finite():
             with suppress(UserError):  # the disk may be what failed
                 self._save()
         if self._tracker:
             with suppress(UserError):  # or the store
                 self._mark_killed(self._tracker) if self.killed else self._tracker.finish("FAILED")
-        super().on_exception(trainer, learner, exception)
+        super().on_exception(trainer, module, exception)
 
-    def teardown(self, trainer: Trainer, learner: Any, stage: str) -> None:
-        super().teardown(trainer, learner, stage)
+    def teardown(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        super().teardown(trainer, module, stage)
         self.interruption.restore()
         torch.set_num_threads(self._threads_before)
         trainer.loggers = [logger for logger in trainer.loggers if not isinstance(logger, FrameLogger)]
@@ -239,12 +244,12 @@ class Run(Reporter):
 
     def state_dict(self) -> dict[str, Any]:
         progress = {key: getattr(self, key) for key in PROGRESS}
-        return {"run_id": self.run_id, "config": self._config(), **vars(self.candidate), **progress}
+        return {"run_id": self.run_id, "config": self._config(), **vars(self.best), **progress}
 
     @reading("the checkpoint")
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.run_id = state["run_id"]
-        self.candidate = Candidate(state["best_score"], state["best_weights"], state["measure"])
+        self.best = BestPolicy(state["best_score"], state["best_weights"], state["measure"])
         vars(self).update({key: state[key] for key in PROGRESS})
 
     # Opening, saving and closing
@@ -267,7 +272,7 @@ class Run(Reporter):
 
     def _write_policy(self, tracker: Tracker) -> None:
         notes = {"run": tracker.id, "frames": self.board.frames, "offline_updates": self.board.offline_updates}
-        policy = self.learner.agent.exported(self.delivered)
+        policy = self.learner.networks.live.exported(self.delivered)
         tracker.write(POLICY, export(replace(policy, description=policy.description | notes), "torchscript"))
 
     def _save(self) -> None:
@@ -279,8 +284,8 @@ class Run(Reporter):
                 folder = self._tracker.folder if self._tracker else Path()
                 if self._tracker:
                     self._tracker.keep_unsent()
-                    if sight := sight_png(self.experience.replay):
-                        self._tracker.write("sight.png", sight)
+                    if views := camera_views_png(self.experience.sampling.replay):
+                        self._tracker.write("sight.png", views)
             self.trainer.save_checkpoint(folder / CHECKPOINT, weights_only=False)
         finally:
             self._is_writing = False
@@ -291,47 +296,24 @@ class Run(Reporter):
         self._next_save = time.monotonic() + max(SAVE_SECONDS, 10 * (time.monotonic() - start))
 
     def _finish(self, tracker: Tracker) -> None:
-        agent, experience, play = self.learner.agent, self.experience, self.on_evaluation_step
-        can_play, verdict = not experience.evaluated_task.exclusive, None
-        if can_play and self.candidate.differs_from(agent):
-            earlier, last = (
-                Result.of(agent.player(weights), experience.deciding_trial(self._deciding_episodes()), play)
-                for weights in (self.candidate.best_weights, None)
-            )
-            if earlier.beats(last, self.candidate.measure):
-                self.delivered = self.candidate.best_weights
+        live, experience, verdict = self.learner.networks.live, self.experience, None
+        if not experience.evaluated_task.exclusive:
+            last = self.best.compare_with_last(live, experience, self.on_evaluation_step)
+            if last:
+                self.delivered = self.best.best_weights
                 self._write_policy(tracker)
-        policy = agent.player(self.delivered)
-        if can_play and (episodes := self._final_episodes()):
-            verdict = Verdict(
-                Result.of(policy, experience.fresh_trial(episodes), play),
-                last if self.delivered else None,
-                None
-                if experience.spaces.has_rivals or experience.pool
-                else random_play(agent, experience, episodes, play),
-                self.candidate.measure,
-                self.board.ends_early,
-            )
-            self.send(verdict.metrics())
+            if self.final_episodes:
+                policy, measure = live.player(self.delivered), self.best.measure
+                verdict = Verdict.of(policy, last, measure, experience, self.final_episodes, self.on_evaluation_step)
+                self.send(verdict.metrics())
         tracker.flush(patient=True)
         from lit_tennis.runs import artifacts  # matplotlib need not delay the start
 
-        artifacts.log_all(tracker, policy, experience)
+        artifacts.log_all(tracker, live.player(self.delivered), experience)
         tracker.finish("FINISHED")
         self._tracker = None  # nothing that follows can undo that
         lines = verdict.lines() if verdict else ["The policy was not evaluated afresh."]
         print(summary(self.board, experience.solved_score, lines, tracker))
-
-    def _deciding_episodes(self) -> int:
-        """Short episodes are played in their thousands, so that a rare loss shows. Self-play has many opponents."""
-        steps = self.board.frames / (60 if self.experience.pool else 5)
-        return min(max(int(steps / self.board.episode_length), 10), 5_000)
-
-    def _final_episodes(self) -> int:
-        """If they are left to us, they take a third of the steps that training did."""
-        if self.final_episodes != "auto":
-            return self.final_episodes
-        return min(max(int(max(self.board.frames / 3, 5_000) / self.board.episode_length), 5), 100)
 
     def _mark_killed(self, tracker: Tracker) -> None:
         self._tracker = None
@@ -346,7 +328,7 @@ class Run(Reporter):
         self._progress = None
 
     def _config(self) -> dict[str, Any]:
-        """The command line's, or else that of a run that was put together in Python."""
+        """Return the command line's config, or else that of a run that was put together in Python."""
         if self.config:
             return self.config
         model, data, run = self.learner.settings, arguments_of(self.experience), arguments_of(self)

@@ -13,7 +13,6 @@ from lit_tennis.core.describe import class_path
 from lit_tennis.core.errors import UserError, require
 from lit_tennis.envs import Absent
 from lit_tennis.learning import Learner
-from lit_tennis.learning.agent import Agent
 from lit_tennis.learning.checkpoints import (
     has_same_support,
     read_checkpoint,
@@ -21,8 +20,9 @@ from lit_tennis.learning.checkpoints import (
     shapes,
     write_checkpoint,
 )
-from lit_tennis.policy.ensemble import Ensemble
+from lit_tennis.learning.networks import Networks
 from lit_tennis.policy.exporting import load_exported
+from lit_tennis.policy.multi_agent import MultiAgentPolicy
 from lit_tennis.policy.saving import spaces_of
 from lit_tennis.runs.files import is_checkpoint
 
@@ -38,7 +38,7 @@ class SafeCheckpointIO(TorchCheckpointIO):
 
 
 class Origin:
-    """The checkpoint or policy that `--init` names."""
+    """This is the checkpoint or policy that `--init` names."""
 
     def __init__(self, path: Path) -> None:
         self.checkpoint = read_checkpoint(path) if is_checkpoint(path) else None
@@ -54,9 +54,9 @@ class Origin:
 
     def hand_over(self, learner: Learner) -> None:
         """Its actor and normaliser, and its critics if they predict the same thing in the same way."""
-        agent = learner.agent
+        networks = learner.networks
         require_same_shapes(self.weights, learner.policy)
-        self._require_same_meaning(agent)
+        self._require_same_meaning(networks)
 
         own = {key: value.clone() for key, value in learner.state_dict().items()}
         if has_critics := self._has_critics_for(learner, own):
@@ -66,36 +66,40 @@ class Origin:
             warnings.warn("The other run's critics are missing or do not suit, so these start afresh.", stacklevel=1)
         # The bounds are this task's, and the scale of rewards is measured anew.
         kept = {key: own[key] for key in own if re.search(r"\.(action_centre|action_radius|return_scale\.\w+)$", key)}
-        learner.load_state_dict({f"agent.policy.{key}": value for key, value in self.weights.items()} | kept, False)
+        learner.load_state_dict({f"networks.policy.{key}": value for key, value in self.weights.items()} | kept, False)
         if not has_critics:
-            agent.target_actor.load_state_dict(agent.actor.state_dict())
-            agent.actor_waits = CRITICS_HEAD_START
+            networks.target_actor.load_state_dict(networks.actor.state_dict())
+            networks.actor_waits = CRITICS_HEAD_START
 
-        for member in agent.members if learner.normalise else ():
+        for member in networks.members if learner.normalise else ():
             learner.normalise.inherit(member.normaliser)  # type: ignore[union-attr]
-        agent.inherited = True
+        networks.inherited = True
 
-    def _require_same_meaning(self, agent: Agent) -> None:
+    def _require_same_meaning(self, networks: Networks) -> None:
         """Weights of the same shapes may still be for other inputs, or for another function of them."""
-        has_same_agents = not isinstance(agent.policy, Ensemble) or self.spaces.names == agent.spaces.names
+        has_same_agents = (
+            not isinstance(networks.policy, MultiAgentPolicy) or self.spaces.names == networks.spaces.names
+        )
         require(
-            has_same_agents and self.spaces.has_parts_of(agent.sight) and self.spaces.has_order_of(agent.sight),
-            f"--init: the agents or inputs differ. The other run has {self.spaces}, and this has {agent.sight}",
+            has_same_agents
+            and self.spaces.has_parts_of(networks.live.spaces)
+            and self.spaces.has_order_of(networks.live.spaces),
+            f"--init: the agents or inputs differ. That run has {self.spaces}, and this has {networks.live.spaces}",
         )
         theirs, ours = (
-            {"model": {key: each[key] for key in ("network", "encoder")}}
-            for each in (self.description, agent.description)
+            {"model": {key: each[key] for key in ("network", "encoder", "head")}}
+            for each in (self.description, networks.live.description)
         )
-        if change := first_change(theirs, ours, r"model\.(encoder|network(?!\.(actor_)?hidden$))"):
+        if change := first_change(theirs, ours, r"model\.(encoder|head|network(?!\.(actor_)?hidden$))"):
             raise UserError("--init: the other run's weights need {} to be {}, and not {}.".format(*change))
 
     def _has_critics_for(self, learner: Learner, own: dict[str, Tensor]) -> bool:
-        theirs, ours = self.description, learner.agent.description
+        theirs, ours = self.description, learner.networks.live.description
         names = [(each["task"]["class_path"], each["task"]["init_args"].get("id")) for each in (theirs, ours)]
         is_same_game = (
             theirs["game"]
             and theirs["game"] == ours["game"]
-            and self.spaces.has_rivals == learner.agent.spaces.has_rivals
+            and self.spaces.has_rivals == learner.networks.spaces.has_rivals
         )
         return bool(
             self.checkpoint
@@ -106,4 +110,4 @@ class Origin:
 
 
 def _without_objectives(state: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {key: value for key, value in state.items() if not key.startswith("agent.objectives.")}
+    return {key: value for key, value in state.items() if not key.startswith("networks.objectives.")}

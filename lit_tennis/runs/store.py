@@ -26,8 +26,8 @@ from mlflow.utils.uri import is_local_uri
 
 from lit_tennis.core.errors import UserError, require
 from lit_tennis.core.files import write_atomically
-from lit_tennis.core.guest import environment_defaults, logging_from
 from lit_tennis.core.migrations import upgrade_tags
+from lit_tennis.core.process_state import environment_defaults, logging_from
 from lit_tennis.core.yaml_files import read_settings
 from lit_tennis.runs.files import frames_in
 
@@ -90,7 +90,7 @@ class Store:
             raise kind(f"the MLflow store at {self.shown_uri} {verb}: {cause}") from error
 
     def experiment_id(self, name: str) -> str:
-        """Of the experiment with this name, which is created if need be."""
+        """Return the id of the experiment with this name, which is created if need be."""
         with self.reporting_errors(), self._lock():
             if experiment := self.client.get_experiment_by_name(name):
                 require(
@@ -114,11 +114,11 @@ class Store:
             random.setstate(seeded)
 
     def runs(self, experiment: str | None = None) -> list[Run]:
-        """Newest first."""
+        """Return the runs, newest first."""
         return list(self._runs(experiment, page_size=1000))
 
     def find(self, name: str, tag: str = VERSION_TAG, experiment: str | None = None) -> Run:
-        """A run with this tag: by its id, the newest by that name, or the user's own newest for "latest"."""
+        """Return a run with this tag: by its id, the newest by that name, or the user's own newest for "latest"."""
         if (run := self.by_id(name)) and tag in run.data.tags:
             return run
         strangers = []
@@ -146,7 +146,7 @@ class Store:
         return self._upgraded(run) if run.info.lifecycle_stage == "active" else None
 
     def own_settings(self, run: Run, name: str) -> dict[str, Any]:
-        """A file of settings whose code may be imported: one of a local store's, or one that was written from here.
+        """Read settings whose code may be imported: those of a local store, or those that were written from here.
 
         Others can write to a shared store, and can set any tag. Without such a file, there are no settings.
         """
@@ -197,11 +197,11 @@ class Store:
             lock.release()
 
     def environment(self) -> dict[str, str]:
-        """For a child process that should use this store."""
+        """Return the environment variables for a child process that should use this store."""
         return os.environ | {"MLFLOW_TRACKING_URI": self.uri}
 
     def folder(self, run: Run) -> Path:
-        """Where a run's files are written. For a remote store they are then uploaded from there."""
+        """Return where a run's files are written. For a remote store they are then uploaded from there."""
         if not self.is_remote(run):
             return Path(local_file_uri_to_path(run.info.artifact_uri))
         return self.root / "artifacts" / run.info.run_id / "artifacts"
@@ -216,7 +216,7 @@ class Store:
                 self.client.log_artifact(run.info.run_id, str(self.folder(run) / name))
 
     def fetch(self, run: Run, name: str) -> Path | None:
-        """The local path of an artifact's newest copy, if the run has one. Either copy may be the newer."""
+        """Return the local path of an artifact's newest copy, if the run has one. Either copy may be the newer."""
         path = self.folder(run) / name
         with self.reporting_errors():
             if self.is_remote(run) and name in [file.path for file in self.client.list_artifacts(run.info.run_id)]:
@@ -237,7 +237,7 @@ class Store:
         return (self.root / "artifacts").as_uri()
 
     def _lock(self) -> FileLock:
-        """Two processes that create one store, or one experiment, would collide."""
+        """Return a lock, since two processes that create one store or one experiment would collide."""
         self.root.mkdir(parents=True, exist_ok=True)
         return FileLock(self.root / ".lock")
 

@@ -6,20 +6,23 @@ import re
 import time
 import uuid
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from mlflow.entities import Metric, Param, RunTag
+from pytorch_lightning.loggers import Logger
 
 from lit_tennis import __version__
 from lit_tennis.core.describe import dotted
 from lit_tennis.core.errors import UserError, require
 from lit_tennis.core.files import write_atomically
+from lit_tennis.core.metrics import OFFLINE
 from lit_tennis.core.yaml_files import dump_yaml
-from lit_tennis.runs.files import CHECKPOINT, CONFIG
+from lit_tennis.experience.playing.scoreboard import Scoreboard
+from lit_tennis.runs.files import CHECKPOINT, CONFIG, frames_in
 from lit_tennis.runs.history import Retrace, history
 from lit_tennis.runs.store import RESUMED_TAG, VERSION_TAG, Refusal, Store, StoreError, settings_of
 
@@ -87,7 +90,7 @@ class Tracker:
 
     @property
     def folder(self) -> Path:
-        """Where the run's files are, even after the working folder has been renamed."""
+        """Return where the run's files are, even after the working folder has been renamed."""
         for folder in filter(None, (self._folder, self._within_working_folder)):
             if folder.is_dir():
                 return folder.absolute()
@@ -124,7 +127,7 @@ class Tracker:
         self.publish(name)
 
     def publish(self, name: str) -> None:
-        """Of a file or folder that has been written to `folder`."""
+        """Send a file or folder that has been written to `folder`."""
         self._files.add(name)
         self._refused = set() if name == CHECKPOINT else self._refused - {name}
         if not self._is_away:
@@ -160,7 +163,7 @@ class Tracker:
         self._next_flush = time.monotonic() + max(FLUSH_SECONDS, 10 * self._is_away * (time.monotonic() - start))
 
     def keep_unsent(self) -> None:
-        """Before each checkpoint, so that no stop leaves a gap in the log. A resume sends them."""
+        """Write the unsent metrics to a file, so that no stop leaves a gap in the log. A resume sends them."""
         unsent = [(point.key, point.value, point.step) for point in self._metrics]
         if unsent:
             write_atomically(self.folder.with_name(UNSENT), json.dumps(unsent).encode())
@@ -227,3 +230,45 @@ class Tracker:
 
 def valid_key(key: str) -> str:
     return re.sub(r"[^\w./ -]", "_", key)[:240]
+
+
+class FrameLogger(Logger):
+    """Whatever a callback or a subclass logs reaches MLflow, with frames as the step. Only one rank has a tracker."""
+
+    def __init__(self, board: Scoreboard) -> None:
+        self.board = board
+        self.tracker: Tracker | None = None
+
+    @property
+    def name(self) -> str:
+        return "lit-tennis"
+
+    @property
+    def version(self) -> str | None:
+        return self.tracker.id if self.tracker else None
+
+    def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
+        """The run logs its whole config."""
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        if self.tracker:
+            frames = int(metrics.get("solved/frames", self.board.frames))  # that moment lies within the round
+            for key in metrics.keys() - {"epoch"}:
+                step = self.board.offline_updates if key.startswith(OFFLINE) else frames
+                self.tracker.log({valid_key(key): metrics[key]}, step)
+
+
+def run_to_go_on_with(store: Store, run_id: str | None, checkpoint: Path | None, clock: int) -> str | None:
+    """A checkpoint from another store, or one older than its run's own, goes on as a new run."""
+    if not (run := store.by_id(run_id or "")):
+        return None
+    if checkpoint and checkpoint.resolve() == (store.folder(run) / CHECKPOINT).resolve() and not store.is_remote(run):
+        return run_id
+    if last := store.fetch(run, CHECKPOINT):
+        return run_id if frames_in(last) <= clock else None
+    return None if has_lost_its_checkpoint(run) else run_id
+
+
+def has_lost_its_checkpoint(run: Any) -> bool:
+    """Return whether a run that has no checkpoint once had one."""
+    return SAVED_TAG in run.data.tags or run.info.status == "FINISHED"

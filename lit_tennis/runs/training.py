@@ -4,7 +4,7 @@ import logging
 import signal
 
 from lit_tennis.core.errors import require
-from lit_tennis.core.guest import as_found, logging_from
+from lit_tennis.core.process_state import as_found, logging_from
 from lit_tennis.envs import Gymnasium, Task
 from lit_tennis.envs.gym import name_of
 from lit_tennis.envs.making import Env
@@ -14,7 +14,7 @@ from lit_tennis.runs.building import build
 from lit_tennis.runs.config.merging import Config, as_part, merge
 from lit_tennis.runs.config.schema import is_plain
 from lit_tennis.runs.config.sources import assemble
-from lit_tennis.runs.console import LOGGERS, quieten
+from lit_tennis.runs.progress import LOGGERS, quieten
 
 
 def train(task: TaskLike | None, config: str, max_frames: int | None, seed: int | None, settings: Config) -> Player:
@@ -39,4 +39,4 @@ def train(task: TaskLike | None, config: str, max_frames: int | None, seed: int 
             fit.datamodule.task.use(task)
         if status := fit.train():  # it is saved, and the caller's own loop should stop too
             raise KeyboardInterrupt if status == 128 + signal.SIGINT else SystemExit(status)
-        return Player(fit.model.agent.exported(fit.run.delivered))
+        return Player(fit.model.networks.live.exported(fit.run.delivered))

@@ -27,12 +27,12 @@ INCIDENTAL = (
 
 @dataclass
 class Group:
-    """Runs that differ only in their seed. Those that have not finished, or have failed, form groups of their own."""
+    """These runs differ only in their seed. Unfinished and failed runs form groups of their own."""
 
     name: str
     runs: list[Run]
     differences: dict[str, str]
-    """The settings in which it differs from other groups on its task."""
+    """These are the settings in which it differs from other groups on its task."""
 
     @property
     def settings(self) -> str:
@@ -44,7 +44,7 @@ class Group:
 
     @property
     def has_fresh_scores(self) -> bool:
-        """An unfinished run's would be from before it was resumed."""
+        """Return whether its fresh scores count. An unfinished run's would be from before it was resumed."""
         return self.is_finished and any("eval/fresh_score" in run.data.metrics for run in self.runs)
 
     @property
@@ -53,7 +53,7 @@ class Group:
 
 
 Groups = dict[str, list[Group]]
-"""By the name of their task."""
+"""These are the groups by the name of their task."""
 
 
 def select(store: Store, names: Sequence[str], experiment: str | None) -> list[Run]:
@@ -110,7 +110,7 @@ def _by_settings(runs: Sequence[Run]) -> list[Group]:
 
 
 def _name(runs: Sequence[Run]) -> str:
-    """What the names share, as with td3-seed1 and td3-seed2, or else the first of them."""
+    """Return what the names share, as with td3-seed1 and td3-seed2, or else the first of them."""
     names = list(dict.fromkeys(run.info.run_name for run in runs))
     if len(names) == 1:
         return names[0]

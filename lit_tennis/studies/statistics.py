@@ -23,7 +23,7 @@ def interquartile_mean(values: np.ndarray, axis: int = 0) -> np.ndarray:
 
 
 def band(curves: Sequence[Curve]) -> Band:
-    """The interquartile mean, and its 95% percentile bootstrap interval. A run that has ended keeps its last value."""
+    """Return the interquartile mean and its 95% bootstrap interval. A run that has ended keeps its last value."""
     first, last = max(curve.frames[0] for curve in curves), max(curve.frames[-1] for curve in curves)
     frames = np.unique(np.linspace(first, last, GRID_POINTS))
     values = np.array([np.interp(frames, *curve) for curve in curves])

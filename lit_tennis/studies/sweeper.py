@@ -6,12 +6,14 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+import optuna
 from mlflow.entities import Run
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
 from lit_tennis.core.describe import dotted
 from lit_tennis.core.errors import UserError, require
@@ -26,11 +28,50 @@ from lit_tennis.runs.config.sources import Past, assemble
 from lit_tennis.runs.config.trust import Trust
 from lit_tennis.runs.history import latest
 from lit_tennis.runs.store import VERSION_TAG, Store
-from lit_tennis.studies.search import Choice, Search
 
+Choice = dict[str, Any]
+"""This is a value for each searched setting, under its dotted name."""
 PLAN, SWEEP_TAG, JOB_TAG, TRIAL_TAG = "sweep.yaml", "lit_tennis.sweep", "sweep.job", "sweep.trial."
 
 Job = tuple[int, int]  # a trial and a seed
+
+
+class Search:
+    """`space` gives each setting a list of options, or `low`, `high` and perhaps `log` or `step`."""
+
+    def __init__(self, space: dict[str, Any], whole: Container[str]) -> None:
+        """`whole` names the settings that take whole numbers."""
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self.space = space
+        self.distributions = {key: _distribution(key, values, key in whole) for key, values in space.items()}
+
+    def suggest(self, earlier: Sequence[Choice], costs: dict[int, float]) -> Choice | None:
+        """Return a choice that is not among the earlier ones, if there is one. Of their costs, lower is better."""
+        study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=len(earlier)))
+        for trial, cost in costs.items():
+            params = {key: self.space[key].index(v) if self._is_listed(key) else v for key, v in earlier[trial].items()}
+            study.add_trial(optuna.create_trial(params=params, distributions=self.distributions, value=cost))
+        at_random = optuna.samplers.RandomSampler(seed=len(earlier))
+        for _ in range(20 * (len(earlier) + 1)):  # enough to find the last choice that is left
+            params = study.ask(self.distributions).params
+            choice = {key: self.space[key][value] if self._is_listed(key) else value for key, value in params.items()}
+            if choice not in earlier:
+                return choice
+            study.sampler = at_random  # TPE would offer its favourite again
+        return None
+
+    def _is_listed(self, key: str) -> bool:
+        """Optuna sees such options by their index, so that they can be lists or classes."""
+        return isinstance(self.space[key], list)
+
+
+def _distribution(key: str, values: Any, is_whole: bool) -> BaseDistribution:
+    try:
+        if isinstance(values, list):
+            return CategoricalDistribution(range(len(values)))
+        return (IntDistribution if is_whole else FloatDistribution)(**values)
+    except (AttributeError, TypeError, ValueError) as error:
+        raise UserError(f"--search: {key} needs a list of options, or {{low: ..., high: ...}} ({error})") from error
 
 
 @dataclass
@@ -109,7 +150,7 @@ class Sweeper:
         return {tuple(json.loads(run.data.tags[JOB_TAG])): run for run in ours if JOB_TAG in run.data.tags}
 
     def costs(self) -> dict[int, float]:
-        """Of each complete trial: the median over its seeds, where a run that lacks the metric is the worst."""
+        """Return each complete trial's median over its seeds, where a run that lacks the metric is the worst."""
         sign = 1 if self.plan.metric.startswith(("solved/", "loss/")) else -1
         ended = {job: latest(self.store, run) for job, run in self.children().items() if run.info.status == "FINISHED"}
         ended |= {job: {} for job in self.failed}

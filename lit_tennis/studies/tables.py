@@ -1,4 +1,4 @@
-"""Groups of runs as a table, for the terminal or for a spreadsheet."""
+"""A comparison of runs, as tables and as plots."""
 
 import csv
 import io
@@ -8,12 +8,22 @@ import statistics
 from collections.abc import Sequence
 from textwrap import shorten
 
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from lit_tennis.runs.history import history
+from lit_tennis.runs.plots import as_curve, render, score_axes
+from lit_tennis.runs.store import Store
 from lit_tennis.studies.comparison import Group, Groups
+from lit_tennis.studies.statistics import band
 
 COSTS = ("episodes", "frames", "seconds")
 PARTS = ("median", "min", "max")
 SETTINGS_LENGTH = 300  # two presets differ in dozens. The CSV has them all.
 READ_AS_MORE_THAN_TEXT = re.compile(r"\s*[=+\-@]|[\t\r]|[\d\s.,:/%eE+-]+$|(true|false)$", re.IGNORECASE)
+PANELS = {"train/score_100": "training, mean of 100 episodes", "eval/score": "evaluation, without noise"}
+NAME_LENGTH = 44
+DASHES = ("-", "--", ":", "-.")  # for when the ten colours run out
 
 
 def as_text(tasks: Groups) -> str:
@@ -84,3 +94,34 @@ def _spread(values: Sequence[float], style: str) -> str:
 def _text(cell: str) -> str:
     """A leading apostrophe keeps a spreadsheet from taking it for a formula, a number or a date."""
     return f"'{cell}" if READ_AS_MORE_THAN_TEXT.match(cell) else cell
+
+
+def comparison(store: Store, tasks: Groups, format: str) -> bytes:
+    heights = [max(3.2, 0.9 + 0.24 * len(groups)) for groups in tasks.values()]
+    figure = Figure(figsize=(12, sum(heights) + 0.3), layout="constrained")
+    rows = figure.subplots(len(tasks), len(PANELS), sharey="row", squeeze=False, height_ratios=heights)
+    for row, (task, groups) in zip(rows, tasks.items(), strict=True):
+        for axes, (key, title) in zip(row, PANELS.items(), strict=True):
+            draw_bands(score_axes(axes, f"{_short(task)}: {title}"), store, groups, key)
+        labels = [_short(each.name) + f" ({len(each.runs)} runs)" * (len(each.runs) > 1) for each in groups]
+        legend = row[-1].legend(row[-1].lines, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+        for text in legend.get_texts():
+            text.set_parse_math(False)
+    figure.supxlabel("Interquartile mean over runs, with a 95% bootstrap interval", fontsize="small")
+    return render(figure, format)
+
+
+def draw_bands(axes: Axes, store: Store, groups: Sequence[Group], key: str) -> None:
+    """Draw one line for each group, which is empty if its runs lack the metric."""
+    for number, each in enumerate(groups):
+        histories = [history(store, run, key) for run in each.runs]
+        (line,) = axes.plot([], [], color=f"C{number}", linestyle=DASHES[number // 10 % len(DASHES)])
+        if curves := [as_curve(points) for points in histories if points]:
+            found = band(curves)
+            line.set(data=(found.frames, found.centre), marker="o" if len(found.frames) == 1 else "")
+            axes.fill_between(found.frames, found.low, found.high, color=line.get_color(), alpha=0.2, linewidth=0)
+
+
+def _short(name: str) -> str:
+    """Shorten a name in its middle, since names tend to differ at their ends."""
+    return name if len(name) <= NAME_LENGTH else f"{name[: NAME_LENGTH // 2]}…{name[1 - NAME_LENGTH // 2 :]}"

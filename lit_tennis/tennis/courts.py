@@ -13,19 +13,19 @@ from lit_tennis.tennis.state import COURT, OBSERVATION_SIZE
 
 class Step(NamedTuple):
     observation: np.ndarray
-    """[N, 2, 24], as Unity reports it: a finished court has already restarted."""
+    """These are the observations as Unity reports them, [N, 2, 24]: a finished court has already restarted."""
     reward: np.ndarray
-    """[N, 2]"""
+    """These are the rewards, [N, 2]."""
     terminated: np.ndarray
-    """[N], a fault."""
+    """This says where there was a fault, [N]."""
     truncated: np.ndarray
-    """[N], step 1001 without a fault."""
+    """This says where step 1001 came without a fault, [N]."""
     final_observation: np.ndarray
-    """[N, 2, 24], what Unity hides: the stack before any restart."""
+    """These are the observations that Unity hides, [N, 2, 24]: the stack before any restart."""
 
 
 class Courts:
-    """One court for each seed, playing as the real build does under that seed. Agent 0 is on the right."""
+    """Each seed has one court, which plays as the real build does under that seed. Agent 0 is on the right."""
 
     def __init__(self, seeds: Iterable[int]) -> None:
         seeds = [operator.index(seed) for seed in seeds]
@@ -39,7 +39,7 @@ class Courts:
         return len(self._courts)
 
     def reset(self, mask: ArrayLike | None = None) -> np.ndarray:
-        """Unity's explicit reset of all courts, or those where `mask` is true. Returns every court's observation."""
+        """Make Unity's explicit reset of all courts, or of those in `mask`, and return every court's observation."""
         mask = np.ones(len(self), bool) if mask is None else np.array(mask)
         if mask.shape != (len(self),) or mask.dtype != bool:
             raise ValueError(f"mask must be {len(self)} booleans, not {mask.dtype} of shape {mask.shape}")
@@ -72,7 +72,7 @@ class Courts:
         kernel.step(self._courts, actions, final_observation, truncated)
 
     def _state(self) -> dict[str, np.ndarray]:
-        """Views of the courts' fields by name, for checkpoints, which must not depend on the record's layout."""
+        """Return views of the courts' fields by name, since a checkpoint must not depend on the record's layout."""
         bodies = self._courts["bodies"]
         fields = {name: self._courts[name] for name in COURT.names or () if name != "bodies"}
         return fields | {name: bodies[name] for name in bodies.dtype.names or ()}

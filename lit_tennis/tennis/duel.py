@@ -38,7 +38,7 @@ class Duels(Courts):
 
 @njit
 def loser(court: Court, touching: int, clock: int) -> int:
-    """Who loses the point on this tick, if anyone. `clock` counts the ticks since the ball came to its side."""
+    """Return who loses the point on this tick, if anyone. `clock` counts the ticks since the ball came to its side."""
     side = RIGHT if court.bodies[BALL].x > 0 else LEFT
     for racket in (RIGHT, LEFT):
         if touching & (1 << racket):
@@ -52,7 +52,7 @@ def loser(court: Court, touching: int, clock: int) -> int:
 
 @njit
 def _launch(court: Court) -> None:
-    """In place of the serve, a shot from either side. Some fall short, and some fly out."""
+    """Begin with a shot from either side, in place of the serve. Some fall short, and some fly out."""
     ball, court.last_hitter = court.bodies[BALL], RIGHT if uniform(court.random, 0, 1) < 0.5 else LEFT
     forward = mirror(court.last_hitter)
     ball.x, ball.y = -forward * uniform(court.random, 1, 9), 1.0
@@ -62,7 +62,7 @@ def _launch(court: Court) -> None:
 
 @njit
 def _play(court: Court, actions: np.ndarray, found: Contacts, clock: int) -> int:
-    """A step's ticks, up to the end of the point. Returns the clock."""
+    """Play a step's ticks, up to the end of the point, and return the clock."""
     for _ in range(kernel.TICKS_PER_STEP):
         was_right = court.bodies[BALL].x > 0
         touching = kernel.move(court, actions, found)

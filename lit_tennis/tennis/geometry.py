@@ -9,7 +9,7 @@ from lit_tennis.tennis.state import LEFT, Body
 
 
 class Box(NamedTuple):
-    """A rectangle, by its centre and half extents."""
+    """This is a rectangle, by its centre and half extents."""
 
     x: float
     y: float
@@ -37,13 +37,13 @@ RACKET_BELOW = (RACKET.half_width - RACKET.x) * FACE_Y + RACKET.half_height * FA
 
 @njit
 def mirror(side: int) -> float:
-    """The factor on x that puts an agent on the negative side, where it sees itself."""
+    """Return the factor on x that puts an agent on the negative side, where it sees itself."""
     return 1.0 if side == LEFT else -1.0
 
 
 @njit
 def ball_to_box(x: float, y: float, box: Box) -> tuple[float, float, float]:
-    """The signed gap between a ball at (x, y) and a box, and the normal from the box to the ball.
+    """Return the signed gap between a ball at (x, y) and a box, and the normal from the box to the ball.
 
     Most boxes are far away most of the time, and their gap is given as infinite.
     """
@@ -61,7 +61,7 @@ def ball_to_box(x: float, y: float, box: Box) -> tuple[float, float, float]:
 
 @njit
 def ball_to_racket(ball: Body, racket: Body, side: int) -> tuple[float, float, float]:
-    """`ball_to_box` in the racket's tilted frame, with the normal turned back into the world's."""
+    """Return `ball_to_box` in the racket's tilted frame, with the normal turned back into the world's."""
     x, y = mirror(side) * (ball.x - racket.x), ball.y - racket.y
     gap, across, along = ball_to_box(x * FACE_X + y * FACE_Y, y * FACE_X - x * FACE_Y, RACKET)
     return gap, mirror(side) * (across * FACE_X - along * FACE_Y), across * FACE_Y + along * FACE_X

@@ -34,7 +34,7 @@ def _drive(racket: Body, side: int, move: float, jump: float) -> None:
 # No checks for zero, and no counting of references to the arrays (an option that numba does not document).
 @njit(error_model="numpy", _nrt=False)  # type: ignore[call-overload]
 def move(court: Court, actions: np.ndarray, contacts: Contacts) -> int:
-    """One tick of the physics. Returns a bit for each collider that the ball touches."""
+    """Make one tick of the physics, and return a bit for each collider that the ball touches."""
     for side in (RIGHT, LEFT):
         _drive(court.bodies[side], side, actions[side, 0], actions[side, 1])
     ball = court.bodies[BALL]
@@ -88,7 +88,7 @@ def _compile(source_digest: str) -> tuple[Callable[..., None], Callable[..., Non
         for index, court in enumerate(courts):
             clear_result(court)
             for _tick_number in range(TICKS_PER_STEP):
-                rules.judge(court, move(court, actions[index], contacts))
+                rules.apply_rules(court, move(court, actions[index], contacts))
             court.steps += 1
             push_frame(court)
             copy_stacks(court, final_observation[index])
@@ -104,7 +104,7 @@ def _compile(source_digest: str) -> tuple[Callable[..., None], Callable[..., Non
             if mask[index]:
                 clear_result(court)
                 if court.launched:
-                    rules.judge(court, move(court, np.zeros((2, 2), np.float32), contacts))
+                    rules.apply_rules(court, move(court, np.zeros((2, 2), np.float32), contacts))
                 else:
                     rules.serve(court)
                     court.launched = True

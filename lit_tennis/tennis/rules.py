@@ -27,7 +27,7 @@ def place_rackets(court: Court) -> None:
 
 
 @njit
-def judge(court: Court, touching: int) -> None:
+def apply_rules(court: Court, touching: int) -> None:
     """Apply the rules to a finished tick: first the crossing, then whatever the ball has begun to touch."""
     ball = court.bodies[BALL]
     over_net = geometry.ball_to_box(ball.x, ball.y, geometry.TRIGGER)[0] < 0
@@ -54,7 +54,7 @@ def judge(court: Court, touching: int) -> None:
 
 @njit
 def _answerable(court: Court) -> int:
-    """The agent that is paid or blamed for the ball's flight. The right one also answers for an untouched ball."""
+    """Return the agent that is paid or blamed for the ball's flight. An untouched ball is the right one's."""
     return LEFT if court.last_hitter == LEFT else RIGHT
 
 

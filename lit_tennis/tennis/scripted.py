@@ -20,7 +20,7 @@ OURS_BELOW_X = 1.76
 
 
 def scripted_player(observation: np.ndarray) -> np.ndarray:
-    """Observations [..., 24] to actions [..., 2]."""
+    """Map observations [..., 24] to actions [..., 2]."""
     now, before = observation[..., NEWEST:], observation[..., NEWEST - FRAME_SIZE : NEWEST]
     velocity = before.any(-1, keepdims=True) * (now - before) / STEP_SECONDS  # unknown on an episode's first step
     vx, vy = velocity[..., BALL_X], velocity[..., BALL_Y] - GRAVITY * STEP_SECONDS / 2

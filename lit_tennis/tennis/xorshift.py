@@ -29,5 +29,5 @@ def uniform(words: np.ndarray, start: float, end: float) -> float:
 
 @njit
 def start_distance(words: np.ndarray) -> float:
-    """How far from the net a ball or a racket starts: uniform on [6, 8]."""
+    """Return how far from the net a ball or a racket starts: uniform on [6, 8]."""
     return uniform(words, 8, 6)

@@ -13,7 +13,7 @@ from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
 from lit_tennis.envs import TennisEnv
-from lit_tennis.learning.descent import Descent
+from lit_tennis.learning.compiled import CompiledUpdate
 from lit_tennis.runs import tracker
 from lit_tennis.runs.store import VERSION_TAG, Store
 from tests.helpers import BRIEF, artifact, checkpoint, reuse_empty_store, start, training_state
@@ -24,7 +24,7 @@ SIGNALS = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGINT twice")
 # Where each phase can be caught, and about how many calls there are from one checkpoint to the next.
 PHASES = {
     "collecting": (TennisEnv, "advance", lambda env: env.courts > 1, 48),
-    "updating": (Descent, "__call__", lambda _: True, 72),
+    "updating": (CompiledUpdate, "run_step", lambda _: True, 96),
     "evaluating": (TennisEnv, "advance", lambda env: env.courts == 1, 12),
     "saving": (os, "fsync", lambda _: True, 3),
     "logging": (MlflowClient, "log_batch", lambda _: True, 3),

@@ -11,7 +11,7 @@ from pytorch_lightning import Callback
 
 from lit_tennis.cli.arguments import build_from
 from lit_tennis.core.yaml_files import read_settings
-from lit_tennis.experience.playing.evaluation import Trial
+from lit_tennis.experience.playing.evaluation import Evaluation
 from lit_tennis.learning import Learner
 from lit_tennis.runs import Run
 from lit_tennis.runs.config.presets import PRESETS
@@ -112,13 +112,13 @@ def test_it_can_stop_when_solved(cli):
 
 
 def test_the_best_policy_is_kept_and_the_final_weights_compete(cli, monkeypatch):
-    def scoring(self, policy, on_step=None, original=Trial.scores):
+    def scoring(self, policy, on_step=None, original=Evaluation.scores):
         original(self, policy)
         played.append(policy.act(probe.numpy()))
         return [next(scores)] * 10
 
     probe = torch.randn(16, 24, generator=torch.Generator().manual_seed(0))
-    monkeypatch.setattr(Trial, "scores", scoring)
+    monkeypatch.setattr(Evaluation, "scores", scoring)
     # Three evaluations come first. Then the best and the last are compared, unless they are the same.
     for best, values in ((1, [1, 3, 2, 3, 2, 0]), (2, [1, 2, 3, 0])):
         played, scores = [], iter([*values, 0])  # random play comes last

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import re
 import shutil
 import tarfile
 from pathlib import Path
@@ -19,8 +20,8 @@ from lit_tennis.core.yaml_files import read_settings
 from lit_tennis.envs import Gymnasium
 from lit_tennis.experience import Experience
 from lit_tennis.experience.replay.buffer import Replay
-from lit_tennis.experience.replay.finished import FinishedRows
 from lit_tennis.experience.replay.steps import Steps
+from lit_tennis.experience.replay.storage import FinishedRows
 from lit_tennis.learning import D4PG, Learner
 from lit_tennis.learning.batches import as_batch
 from lit_tennis.policy.saving import input_shape
@@ -62,10 +63,10 @@ def assert_kept(new, old):
 def assert_same_rows(ours, theirs, learner):
     """As the networks are given them: those that were stored, oldest first, and then those that were open."""
     finished, stored, cursor = FinishedRows([ours["replay"]["finished"]]), theirs["replay"], theirs["replay"]["cursor"]
-    encoder = learner.agent.encoder
+    encoder = learner.networks.rows
     encoder.inputs = [each._replace(normaliser=torch.nn.Identity()) for each in encoder.inputs]
     rows = as_batch(
-        finished.rows(torch.arange(len(finished)), Steps(learner.agent.spaces, 1, torch.device("cpu"))), encoder
+        finished.rows(torch.arange(len(finished)), Steps(learner.networks.spaces, 1, torch.device("cpu"))), encoder
     )
     for place, (name, column) in enumerate(rows.tensors().items()):
         still_open = [worker["rows"][place] for worker in theirs["transitions"]]
@@ -77,7 +78,9 @@ def assert_same_rows(ours, theirs, learner):
 
 def networks(saved):
     return {
-        key.removeprefix("agent."): value for key, value in saved["state_dict"].items() if "return_scale" not in key
+        re.sub(r"^(agent|networks)\.", "", key).replace("foresight.", "dynamics."): value
+        for key, value in saved["state_dict"].items()
+        if "return_scale" not in key
     }
 
 
@@ -110,7 +113,7 @@ def test_a_released_checkpoint_loads_with_or_without_its_config():
     assert (with_config.algorithm.v_max, with_config.hparams.tau) == (0.4, 0.04)
     assert isinstance(alone.algorithm, D4PG)
     for learner in (with_config, alone):
-        assert_kept(learner.agent.policy_weights(), torch.load("alone.ckpt")["policy"])
+        assert_kept(learner.networks.live.weights(), torch.load("alone.ckpt")["policy"])
 
 
 def test_a_released_policy_plays_and_exports(cli):

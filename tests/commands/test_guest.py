@@ -68,7 +68,7 @@ import gymnasium, numpy as np
 import lit_tennis.envs
 assert multiprocessing.get_start_method(allow_none=True) is None
 from lit_tennis.policy import MLP
-from lit_tennis.policy.layers import Dense
+from lit_tennis.policy.networks import Dense
 from tests.envs.own import Reach
 from tests.helpers import train
 

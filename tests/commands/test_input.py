@@ -22,9 +22,9 @@ from lit_tennis.core.describe import describe
 from lit_tennis.core.errors import UserError
 from lit_tennis.core.yaml_files import dump_yaml, load_yaml
 from lit_tennis.envs import Gymnasium
-from lit_tennis.experience import Experience, Noise, OrnsteinUhlenbeck, memory
+from lit_tennis.experience import Experience, Noise, OrnsteinUhlenbeck, sampling
 from lit_tennis.learning import TD3
-from lit_tennis.policy import MLP
+from lit_tennis.policy import MLP, Policy
 from lit_tennis.runs.building import build
 from lit_tennis.runs.config.merging import merge
 from lit_tennis.runs.config.presets import find_config
@@ -277,7 +277,7 @@ def test_a_wrong_setting_is_named_before_a_run_starts(argument, named, cli):
     ],
 )
 def test_a_wrong_file_is_named(content, named, cli, monkeypatch):
-    monkeypatch.setattr(memory, "_main_memory", lambda: 16e9)
+    monkeypatch.setattr(sampling.psutil, "virtual_memory", lambda: Mock(total=16e9))
     Path("own.yaml").write_bytes(content)
     assert named in cli.error("fit", "--config=own.yaml")
 
@@ -310,7 +310,7 @@ def test_a_merged_or_aliased_value_means_what_it_would_in_its_place():
 
 
 def test_memory_is_reckoned_for_the_rows_that_the_budget_can_fill(cli, monkeypatch):
-    monkeypatch.setattr(memory, "_main_memory", lambda: 2e9)
+    monkeypatch.setattr(sampling.psutil, "virtual_memory", lambda: Mock(total=2e9))
     spaces = {"observation_space": Box(0, 1, (3200,)), "action_space": Box(-1, 1, (1,))}
     task = Gymnasium("x").use(lambda: Shaped(**spaces))
     for frames, outcome in ((10_000, nullcontext()), (10**6, pytest.raises(UserError, match="buffer_size"))):
@@ -318,12 +318,12 @@ def test_memory_is_reckoned_for_the_rows_that_the_budget_can_fill(cli, monkeypat
         data.trainer = trainer()
         with outcome:
             data.setup("fit")
-            data.teach(Mock())
-            assert frames <= data.replay.steps.size < 2.2 * frames  # an episode may be one step long
+            data.play_with(Mock(module=Policy(data.spaces, MLP())), whole_court=False, scaled=True)
+            assert frames <= data.sampling.replay.steps.size < 2.2 * frames  # an episode may be one step long
 
     process = Mock(rlimit=lambda _: (1e9, 1e9), memory_info=lambda: Mock(vms=0.9e9))
-    monkeypatch.setattr(memory.psutil, "Process", lambda: process)
-    assert "`ulimit -v` leaves this process 0.1 GB" in cli.error("fit", "--run.max_frames=1e6")
+    monkeypatch.setattr(sampling.psutil, "Process", lambda: process)
+    assert "there are 0.1 GB" in cli.error("fit", "--run.max_frames=1e6")
 
 
 def test_one_device_under_slurm_is_one_rank(cli, monkeypatch):

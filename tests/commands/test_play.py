@@ -9,10 +9,10 @@ from PIL import Image
 
 from lit_tennis.core.seeds import Stream, derive_seeds
 from lit_tennis.envs import TennisEnv
-from lit_tennis.experience.playing.evaluation import fresh_seeds, play_episodes, selection_seeds
+from lit_tennis.experience.playing.evaluation import fresh_seeds, selection_seeds
 from lit_tennis.runs.policies import PRETRAINED
 from lit_tennis.tennis.scripted import scripted_player
-from tests.helpers import artifact
+from tests.helpers import artifact, play_episodes
 
 
 def score(cli, *arguments):

@@ -14,7 +14,7 @@ from pytorch_lightning import Callback
 
 from lit_tennis.cli import command
 from lit_tennis.envs import TennisEnv
-from lit_tennis.experience import Experience
+from lit_tennis.experience.evaluating import Evaluating
 from lit_tennis.runs import Run, tracker
 from lit_tennis.runs.store import Store
 from tests.commands.stops import outcome, random_stop
@@ -108,12 +108,12 @@ def test_stops_of_every_kind_leave_the_run_that_no_stop_would(tmp_path):
 
 
 def test_a_signal_in_the_final_evaluation_is_a_stop_and_a_resume_finishes(cli, monkeypatch):
-    def interrupted(self, episodes, original=Experience.fresh_trial):
+    def interrupted(self, episodes, original=Evaluating.fresh):
         signal.raise_signal(signal.SIGINT)
         return original(self, episodes)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Experience, "fresh_trial", interrupted)
+        patch.setattr(Evaluating, "fresh", interrupted)
         cli.fit(status=130)
     assert Store().find("latest").info.status == "KILLED"
     assert "fresh evaluation" in cli("fit", "--resume=latest").out
@@ -229,7 +229,7 @@ def test_init_with_another_support_keeps_the_actor_and_not_the_critic(cli):
         printed = cli.fit("--init=first", f"--model.algorithm.v_max={support}", "--run.max_frames=128")
         assert_identical(checkpoint()["policy"], first["policy"])
         same = torch.equal(
-            *(saved["state_dict"]["agent.critics.0.layers.output.bias"] for saved in (first, checkpoint()))
+            *(saved["state_dict"]["networks.critics.0.layers.output.bias"] for saved in (first, checkpoint()))
         )
         assert same == kept != ("start afresh" in printed.err)
 

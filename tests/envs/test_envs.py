@@ -3,10 +3,16 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Discrete, Text
+from tensordict.nn import TensorDictModule
+from torchrl.collectors import Collector
 from torchrl.envs import EnvBase, check_env_specs
 
 from lit_tennis.core.errors import UserError
 from lit_tennis.envs import Gymnasium, Tennis, TennisEnv
+from lit_tennis.experience import Gaussian
+from lit_tennis.experience.playing.collectors import LocalCollector
+from lit_tennis.experience.playing.explorer import Explorer, Worker
+from lit_tennis.policy import MLP, Policy
 from lit_tennis.tennis import Courts
 from tests.envs.toys import EchoTask
 
@@ -40,6 +46,20 @@ def test_the_quick_step_equals_torchrls_own():
         assert (our_step["next"] == their_step["next"]).all()
         assert torch.equal(ours["observation"], theirs["observation"])
         assert torch.equal(ours["is_init"], theirs["is_init"])
+
+
+@pytest.mark.parametrize("task", [Tennis(3), Gymnasium("Pendulum-v1", options={"max_episode_steps": 9})])
+def test_our_collector_gives_the_rollout_of_torchrls_own(task):
+    ours, stock = task.make([0, 1, 2]), task.make([0, 1, 2])
+    policy = Policy(ours.spaces, MLP((8,)))
+    explorer, worker = Explorer(policy, ours.spaces, Gaussian(0), None), Worker(0, [], 0, 1.0)
+    [rollout] = LocalCollector(ours, explorer, worker, frames_per_batch=120).collect()
+    batch = Collector(stock, TensorDictModule(policy, "observation", "action"), frames_per_batch=120).next()
+    assert rollout.done.any()
+    for name in ("observation", "action"):
+        np.testing.assert_array_equal(getattr(rollout, name), batch[name])
+    for own, name in ((rollout.next_observation, "observation"), (rollout.reward, "reward"), (rollout.done, "done")):
+        np.testing.assert_array_equal(own, batch["next", name].reshape(own.shape))
 
 
 def test_a_gymnasium_task_keeps_its_bounds_rewards_and_time_limit():

@@ -10,12 +10,11 @@ from gymnasium.spaces import Box, Dict
 import lit_tennis
 from lit_tennis.core.errors import UserError
 from lit_tennis.envs import Gymnasium
-from lit_tennis.experience.playing.evaluation import play_episodes
 from lit_tennis.policy import RunningStatistics
 from tests.envs import crowds
 from tests.envs.crowds import Toy
 from tests.envs.own import Reach
-from tests.helpers import BRIEF, assert_identical, checkpoint, reuse_empty_store, train, training_state
+from tests.helpers import BRIEF, assert_identical, checkpoint, play_episodes, reuse_empty_store, train, training_state
 
 HERE = "tests.envs.test_names"
 
@@ -86,7 +85,7 @@ def test_init_refuses_weights_that_would_mean_something_else(cli):
 def test_init_measures_the_unit_of_rewards_anew(cli):
     def unit(*options):
         cli("fit", "--task=tests.envs.own:Reach", *BRIEF, "--run.max_frames=320", "--run.final_episodes=0", *options)
-        return checkpoint()["state_dict"]["agent.return_scale.unit"]
+        return checkpoint()["state_dict"]["networks.return_scale.unit"]
 
     reuse_empty_store()
     assert 300 < unit("--data.task.options.reward_unit=1000") / unit("--init=latest") < 3000
@@ -111,12 +110,12 @@ class Sparse(Toy):
         return dict.fromkeys(actions, 1.0)
 
 
-def test_empty_seats_count_in_no_statistic():
+def test_empty_agents_count_in_no_statistic():
     learner = train({"normalise": RunningStatistics(), "scale_rewards": True}, {"task": Sparse, "max_frames": 200})
     normaliser, board = learner.policy.normaliser, learner.trainer.datamodule.scoreboard
     assert (normaliser.mean.item(), normaliser.scale.item()) == pytest.approx((1013, 1), abs=0.2)
     assert board.mean == board.endings.metrics()["score/agent"] == 5
-    assert learner.trainer.datamodule.returns.ends == pytest.approx([100, 100], rel=1e-4)  # 1 / (1 - gamma)
+    assert learner.trainer.datamodule.sampling.returns.ends == pytest.approx([100, 100], rel=1e-4)  # 1 / (1 - gamma)
     assert play_episodes(np.zeros_like, Gymnasium("x").use(Sparse).make([0]), 2) == [5, 5]
 
 

@@ -27,7 +27,9 @@ def test_evaluations_have_as_many_courts_as_training():
     data = Experience(Gymnasium("Pendulum-v1", courts=6))
     data.trainer = trainer()
     data.setup("test")
-    assert [len(trial.seeds) for trial in (data.selection_trial(8), data.fresh_trial(20), data.fresh_trial(4))] == [
+    assert [
+        len(trial.seeds) for trial in (data.evaluating.periodic(8), data.evaluating.fresh(20), data.evaluating.fresh(4))
+    ] == [
         6,
         6,
         4,

@@ -14,9 +14,8 @@ from lit_tennis.core.errors import UserError
 from lit_tennis.core.seeds import BAND
 from lit_tennis.envs import Gymnasium
 from lit_tennis.envs.naming import as_task
-from lit_tennis.experience.playing.evaluation import play_episodes
 from tests.envs.walks import SameWalk, Walk, act, assert_plays_as_singly, played_singly, played_together
-from tests.helpers import SMALL_SETTINGS, reuse_empty_store
+from tests.helpers import SMALL_SETTINGS, play_episodes, reuse_empty_store
 
 each_mode = pytest.mark.parametrize("mode", AutoresetMode)
 

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from lit_tennis.core.spaces import Seat, Spaces
-from lit_tennis.envs.base import Status
+from lit_tennis.core.spaces import AgentSpec, Spaces
+from lit_tennis.envs.base import Rollout, Status
 from lit_tennis.experience import ScaledReward
-from lit_tennis.experience.playing.rollouts import Rollout
 from lit_tennis.experience.replay.buffer import Replay
 from lit_tennis.experience.replay.shaping import ShapedReward
 from lit_tennis.experience.replay.views import NStep, Observations
@@ -15,18 +14,20 @@ ONE = Spaces(1, (-1000.0,), (1000.0,))
 
 
 def replay(
-    rows=1000, *, n=1, gamma=0.5, history=1, courts=1, seats=1, spaces=ONE, shaping=None, whole=False, **options
+    rows=1000, *, n=1, gamma=0.5, history=1, courts=1, agents=1, spaces=ONE, shaping=None, whole=False, **options
 ):
-    spaces = Spaces.of_court([Seat(str(seat), "", "", spaces) for seat in range(seats)]) if seats > 1 else spaces
+    spaces = (
+        Spaces.of_court([AgentSpec(str(agent), "", "", spaces) for agent in range(agents)]) if agents > 1 else spaces
+    )
     views, reward = (
         [NStep(lambda: n, gamma), Observations(history, whole)],
         ShapedReward(spaces, ScaledReward(), shaping, gamma),
     )
-    return Replay(spaces, views, reward, rows=rows, rows_per_slot=seats, courts=courts, **options)
+    return Replay(spaces, views, reward, rows=rows, rows_per_slot=agents, courts=courts, **options)
 
 
 def add(buffer, observation, reward, next_observation, status, chunk=1000):
-    """Each is [courts, time, seats]. An action is the negative of its observation's first value."""
+    """Each is [courts, time, agents]. An action is the negative of its observation's first value."""
     seen, reached = (np.float32(each).reshape(*np.shape(status), -1) for each in (observation, next_observation))
     columns = {"observation": seen, "action": -seen[..., :1], "reward": np.float32(reward)}
     columns |= {"next_observation": reached, "status": np.int8(status)}

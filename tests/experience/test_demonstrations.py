@@ -66,7 +66,7 @@ def minari_dataset(episodes, env, name="mine/walk-v0"):
 
 def recorded_rows(given, task=Walk, **settings):
     data = {"task": task, "demonstrations": given, "max_frames": 0, "offline_updates": 1, "n_step": 1} | settings
-    storage = train(data=data).trainer.datamodule.recorded.replay.storage
+    storage = train(data=data).trainer.datamodule.sampling.demonstrations.replay.storage
     return storage.get(storage.drawable())
 
 
@@ -161,7 +161,7 @@ def test_they_fill_half_of_each_batch_shorten_the_warm_up_and_leave_the_prioriti
     assert is_recorded.sum(1).tolist() == [16] * updates
     assert torch.equal(rows["cloning"] > 0, is_recorded.flatten())
     assert rows["cloning"].mean() == pytest.approx((1 - played_frames / 10_000) ** 2)
-    assert (learner.trainer.datamodule.replay.storage.steps.reward != 100).all()
+    assert (learner.trainer.datamodule.sampling.replay.storage.steps.reward != 100).all()
 
 
 def test_they_get_new_goals_too():

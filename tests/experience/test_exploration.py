@@ -25,7 +25,7 @@ from lit_tennis.policy import MLP, FixedStatistics, Policy
 from lit_tennis.runs.policies import PRETRAINED, find_policy
 from lit_tennis.tennis.scripted import scripted_player
 from tests.envs.toys import EchoTask
-from tests.helpers import stored_rows, train
+from tests.helpers import stored_rows, train, train_plain
 
 COURTS = 4000
 
@@ -99,7 +99,7 @@ def test_the_noise_halves_over_its_half_life():
     def noise_by_round(half_life):
         data = {"task": Tennis(100), "steps_per_round": 1, "n_step": 1, "random_frames": 0, "max_frames": 400}
         data |= {"noise": Gaussian(0.1), "noise_half_life": half_life, "updates_per_frame": 1e-6}
-        learner = train(data=data)
+        learner = train_plain(data=data)
         rows = stored_rows(learner)
         return (rows["action"] - learner.policy(rows["observation"])).view(4, -1).std(1)
 
@@ -124,7 +124,7 @@ def test_guidance_is_decided_for_a_whole_episode():
 @pytest.mark.parametrize("exported", [False, True])
 def test_a_guide_plays_the_early_episodes(exported):
     guidance = PolicyGuidance(str(PRETRAINED), 1000) if exported else ScriptedGuidance(1000)
-    experience = train(data={"guidance": guidance}).trainer.datamodule
+    experience = train_plain(data={"guidance": guidance}).trainer.datamodule
     rows, guide = (
         stored_rows(experience.trainer.lightning_module),
         find_policy("pretrained").act if exported else scripted_player,

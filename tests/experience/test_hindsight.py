@@ -11,7 +11,7 @@ from lit_tennis.core.errors import UserError
 from lit_tennis.envs import Gymnasium
 from lit_tennis.experience import Potential, Priorities, ScaledReward
 from lit_tennis.experience.playing.scoreboard import Endings
-from lit_tennis.experience.replay.new_goals import IDLE_APPEAL, SHARE
+from lit_tennis.experience.replay.new_goals import IDLE_KEEP_CHANCE, SHARE
 from lit_tennis.runs.store import Store
 from tests.envs import goals
 from tests.envs.goals import Crashing, Halved, OneRow, ReadsInfo, Seek, SeldomReadsInfo, Stuck, seek_together
@@ -21,7 +21,7 @@ from tests.helpers import assert_identical, checkpoint, reuse_empty_store, train
 
 def replay_of(task, **settings):
     small = {"task": task, "max_frames": 480, "random_frames": 440, "steps_per_round": 24, "n_step": "auto"}
-    return train(data=small | settings).trainer.datamodule.replay
+    return train(data=small | settings).trainer.datamodule.sampling.replay
 
 
 def drawn(replay, rows=2000):
@@ -148,7 +148,7 @@ def test_steps_after_which_nothing_moves_are_drawn_less():
     replay = replay_of(Stuck, max_frames=2400, random_frames=2400)
     episodes = replay.steps.observation["observation"][: len(replay.steps), 0, 0]
     moving = (episodes % 4 == 0).float().mean().item()
-    expected = moving / (moving + IDLE_APPEAL * (1 - moving))
+    expected = moving / (moving + IDLE_KEEP_CHANCE * (1 - moving))
     assert replay.new_goals.idleness == pytest.approx(0.75, abs=0.1)
     assert (drawn(replay)["episode"] % 4 == 0).mean() == pytest.approx(expected, abs=0.04)
 
@@ -190,7 +190,7 @@ def test_a_resumed_replay_draws_the_same_rows(cli):
     first = train(data={"task": Stuck, "buffer_size": 300, "gamma": 0.9})
     first.trainer.save_checkpoint("first.ckpt")
     second = train(data={"task": Stuck, "buffer_size": 300, "gamma": 0.9}, ckpt_path="first.ckpt")
-    samples = [each.trainer.datamodule.replay.sample(1, 500, seed=0, updates=0) for each in (first, second)]
+    samples = [each.trainer.datamodule.sampling.replay.sample(1, 500, seed=0, updates=0) for each in (first, second)]
     assert_identical(*({key: each[key] for key in ("observation", "reward", "discount")} for each in samples))
 
 

@@ -7,7 +7,7 @@ from lit_tennis.experience import Priorities
 from lit_tennis.learning import TD3
 from lit_tennis.learning.batches import Batch
 from tests.experience.played import add_numbered, all_rows, replay
-from tests.helpers import assert_identical, stored_rows, train
+from tests.helpers import assert_identical, critic_losses, stored_rows, train_plain
 
 
 def frequencies(buffer, size):
@@ -52,9 +52,9 @@ def test_importance_weights_anneal(updates, weight):
 
 def test_training_gives_each_row_the_priority_of_its_own_loss():
     model = {"algorithm": TD3(target_noise=0), "actor_lr": 1e-30, "critic_lr": 1e-30}  # so that losses stay as they are
-    learner = train(model, {"priorities": Priorities(alpha=1, floor=1e-9), "n_step": 1})
-    saved = learner.trainer.datamodule.replay.state_dict()
-    expected = learner.algorithm.priority(learner.critic_loss(Batch(**stored_rows(learner)))[1]).detach()
+    learner = train_plain(model, {"priorities": Priorities(alpha=1, floor=1e-9), "n_step": 1})
+    saved = learner.trainer.datamodule.sampling.replay.state_dict()
+    expected = learner.algorithm.priority(critic_losses(learner, Batch(**stored_rows(learner))))
     mass, counts = saved["priorities"]["steps"], saved["priorities"]["steps"].unique(return_counts=True)
     drawn = ~torch.isin(mass, counts[0][counts[1] > 2])  # the others share the largest priority of their time
     assert drawn.sum() > 300

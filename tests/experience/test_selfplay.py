@@ -12,9 +12,9 @@ from scipy.stats import binom
 
 import lit_tennis
 from lit_tennis.envs import Duel, Gymnasium, Tennis
+from lit_tennis.envs.base import Rollout
 from lit_tennis.experience import SelfPlay
-from lit_tennis.experience.playing.evaluation import Trial
-from lit_tennis.experience.playing.rollouts import Rollout
+from lit_tennis.experience.playing.evaluation import Evaluation
 from lit_tennis.experience.playing.selfplay import ANCHOR, Pool, fitted_rating
 from lit_tennis.interop import TennisGymEnv, TennisParallelEnv
 from lit_tennis.policy import MLP
@@ -23,7 +23,16 @@ from lit_tennis.runs.policies import find_policy
 from lit_tennis.runs.store import Store
 from tests.envs.crowds import Match
 from tests.experience.played import all_rows
-from tests.helpers import assert_identical, checkpoint, reuse_empty_store, steps_of, stored_rows, train, training_state
+from tests.helpers import (
+    assert_identical,
+    checkpoint,
+    reuse_empty_store,
+    steps_of,
+    stored_rows,
+    train,
+    train_plain,
+    training_state,
+)
 
 
 def test_a_rating_is_the_likeliest_one():
@@ -57,12 +66,12 @@ def test_sides_are_swapped_evenly(courts, episodes):
     task = Gymnasium("x", teams={"a": ["player_0"], "b": ["player_1"]}).use(Uneven)
     description = describe_policy(task.make([0]).spaces, MLP(), task)
     ours, theirs = (SavedPolicy(lambda seen, n=n: np.full_like(seen, n), description) for n in (0.5, -1))
-    trial = Trial(task, list(range(courts)), episodes, opponent=theirs)
+    trial = Evaluation(task, list(range(courts)), episodes, opponent=theirs)
     assert Counter(trial.scores(ours)) == {100.5: episodes / 2, 0.5: episodes / 2}
     assert Counter(trial.results) == {1: episodes / 2, -1: episodes / 2}
 
 
-def test_only_the_learners_own_seats_are_stored_and_scored():
+def test_only_the_learners_own_agents_are_stored_and_scored():
     class Noted(Match):
         def reset(self, **options):
             self.last, infos = super().reset(**options)
@@ -74,29 +83,30 @@ def test_only_the_learners_own_seats_are_stored_and_scored():
 
     played = []
     data = {"task": Gymnasium("x", 4).use(Noted), "self_play": SelfPlay(latest_chance=0), "random_frames": 0}
-    learner = train(data=data | {"updates_per_frame": 1e-6, "max_frames": 96})
+    learner = train_plain(data=data | {"updates_per_frame": 1e-6, "max_frames": 96})
     experience = learner.trainer.datamodule
     rows = stored_rows(learner)
     assert len(rows["reward"]) == 96
     everyones = {(seen[agent].item(), actions[agent].item()) for seen, actions in played for agent in actions}
     stored = list(zip(rows["observation"].flatten().tolist(), rows["action"].flatten().tolist(), strict=True))
     assert set(stored) < everyones
-    for seen, actions in played:  # one seat of each game, and the seat whose reward it is
+    for seen, actions in played:  # one agent of each game, and the agent whose reward it is
         [agent] = [agent for agent in actions if (seen[agent].item(), actions[agent].item()) in stored]
         row = stored.index((seen[agent].item(), actions[agent].item()))
         assert rows["reward"][row] == pytest.approx((2 * actions[agent] - sum(actions.values())).item(), abs=1e-6)
     assert sorted(experience.scoreboard.window) == pytest.approx(sorted(rows["reward"].tolist()))
 
 
-def test_a_row_ends_when_its_seat_passes_to_the_opponent():
+def test_a_row_ends_when_its_agent_passes_to_the_opponent():
     """In Unity, an agent may be in mid-episode by then."""
     data = train(data={"task": Duel(), "n_step": 3, "gamma": 0.5, "max_frames": 1}).trainer.datamodule
-    data.replay, seen = data._new_replay(), np.zeros((1, 5, 2, 24), np.float32)
+    data.sampling.load_replay(())
+    seen = np.zeros((1, 5, 2, 24), np.float32)
     steps = {"observation": seen, "action": seen[..., :2], "next_observation": seen, "worker": np.zeros((1, 5), int)}
     steps |= {"reward": seen[..., 0] + 1, "status": np.zeros((1, 5, 2), np.int8)}
     steps["ours"] = np.array([[[True, False, True, True, True], [False] * 5]]).swapaxes(1, 2)
-    data.replay.add(*data._to_learn_from(Rollout(**dict.fromkeys(Rollout._fields) | steps)))
-    assert all_rows(data.replay)["reward"].tolist() == [1, 1.75, 1.5, 1]
+    data.sampling.replay.add(*data.sampling.to_learn_from(Rollout(**dict.fromkeys(Rollout._fields) | steps)))
+    assert all_rows(data.sampling.replay)["reward"].tolist() == [1, 1.75, 1.5, 1]
 
 
 def test_self_play_on_a_pettingzoo_task_climbs_the_ratings_and_keeps_the_best():
@@ -144,7 +154,7 @@ def test_partners_share_the_games_own_score(cli):
     )
     assert alone == together
     still = SavedPolicy(lambda seen: np.zeros((*seen.shape[:-1], 2), np.float32), find_policy("scripted").description)
-    assert max(Trial(Tennis(), [0], 4, opponent=still).scores(find_policy("pretrained"))) < 0.5
+    assert max(Evaluation(Tennis(), [0], 4, opponent=still).scores(find_policy("pretrained"))) < 0.5
 
 
 def test_the_gymnasium_view_takes_any_policy_as_partner(cli):

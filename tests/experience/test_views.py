@@ -10,11 +10,11 @@ from gymnasium.spaces import Box, Dict, Discrete
 from lit_tennis.core.errors import UserError
 from lit_tennis.envs.spaces import as_spaces
 from lit_tennis.experience import Potential, View
-from lit_tennis.experience.playing.history import History
+from lit_tennis.experience.playing.match import History
 from lit_tennis.learning import Objective
 from lit_tennis.policy import RunningStatistics
 from tests.experience.played import END, HIDDEN, LIMIT, ON, ONE, WAIT, add, all_rows, replay
-from tests.helpers import assert_identical, train
+from tests.helpers import assert_identical, train, train_plain
 
 
 def rows_of(rewards, statuses, n, gamma, chunk):
@@ -63,7 +63,7 @@ def test_random_episodes_match_the_definition(n):
 
 
 def staggered_play(rng, shape=(3, 80, 2)):
-    """Seats that wait, end and begin at their own times, as in Unity. No two observations are alike."""
+    """Agents that wait, end and begin at their own times, as in Unity. No two observations are alike."""
     status = rng.choice([ON, END, LIMIT, HIDDEN, WAIT], shape, p=[0.6, 0.05, 0.05, 0.05, 0.25])
     fresh = 1.0 + rng.permutation(2 * status.size).reshape(2, *shape)
     seen, reached = fresh[0].copy(), fresh[1].copy()
@@ -77,11 +77,11 @@ def staggered_play(rng, shape=(3, 80, 2)):
 def defined_rows(seen, reward, reached, status, n, history):
     """By each row's newest observation: its history, return, discount and next history."""
     rows = {}
-    for court, seat in np.ndindex(len(status), status.shape[2]):
+    for court, agent in np.ndindex(len(status), status.shape[2]):
         episode = []
-        for t in (t for t in range(status.shape[1] + 1) if t == status.shape[1] or status[court, t, seat] != WAIT):
-            now = status[court, t, seat] if t < status.shape[1] else HIDDEN
-            episode += [(court, t, seat)] * int(now != HIDDEN)
+        for t in (t for t in range(status.shape[1] + 1) if t == status.shape[1] or status[court, t, agent] != WAIT):
+            now = status[court, t, agent] if t < status.shape[1] else HIDDEN
+            episode += [(court, t, agent)] * int(now != HIDDEN)
             if now == ON:
                 continue
             states = [seen[at] for at in episode] + [reached[at] for at in episode[-1:]]
@@ -106,9 +106,9 @@ def as_lists(rows):
 
 
 @pytest.mark.parametrize(("seed", "n", "history", "chunk"), [(0, 1, 1, 1), (1, 3, 4, 5), (2, 5, 2, 80), (3, 2, 3, 1)])
-def test_staggered_seats_give_the_rows_of_the_definition_and_the_stacks_that_were_acted_on(seed, n, history, chunk):
+def test_staggered_agents_give_the_rows_of_the_definition_and_the_stacks_that_were_acted_on(seed, n, history, chunk):
     play = seen, _, _, status = staggered_play(np.random.default_rng(seed))
-    buffer, expected = replay(n=n, gamma=0.9, history=history, courts=3, seats=2), defined_rows(*play, n, history)
+    buffer, expected = replay(n=n, gamma=0.9, history=history, courts=3, agents=2), defined_rows(*play, n, history)
     add(buffer, *play, chunk)
     found = as_lists(all_rows(buffer))
     assert len(buffer) == len(found) == len(expected)
@@ -126,7 +126,7 @@ def test_a_ring_that_wraps_gives_only_true_rows_and_counts_them(rows, chunk):
     play = staggered_play(np.random.default_rng(rows))
     play[3][:, -1] = ON
     play[2][:, -1] += 0.5
-    buffer, expected = replay(rows, n=3, gamma=0.9, courts=3, seats=2), defined_rows(*play, 3, 1)
+    buffer, expected = replay(rows, n=3, gamma=0.9, courts=3, agents=2), defined_rows(*play, 3, 1)
     add(buffer, *play, chunk)
     found = as_lists(all_rows(buffer))
     assert rows / 4 <= len(buffer) == len(found) <= rows
@@ -140,7 +140,7 @@ class Height(Potential):
 
 
 def test_saved_steps_give_the_rows_of_any_gamma_n_and_shaping():
-    play, settings = staggered_play(np.random.default_rng(0)), {"courts": 3, "seats": 2}
+    play, settings = staggered_play(np.random.default_rng(0)), {"courts": 3, "agents": 2}
     other = {"n": 4, "gamma": 0.7, "shaping": Height()} | settings
     saved, direct = replay(**settings), replay(**other)
     for buffer in (saved, direct):
@@ -190,7 +190,7 @@ def test_a_users_view_changes_a_column_and_gives_an_objective_one_of_its_own():
             return 0 * batch.reward.sum()
 
     seen = []
-    train({"objectives": [Witness()]}, {"views": [FirstReward()]})
+    train_plain({"objectives": [Witness()]}, {"views": [FirstReward()]})
     assert all(batch.reward.equal(batch.extra["first_reward"] + 1) for batch in seen)
     assert torch.cat([batch.extra["first_reward"] for batch in seen]).min() == pytest.approx(-0.01)
 

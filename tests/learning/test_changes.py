@@ -1,5 +1,6 @@
 """What a user's Python does eagerly, it does compiled. A setting takes effect, or is refused."""
 
+import functools
 import warnings
 from dataclasses import dataclass
 
@@ -16,10 +17,10 @@ from lit_tennis.envs import Gymnasium
 from lit_tennis.experience import Experience, Gaussian
 from lit_tennis.learning import TD3, Learner
 from lit_tennis.policy import MLP, Network
-from lit_tennis.policy.layers import Joined
+from lit_tennis.policy.networks import Joined
 from tests.envs import own
 from tests.envs.toys import EchoTask
-from tests.helpers import SMALL_SETTINGS, artifact, assert_identical, reuse_empty_store, stored_rows, train
+from tests.helpers import SMALL_SETTINGS, artifact, assert_identical, reuse_empty_store, stored_rows, train, train_plain
 
 
 def midway(change, updates=10):
@@ -59,7 +60,7 @@ CHANGES = {
     "batch_size": lambda learner: setattr(learner.trainer.datamodule, "batch_size", 16),
     "noise": lambda learner: setattr(learner.trainer.datamodule.noise, "scale", 2.0),
     "a frozen layer": lambda learner: learner.policy.actor.hidden[0].requires_grad_(False),
-    "a layer's attribute": lambda learner: setattr(learner.policy.actor, "is_smooth", True),
+    "a layer's attribute": lambda learner: setattr(learner.policy.actor, "is_smooth", False),
     "a hook on a layer": lambda learner: learner.critics[0].register_forward_hook(lambda *seen: 2 * seen[-1]),
     "a hook on a weight": lambda learner: learner.policy.actor.output.bias.register_hook(torch.neg),
     "new data": lambda learner: setattr(learner.policy.actor.output.bias, "data", torch.ones(2)),
@@ -73,19 +74,23 @@ OWN_PYTHON = {
 }
 
 
+def weights_after(case, compile):
+    options = {} if case is None else OWN_PYTHON.get(case, lambda: {"callbacks": [midway(CHANGES[case])]})()
+    model = {"network": MLP((16, 16), layer_norm=False), "compile": compile}  # a ReLU would magnify rounding
+    with warnings.catch_warnings(action="ignore"):
+        learner = train_plain(model | {"algorithm": options.pop("algorithm", TD3())}, **options)
+    return torch.cat([weight.detach().flatten() for weight in learner.parameters()])
+
+
+eager_weights_after = functools.cache(functools.partial(weights_after, compile=False))
+
+
 @pytest.mark.parametrize("way", ["replays", "whole_rounds"])
 @pytest.mark.parametrize("case", [*CHANGES, *OWN_PYTHON])
 def test_a_change_takes_the_same_effect_compiled_as_eagerly(case, way, request):
     calls = request.getfixturevalue(way)
 
-    def weights(compile, options):
-        model = {"algorithm": options.pop("algorithm", TD3()), "compile": compile}
-        with warnings.catch_warnings(action="ignore"):
-            learner = train(model, **options)
-        return torch.cat([weight.detach().flatten() for weight in learner.parameters()])
-
-    options = OWN_PYTHON.get(case, lambda: {"callbacks": [midway(CHANGES[case])]})
-    eager, compiled, unchanged = weights(False, options()), weights(True, options()), weights(False, {})
+    eager, compiled, unchanged = eager_weights_after(case), weights_after(case, True), eager_weights_after(None)
     assert (compiled - eager).abs().max() < 0.02 * (unchanged - eager).abs().max()
     is_a_number = case in ("action_penalty", "target_noise", "actor_lr", "weight_decay", "tau", "noise")
     updates = calls.count("an update") / 1.5 if way == "replays" else sum(calls)
@@ -104,7 +109,7 @@ def test_a_change_takes_the_same_effect_compiled_as_eagerly(case, way, request):
 )
 def test_a_change_that_could_take_no_effect_is_refused(change, named):
     with pytest.raises(UserError, match=named):
-        train(callbacks=[midway(change)])
+        train_plain(callbacks=[midway(change)])
 
 
 def test_a_hook_on_the_policy_reaches_the_copy_that_explores():
@@ -144,7 +149,7 @@ class SharedEncoder(Network):
 def test_a_shared_encoder_has_one_target_that_follows_it():
     at_start = []
     note = LambdaCallback(on_train_start=lambda _, learner: at_start.append(learner.actor[0].weight.detach().clone()))
-    agent = train({"network": SharedEncoder(), "tau": 1.0}, callbacks=[note]).agent
+    agent = train_plain({"network": SharedEncoder(), "tau": 1.0}, callbacks=[note]).networks
     assert not agent.actor[0].weight.equal(at_start[0])
     assert_close(agent.target_actor.state_dict(), agent.actor.state_dict())
     assert_close(agent.target_critics.state_dict(), agent.critics.state_dict())

@@ -12,11 +12,12 @@ from torch.testing import assert_close
 from lit_tennis.core.compiling import compiled, inductor
 from lit_tennis.core.compiling.compiled import Compiled, cache_folder
 from lit_tennis.core.compiling.trace import record
+from lit_tennis.core.process_state import replaced
 from lit_tennis.experience import Priorities
 from lit_tennis.learning import TD3
-from lit_tennis.learning.gradients import Traced
+from lit_tennis.learning.compiled import CompiledUpdate
 from lit_tennis.policy import MLP, FrameConvolution
-from lit_tennis.policy.layers import Dense
+from lit_tennis.policy.networks import Dense
 from tests.helpers import COMPILED, assert_identical, checkpoint, train, training_state
 
 
@@ -24,23 +25,25 @@ from tests.helpers import COMPILED, assert_identical, checkpoint, train, trainin
 def compared(monkeypatch):
     """Holds each compiled gradient, and each change to a layer's statistics, to eager's on the same batch."""
 
-    def both(self, batch, call=Traced.__call__):
-        weights, state = self.weights, self.compiled.state
+    def both(self, step, batch, call=CompiledUpdate._run_gradient):
+        if step.__name__ not in self.trained:
+            return step(batch)
+        weights, state = self.trained[step.__name__], self.learner.networks.layer_state
         before = [tensor.clone() for tensor in state]
-        expected = (*self.eager(batch), weights.gradient.clone(), *(tensor.clone() for tensor in state))
-        for tensor, value in zip(state, before, strict=True):
-            tensor.copy_(value)
-        weights.gradient.fill_(torch.nan)
-        values = call(self, batch)
-        assert not self.compiled.has_failed
+        with replaced(self.learner, step_optimiser=type(weights).gather_gradients):
+            expected = (*step(batch), weights.gradient.clone(), *(tensor.clone() for tensor in state))
+            for tensor, value in zip(state, before, strict=True):
+                tensor.copy_(value)
+            weights.gradient.fill_(torch.nan)
+            values = call(self, step, batch)
+        assert not self.gradients[step.__name__].has_failed
         errors.append(max(map(relative_error, (*values, weights.gradient, *state), expected)))
+        self.learner.step_optimiser(weights)
         return values
 
     errors = []
-    monkeypatch.setattr(
-        "lit_tennis.learning.whole_round.SingleDeviceStrategy", None
-    )  # so each gradient is compiled alone
-    monkeypatch.setattr(Traced, "__call__", both)
+    monkeypatch.setattr("lit_tennis.learning.compiled.SingleDeviceStrategy", None)  # so each gradient is compiled alone
+    monkeypatch.setattr(CompiledUpdate, "_run_gradient", both)
     return errors
 
 

@@ -4,7 +4,7 @@ from torch.testing import assert_close
 
 from lit_tennis.experience import Priorities
 from lit_tennis.learning import D4PG, TD3
-from lit_tennis.learning.descent import Descent
+from lit_tennis.learning.compiled import CompiledUpdate
 from tests.helpers import checkpoint, train
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
@@ -24,20 +24,20 @@ def test_a_captured_or_compiled_update_equals_an_eager_one(algorithm, graphs, co
 @pytest.mark.parametrize("precision", ["32-true", "bf16-mixed", "16-mixed"])
 def test_the_replay_stays_on_the_device(precision):
     learner = train({"cuda_graphs": True}, {"priorities": Priorities()}, accelerator="cuda", precision=precision)
-    steps = learner.trainer.datamodule.replay.steps
+    steps = learner.trainer.datamodule.sampling.replay.steps
     assert steps.action.is_cuda and steps.observation["observation"].is_cuda
     assert all(weight.isfinite().all() for weight in learner.parameters())
 
 
 def test_updates_never_wait_for_the_device(monkeypatch):
-    def strictly(self, batch, update=Descent.__call__):
+    def strictly(self, step, batch, update=CompiledUpdate.run_step):
         torch.cuda.set_sync_debug_mode("error")
         try:
-            return update(self, batch)
+            return update(self, step, batch)
         finally:
             torch.cuda.set_sync_debug_mode("default")
 
-    monkeypatch.setattr(Descent, "__call__", strictly)
+    monkeypatch.setattr(CompiledUpdate, "run_step", strictly)
     assert train(accelerator="cuda").updates == 32
 
 

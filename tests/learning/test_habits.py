@@ -28,6 +28,7 @@ from tests.helpers import (
     steps_of,
     stored_rows,
     train,
+    train_plain,
     trainer,
 )
 
@@ -42,12 +43,12 @@ def rates(learner):
 def test_a_second_fit_goes_on_from_the_weights(same_trainer):
     class Start(Callback):
         def on_train_start(self, trainer, learner):
-            starts.append(learner.agent.policy_weights())
+            starts.append(learner.networks.live.weights())
 
     starts = []
     reuse_empty_store()
     learner = train(data=ECHO, callbacks=[Start(), Run(final_episodes=0)])
-    after_first = learner.agent.policy_weights()
+    after_first = learner.networks.live.weights()
     (learner.trainer if same_trainer else trainer(callbacks=[Start()])).fit(
         learner, experience(**ECHO, noise=Gaussian(0))
     )
@@ -101,8 +102,8 @@ def test_early_stopping_and_top_k_see_each_evaluation(monitor, with_run):
 def test_saving_every_n_steps_misses_no_multiple_and_resumes_exactly():
     saving = ModelCheckpoint("steps", "{step}", every_n_train_steps=10, save_top_k=-1)
     unbroken = train(callbacks=[saving], enable_checkpointing=True)
-    assert sorted(path.stem for path in Path("steps").iterdir()) == [f"step={n}" for n in (12, 21, 30, 42)]
-    resumed = train(ckpt_path="steps/step=21.ckpt")
+    assert sorted(path.stem for path in Path("steps").iterdir()) == [f"step={n}" for n in (10, 20, 30, 40)]
+    resumed = train(ckpt_path="steps/step=20.ckpt")
     assert_identical(resumed.state_dict(), unbroken.state_dict())
     assert resumed.global_step == unbroken.global_step == 48
 
@@ -111,7 +112,7 @@ def test_a_users_logger_gets_frames_as_the_step_and_the_learning_rates():
     logger = CSVLogger("logs")
     scheduler = partial(lr_scheduler.StepLR, step_size=10, gamma=0.5)
     monitor = LearningRateMonitor("step", log_momentum=True)
-    train({"lr_scheduler": scheduler}, logger=logger, log_every_n_steps=5, callbacks=[monitor])
+    train_plain({"lr_scheduler": scheduler}, logger=logger, log_every_n_steps=5, callbacks=[monitor])
     assert monitor.lrs["lr-FlatAdam/actor"] == [1e-3, 5e-4, 2.5e-4, 1.25e-4]
     rows = [line.split(",") for line in Path(logger.log_dir, "metrics.csv").read_text().splitlines()]
     step, updates = (rows[0].index(name) for name in ("step", "train/updates"))
@@ -120,26 +121,26 @@ def test_a_users_logger_gets_frames_as_the_step_and_the_learning_rates():
 
 def test_a_scheduler_and_the_half_life_multiply_and_resume():
     model = {"lr_scheduler": partial(lr_scheduler.ExponentialLR, gamma=0.9), "lr_half_life": 8}
-    unbroken = train(model)
+    unbroken = train_plain(model)
     assert rates(unbroken) == pytest.approx([1e-3 * 0.9**32 / 5] * 2)
-    train(model, {"max_frames": 320}).trainer.save_checkpoint("half.ckpt")
-    assert_identical(train(model, ckpt_path="half.ckpt").state_dict(), unbroken.state_dict())
+    train_plain(model, {"max_frames": 320}).trainer.save_checkpoint("half.ckpt")
+    assert_identical(train_plain(model, ckpt_path="half.ckpt").state_dict(), unbroken.state_dict())
 
 
 def test_a_plateau_scheduler_follows_the_evaluations():
     scheduler = partial(lr_scheduler.ReduceLROnPlateau, patience=0, threshold=1e9, threshold_mode="abs")
-    assert rates(train({"lr_scheduler": scheduler}, ECHO, val_check_interval=5)) == pytest.approx([1e-6] * 2)
+    assert rates(train_plain({"lr_scheduler": scheduler}, ECHO, val_check_interval=5)) == pytest.approx([1e-6] * 2)
 
 
 def test_the_default_optimiser_is_torchs_adamw():
-    ours, torchs = (train({"optimizer": optimizer, "weight_decay": 0.1}) for optimizer in (None, AdamW))
+    ours, torchs = (train_plain({"optimizer": optimizer, "weight_decay": 0.1}) for optimizer in (None, AdamW))
     assert isinstance(torchs.trainer.optimizers[0], AdamW)
     assert_close(ours.state_dict(), torchs.state_dict(), atol=1e-4, rtol=0)
 
 
 def test_an_optimiser_takes_our_rates_unless_it_has_its_own():
-    assert rates(train({"optimizer": SGD, "actor_lr": 0.02, "critic_lr": 0.03})) == [0.02, 0.03]
-    assert rates(train({"optimizer": partial(SGD, lr=0.05)})) == [0.05, 0.05]
+    assert rates(train_plain({"optimizer": SGD, "actor_lr": 0.02, "critic_lr": 0.03})) == [0.02, 0.03]
+    assert rates(train_plain({"optimizer": partial(SGD, lr=0.05)})) == [0.05, 0.05]
 
 
 def test_a_subclass_can_configure_its_own_optimisers():
@@ -160,14 +161,14 @@ class Unusual(MLP):
 
 
 def test_unused_and_frozen_parameters_are_no_error():
-    learner = train({"network": Unusual((8,))})
+    learner = train_plain({"network": Unusual((8,))})
     assert learner.updates == 32
     assert learner.policy.actor.unused.tolist() == [1, 1, 1]
     assert not learner.policy.actor.hidden[0].bias.any()
 
 
 def test_validate_and_test_play_episodes_and_predict_acts():
-    learner, data = train(data=ECHO), experience(**ECHO)
+    learner, data = train_plain(data=ECHO), experience(**ECHO)
     learner.trainer.save_checkpoint("learner.ckpt")
     rows = torch.linspace(-1, 1, 1001)[:, None]
     expected = -5 * (learner.policy(rows) - 3 - rows).square().mean().item()

@@ -16,7 +16,7 @@ from lit_tennis.learning import D4PG, TD3, Learner
 from lit_tennis.learning.batches import Batch
 from lit_tennis.policy import MLP, RunningStatistics
 from tests.envs.toys import DelayedTask, EchoTask
-from tests.helpers import assert_identical, train
+from tests.helpers import assert_identical, critic_loss, train, train_plain
 
 both_algorithms = pytest.mark.parametrize("algorithm", [TD3, D4PG])
 
@@ -29,7 +29,7 @@ class Steps(Callback):
     """Keeps the gradient of each optimiser step, and each network's weights at the start."""
 
     def on_train_start(self, trainer, learner):
-        self.start, self.gradients = copy.deepcopy(learner.agent.state_dict()), {"actor": [], "critics": []}
+        self.start, self.gradients = copy.deepcopy(learner.networks.state_dict()), {"actor": [], "critics": []}
 
     def on_before_optimizer_step(self, trainer, learner, optimiser):
         self.gradients["actor" if optimiser is trainer.optimizers[0] else "critics"].append(
@@ -38,7 +38,7 @@ class Steps(Callback):
 
 
 def test_td3s_losses_equal_torchrls_on_the_same_weights():
-    learner = train({"algorithm": TD3(target_noise=0.4, target_noise_clip=0.5), "action_penalty": 0})
+    learner = train_plain({"algorithm": TD3(target_noise=0.4, target_noise_clip=0.5), "action_penalty": 0})
     ended = torch.rand(64, 1) < 0.3
     after = {"observation": torch.randn(64, 24), "reward": torch.randn(64, 1), "done": ended, "terminated": ended}
     rows = TensorDict({"observation": torch.randn(64, 24), "action": torch.rand(64, 2), "next": after}, 64)
@@ -55,14 +55,14 @@ def test_td3s_losses_equal_torchrls_on_the_same_weights():
         loss_function="l2",
     )  # fmt: skip
     theirs.make_value_estimator(gamma=0.9)
-    theirs.target_actor_network_params.update_(TensorDict.from_module(actor(learner.agent.target_actor)))
-    theirs.target_qvalue_network_params.update_(TensorDict.from_modules(*critics(learner.agent.target_critics)))
+    theirs.target_actor_network_params.update_(TensorDict.from_module(actor(learner.networks.target_actor)))
+    theirs.target_qvalue_network_params.update_(TensorDict.from_modules(*critics(learner.networks.target_critics)))
 
     torch.manual_seed(1)
     noise, discount = torch.randn(64, 2), 0.9 * ~ended[:, 0]
     batch = Batch(rows["observation"], rows["action"], after["reward"][:, 0], discount, after["observation"], noise)
     torch.manual_seed(1)
-    assert_close(learner.critic_loss(batch)[0], theirs.value_loss(rows)[0])
+    assert_close(critic_loss(learner, batch), theirs.value_loss(rows)[0])
     assert_close(learner.actor_loss(batch.observation), theirs.actor_loss(rows)[0])
 
 
@@ -94,7 +94,7 @@ def test_targets_move_softly_and_only_with_the_actor(delay):
     learner = train(
         {"tau": 0.25, "policy_delay": delay}, {"max_frames": 160, "updates_per_frame": 1 / 32}, callbacks=[steps]
     )
-    now, share = learner.agent.state_dict(), 0.25 * (delay == 1)
+    now, share = learner.networks.state_dict(), 0.25 * (delay == 1)
     assert learner.updates == 1
     for online, target in (("policy.actor", "target_actor"), ("critics.0.layers", "target_critics.0.layers")):
         start = steps.start[f"{online}.output.weight"]
@@ -147,7 +147,7 @@ def test_bf16_gives_every_weight_a_fresh_gradient_and_keeps_targets_in_fp32(algo
     learner = train(model, callbacks=[steps], precision="bf16-mixed")
     assert outputs[0].dtype == torch.bfloat16
     assert not torch.equal(outputs[0], outputs[1])  # both in one training step: no stale cache of cast weights
-    for key, weight in learner.agent.named_parameters():
+    for key, weight in learner.networks.named_parameters():
         assert weight.dtype == torch.float32
         assert not torch.equal(weight, steps.start[key]), key
 
@@ -192,7 +192,7 @@ def test_no_update_reads_a_value_back_from_its_device(algorithm):
 
     seen, model = set(), {"algorithm": algorithm(), "max_grad_norm": 1, "normalise": RunningStatistics()}
     train(model | {"scale_rewards": True, "lr_half_life": 10}, {"priorities": Priorities()}, learner=Watched)
-    assert "_fused_adamw_" in seen
+    assert "lerp_" in seen
     assert not seen & {"_local_scalar_dense", "nonzero", "masked_select", "equal", "_unique2"}
 
 

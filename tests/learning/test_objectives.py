@@ -7,7 +7,7 @@ from torch import nn
 from lit_tennis.core.errors import UserError
 from lit_tennis.learning import Learner, Objective
 from tests.envs.toys import EchoTask
-from tests.helpers import artifact, assert_identical, checkpoint, steps_of, train, training_state
+from tests.helpers import artifact, assert_identical, checkpoint, steps_of, train, train_plain, training_state
 
 
 class RewardModel(Objective):
@@ -39,7 +39,7 @@ class Pull(Objective):
 def test_an_objective_learns_its_own_parameters_and_leaves_the_rest_as_they_were(replays):
     def trained(*objectives):
         torch.manual_seed(0)
-        return train({"objectives": list(objectives), "compile": True}, {"updates_per_frame": 0.25})
+        return train_plain({"objectives": list(objectives), "compile": True}, {"updates_per_frame": 0.25})
 
     plain, with_model = trained(), trained(model := RewardModel(every=2))
     assert_identical(with_model.policy.state_dict(), plain.policy.state_dict())
@@ -65,7 +65,7 @@ def test_a_run_with_an_objective_logs_it_resumes_exactly_and_loads(cli):
     assert steps_of("objective/RewardModel", "unbroken") == [512, 768, 1024]
     [loaded] = Learner.load_from_checkpoint(artifact("last.ckpt")).objectives
     assert loaded.lr == 0.01
-    assert loaded.model.weight.equal(checkpoint()["state_dict"]["agent.objectives.0.model.weight"])
+    assert loaded.model.weight.equal(checkpoint()["state_dict"]["networks.objectives.0.model.weight"])
     assert "afresh" not in cli.fit("--init=unbroken", "--run.max_frames=1").err
 
 

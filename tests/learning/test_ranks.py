@@ -9,9 +9,10 @@ from torch.testing import assert_close
 
 from lit_tennis.learning import TD3
 from lit_tennis.learning.batches import Batch
+from lit_tennis.policy.normaliser import Normaliser
 from lit_tennis.runs.store import Store
 from tests import helpers
-from tests.helpers import alive, assert_identical, checkpoint, python, train, wait_until
+from tests.helpers import alive, assert_identical, checkpoint, critic_loss, python, train_plain, wait_until
 
 
 @pytest.mark.parametrize("case", ["td3", pytest.param("d4pg with batch norm", marks=pytest.mark.slow)])
@@ -26,22 +27,28 @@ def test_two_ranks_are_one_learner_on_the_joined_batch(case):
     assert first["returns"] == second["returns"]
     assert first["returns"][0] < first["returns"][1]
     everything = torch.cat(first["observations"] + second["observations"])
-    assert_close(first["weights"]["agent.policy.normaliser.mean"], everything.mean(0), atol=1e-3, rtol=0)
+    normaliser = Normaliser(everything.shape[1])  # it averages readings after it has compressed the far ones
+    prefix = "networks.policy.normaliser."
+    normaliser.load_state_dict({name: first["weights"][prefix + name] for name in normaliser.state_dict()})
+    assert_close(normaliser.mean, normaliser.compressed(everything).mean(0), atol=1e-4, rtol=0)
 
     if case == "td3":
-        assert_identical(first["many agents"], second["many agents"])
-        assert_identical(first["rare and seen"], second["rare and seen"])
-        assert all(run["updates"] for run in first["rare and seen"])
+        for runs in zip(*([*each["many agents"].values(), *each["rare and seen"]] for each in ranks), strict=True):
+            ours, theirs = (run.pop("metrics")["loss/critic"] for run in runs)
+            assert ours != theirs  # each rank learnt from rows of its own, and yet they end as one
+            assert_identical(*runs)
+            start, end = runs[0]["start"], runs[0]["weights"]
+            assert not any(end[f"networks.policy.{key}"].equal(start[key]) for key in start if key.endswith("weight"))
         assert [(run["updates"], len(run["snapshots"])) for run in first["many agents"].values()] == [(56, 0), (56, 4)]
 
         # Only here, since batch norm sees each rank's own rows.
-        alone = train({"algorithm": TD3(), "scale_rewards": True})
+        alone = train_plain({"algorithm": TD3(), "scale_rewards": True})
         joined = [
             Batch(*(torch.cat(pair) for pair in zip(*(rank["batches"][n][:6] for rank in ranks), strict=True)))
             for n in range(2)
         ]
         for step, network, loss in (
-            (0, alone.critics, lambda: alone.critic_loss(joined[0])[0]),
+            (0, alone.critics, lambda: critic_loss(alone, joined[0])),
             (2, alone.policy.actor, lambda: alone.actor_loss(joined[1].observation)),
         ):
             weights, gradient = first["gradients"][step]

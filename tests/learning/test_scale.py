@@ -33,7 +33,9 @@ def learnt(preset, frames, *further, **units):
     for seed in range(50):
         seen.append(env.reset(seed=seed)[0])
         best.append((1 - 2 * env.sign) * env.goal.ravel())
-    return cli.model.agent.player().act(flattened(cli.datamodule.spaces.observation_layout, seen)), np.array(best)
+    return cli.model.networks.live.player().act(flattened(cli.datamodule.spaces.observation_layout, seen)), np.array(
+        best
+    )
 
 
 @pytest.mark.parametrize("preset", ["d4pg_auto", "td3_auto"])
@@ -88,7 +90,7 @@ def test_the_last_policy_is_good_on_any_generated_task(seed):
     torch.manual_seed(seed)
     learner, env = Learner(), Slider(lambda distance: distance)
     trainer().fit(learner, Experience(generated(seed), max_frames=7_000, random_frames=1_000))
-    metrics, act, distance = learner.metrics(), learner.agent.player().act, 0
+    metrics, act, distance = learner.metrics(), learner.networks.live.player().act, 0
     for episode in range(50):
         seen, _ = env.reset(seed=episode)
         for _ in range(20):
@@ -120,7 +122,7 @@ def range_after(task, frames, **settings):
     few = {"random_frames": 200, "steps_per_round": 100, "batch_size": 2, "gamma": 0.0}
     data = Experience(task, max_frames=frames, **few | settings)
     trainer().fit(Learner(network=MLP((4,)), precondition=False), data)
-    return data.returns.ends
+    return data.sampling.returns.ends
 
 
 def test_the_range_forgets_large_costs_but_not_a_rare_success():
@@ -159,12 +161,13 @@ def test_the_horizon_is_too_short_for_a_failure_to_pay(penalty, gamma):
             return np.zeros(1, np.float32), -penalty if trips else -0.2, trips, False, {}
 
     learner = train(data={"task": Tripping(None), "max_frames": 160})
-    assert learner.trainer.datamodule.replay.gamma == pytest.approx(gamma)
+    assert learner.trainer.datamodule.sampling.replay.gamma == pytest.approx(gamma)
 
 
 def normalised_by(batches):
     normaliser = Normaliser(1)
     RunningStatistics().initialise(normaliser)
+    RunningStatistics().begin(normaliser, batches[0], lambda sums: sums)
     for batch in batches:
         RunningStatistics().update(normaliser, batch, lambda sums: sums)
     return normaliser

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 from lit_tennis.core.ranks import Ranks
 from lit_tennis.experience import Experience
 from lit_tennis.learning import D4PG, Learner, maths
-from lit_tennis.learning.optimisers import AdamOnTensors, FlatAdam
+from lit_tennis.learning.optimisers import FlatAdam
 from lit_tennis.learning.weights import FlatWeights
 from tests.helpers import train, trainer
 
@@ -25,11 +25,11 @@ def fitted_line(precondition, inputs, targets, rounds=250):
     ranks = Ranks(trainer().strategy)
     for update in range(1, 4 * rounds + 1):
         weights.gradient.zero_()
-        weights.link_gradients()
+        weights.gather_gradients()
         (loss := (layer(inputs) - targets).square().mean()).backward()
         optimiser.step()
         if update % 4 == 0:
-            optimiser.bases.follow(new_updates=4, updates=update, ranks=ranks)
+            optimiser.preconditioner.update(new_updates=4, updates=update, ranks=ranks)
     return loss.item()
 
 
@@ -40,20 +40,17 @@ def test_preconditioning_finds_the_small_directions_of_inputs_that_move_together
     assert fitted_line(True, inputs, targets) < 0.1 * fitted_line(False, inputs, targets)
 
 
-@pytest.mark.parametrize("on_tensors", [False, True])
-def test_a_preconditioned_step_is_torchs_adamw_on_the_turned_weights(on_tensors):
+def test_a_preconditioned_step_is_torchs_adamw_on_the_turned_weights():
     torch.manual_seed(0)
     layer, axes = nn.Linear(5, 3), torch.linalg.qr(torch.randn(5, 5)).Q
     turned, bias = nn.Parameter(layer.weight.detach() @ axes), nn.Parameter(layer.bias.detach().clone())
     theirs = torch.optim.AdamW([turned, bias], lr=0.01, betas=(0.9, 0.99), weight_decay=0.1)
     ours = FlatAdam(weights := FlatWeights(layer.parameters()), "layer", 0.01, 0.1, precondition=True)
-    ours.bases.layers[0].axes.copy_(axes)
-    if on_tensors:
-        (ours := AdamOnTensors(ours)).follow(None)
+    ours.preconditioner.layers[0].axes.copy_(axes)
     for inputs in torch.randn(10, 8, 5):
         theirs.zero_grad()
         weights.gradient.zero_()
-        weights.link_gradients()
+        weights.gather_gradients()
         (layer(inputs).sin().sum() + nn.functional.linear(inputs, turned @ axes.T, bias).sin().sum()).backward()
         ours.step()
         theirs.step()
@@ -65,12 +62,17 @@ def test_the_actor_between_rounds_is_the_running_mean_of_the_one_that_learns():
 
     def actors(averaging):
         seen = []
-        keep = LambdaCallback(on_train_batch_end=lambda _, each, *__: seen.append(each.agent.actor_weights.values + 0))
+        keep = LambdaCallback(
+            on_train_batch_end=lambda _, each, *__: seen.append(each.networks.actor_weights.values + 0)
+        )
 
         class OnFirstPolicy(Learner):
             def on_train_batch_end(self, *arguments):
                 super().on_train_batch_end(*arguments)
-                self.trainer.datamodule._explorer.copying = [torch.zeros(1)], [torch.zeros(1)]  # it keeps its first
+                self.trainer.datamodule.collecting.explorer.copying = (
+                    [torch.zeros(1)],
+                    [torch.zeros(1)],
+                )  # it keeps its first
 
         train({"averaging": averaging}, learner=OnFirstPolicy, callbacks=[keep])
         return seen[3:]
@@ -113,11 +115,16 @@ class Wager(gymnasium.Env):
 
 @pytest.mark.parametrize(("chance", "best_stake"), [(0.15, 0), (0.35, 1)])
 def test_the_defaults_take_a_risk_only_if_it_pays_on_average(chance, best_stake):
-    torch.manual_seed(0)
-    data = Experience(lambda: Wager(chance), max_frames=6000, random_frames=4000, updates_per_frame=0.5)
-    trainer().fit(learner := Learner(), data)
-    assert learner(torch.zeros(3)).item() == pytest.approx(best_stake, abs=0.2)
-    assert abs(learner.metrics()["q/bias"]) < 0.4
+    """It takes the median of five seeds, since the critics' fit to noisy wins leaves some on a lesser stake."""
+    stakes = []
+    for seed in range(5):
+        torch.manual_seed(seed)
+        data = Experience(lambda: Wager(chance), max_frames=22_000, random_frames=20_000, updates_per_frame=0.5)
+        trainer().fit(learner := Learner(), data)
+        stakes.append(learner(torch.zeros(3)).item())
+        assert abs(learner.metrics()["q/bias"]) < 0.4
+    assert np.median(stakes) == pytest.approx(best_stake, abs=0.2)
+    assert stakes == pytest.approx([best_stake] * 5, abs=0.5)
 
 
 def test_the_logged_return_is_in_the_unit_of_the_rewards():

@@ -13,7 +13,7 @@ import lit_tennis
 from lit_tennis.envs import Gymnasium
 from lit_tennis.learning import TD3, Learner
 from lit_tennis.policy import MLP, RunningStatistics
-from lit_tennis.policy.ensemble import policy_groups
+from lit_tennis.policy.multi_agent import policy_groups
 from lit_tennis.runs.store import Store
 from tests.envs.crowds import Patrol, Relay
 from tests.helpers import (
@@ -24,6 +24,7 @@ from tests.helpers import (
     reuse_empty_store,
     stored_rows,
     train,
+    train_plain,
     training_state,
 )
 
@@ -33,7 +34,7 @@ TEAMS = {"red": ["scout"], "blue": ["base"]}
 
 def patrolled(model=None, **task):
     data = {"task": Gymnasium(PATROL, **task), "max_frames": 160, "n_step": 3, "gamma": 0.5}
-    learner = train({"algorithm": TD3(critics=1), "centralised": True} | (model or {}), data)
+    learner = train_plain({"algorithm": TD3(critics=1), "centralised": True} | (model or {}), data)
     return learner, stored_rows(learner)
 
 
@@ -49,14 +50,14 @@ def test_joint_rows_follow_an_agent_that_leaves():
     _, rows = patrolled(state=True)
     first = {key: column[:10] for key, column in rows.items()}  # an episode has 4 + 4 + 2 steps
 
-    def row(seat, time):
-        [[index]] = ((first["observation"][:, -1] == seat) & (first["observation"][:, 0] == time)).nonzero().tolist()
+    def row(agent, time):
+        [[index]] = ((first["observation"][:, -1] == agent) & (first["observation"][:, 0] == time)).nonzero().tolist()
         return {key: column[index] for key, column in first.items()}
 
     # scout_0, the base's time and flag, scout_1, the state, who is in play, and whose row it is
     assert row(1, 0)["observation"].tolist() == [0, 1, 0, 0, 1, 0, 2, *[0] * 5, 1, 1, 1, 1]
     assert row(1, 0)["next_observation"].tolist() == [3, 1, 3, 0, 1, 2, 2, *[30] * 5, 1, 1, 0, 1]
-    assert [row(seat, 0)["discount"] for seat in range(3)] == [0.125, 0.125, 0]
+    assert [row(agent, 0)["discount"] for agent in range(3)] == [0.125, 0.125, 0]
     assert row(0, 3)["discount"] == 0.5  # the time limit
     assert_close(row(0, 1)["action"], row(2, 1)["action"])
     paid = [row(1, time)["action"][1] + 11 for time in range(3)]
@@ -88,7 +89,7 @@ def test_what_a_critic_and_an_actor_see(model, task, observations, actions):
     assert heeded(lambda changed: learner.critics(seen, changed), action, 4) == list(actions)
     assert heeded(lambda changed: learner.actor(changed)[:, 0], seen, size) == [0, 1]
     [slope] = torch.autograd.grad(learner.critics(seen, action.requires_grad_()).sum(), action)
-    assert slope[0].nonzero().flatten().tolist() == [0]  # no actor is asked to help another seat, which may be a rival
+    assert slope[0].nonzero().flatten().tolist() == [0]  # no actor is asked to help another agent, which may be a rival
 
     seen[0, -2] = 0  # scout_1 has left
     assert 3 not in heeded(lambda changed: learner.critics(seen, changed), action, 4)
@@ -97,12 +98,12 @@ def test_what_a_critic_and_an_actor_see(model, task, observations, actions):
 
 def test_the_actors_that_learn_are_the_policies_that_play():
     learner, rows = patrolled({"normalise": RunningStatistics()})
-    steps = learner.trainer.datamodule.replay.steps
+    steps = learner.trainer.datamodule.sampling.replay.steps
     court = torch.from_numpy(steps.joined(steps.read(np.array([0, 0, 0, 1, 1]))["observation"]))
     played = learner.policy(court)
     in_units = torch.cat([2 * played[:, 0, :1] - 1, played[:, 1] - 11, 2 * played[:, 2, :1] - 1], 1)
     assert_close(learner.actor(rows["observation"][:5]).tanh(), in_units)
-    assert_close(learner.agent.player().act(court.numpy()), played.detach().numpy())
+    assert_close(learner.networks.live.player().act(court.numpy()), played.detach().numpy())
     assert learner.policy.members[0].normaliser.mean[1] == pytest.approx(4 / 3)  # of both scouts, while in play
 
 

@@ -27,7 +27,7 @@ def steady_axes(monkeypatch):
         square = torch.randn(covariance.shape, generator=torch.Generator().manual_seed(0))
         return Mock(eigenvectors=torch.linalg.qr(square).Q)
 
-    monkeypatch.setattr("lit_tennis.learning.bases.SHORTEST_WAIT", 4)
+    monkeypatch.setattr("lit_tennis.learning.preconditioner.SHORTEST_WAIT", 4)
     monkeypatch.setattr(torch.linalg, "eigh", axes)
 
 
@@ -60,7 +60,7 @@ def test_it_leaves_what_the_eager_round_does(case, whole_rounds):
     assert sum(whole_rounds) == eager.updates >= 10
     assert_close(outcome(fast), outcome(eager), atol=1e-4, rtol=1e-3)
     if "priorities" in data:
-        assert_close(*(each.trainer.datamodule.replay.tree.mass for each in (fast, eager)), atol=1e-4, rtol=0)
+        assert_close(*(each.trainer.datamodule.sampling.replay.tree.mass for each in (fast, eager)), atol=1e-4, rtol=0)
 
 
 def test_two_threads_repeat_exactly_and_agree_with_one(monkeypatch, tmp_path):

@@ -8,6 +8,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from pytorch_lightning import Callback
+from pytorch_lightning.callbacks import LambdaCallback
 
 from lit_tennis.core.errors import UserError
 from lit_tennis.core.ranks import Ranks
@@ -19,7 +20,7 @@ from lit_tennis.runs import LoopbackDDP
 from tests.envs.drawn import Cockpit
 from tests.envs.goals import Seek
 from tests.envs.walks import episodes_of
-from tests.helpers import train
+from tests.helpers import train_plain as train
 
 
 class Witness(Callback):
@@ -27,11 +28,11 @@ class Witness(Callback):
         self.seen = {"batches": [], "gradients": [], "observations": []}
 
     def on_fit_start(self, trainer, learner):
-        def critic_loss(batch):
+        def critic_target(batch):
             self.seen["batches"].append(tuple(batch))
-            return Learner.critic_loss(learner, batch)
+            return Learner.critic_target(learner, batch)
 
-        learner.critic_loss = critic_loss
+        learner.critic_target = critic_target
 
     def on_train_batch_start(self, trainer, learner, round_, index):
         if round_.new_rows:
@@ -44,9 +45,16 @@ class Witness(Callback):
 
 def trained(model, data, frames=2048):
     model, data = model | {"normalise": RunningStatistics()}, data | {"max_frames": frames}
-    learner = train(model, data, devices=2, strategy=LoopbackDDP())
-    pool = learner.trainer.datamodule.pool
-    return {"weights": learner.state_dict(), "updates": learner.updates, "snapshots": pool.snapshots if pool else []}
+    start = LambdaCallback(on_train_start=lambda _, own: vars(start).update(weights=own.networks.live.weights()))
+    learner = train(model, data, devices=2, strategy=LoopbackDDP(), callbacks=[start])
+    pool = learner.trainer.datamodule.collecting.pool
+    return {
+        "weights": learner.state_dict(),
+        "updates": learner.updates,
+        "start": start.weights,
+        "metrics": learner.metrics(),
+        "snapshots": pool.snapshots if pool else [],
+    }
 
 
 if __name__ == "__main__":
@@ -58,7 +66,7 @@ if __name__ == "__main__":
     learner = train(model, {"max_frames": 2048}, devices=2, strategy=LoopbackDDP(), callbacks=[witness])
     end = {
         "weights": learner.state_dict(),
-        "returns": learner.trainer.datamodule.returns.ends,
+        "returns": learner.trainer.datamodule.sampling.returns.ends,
         "board": learner.trainer.datamodule.scoreboard.state_dict() | {"seconds": 0},
     }
     if sys.argv[1] == "td3":  # in these processes, since starting two more would take longer than the training

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 from lit_tennis.experience import Gaussian
 from lit_tennis.policy import MLP
-from lit_tennis.policy.layers import Dense
+from lit_tennis.policy.networks import Dense
 from lit_tennis.runs import Run
 from tests.envs.toys import EchoTask
 from tests.helpers import artifact, reuse_empty_store, stored_rows, train
@@ -18,7 +18,7 @@ def test_an_edit_to_a_layer_reaches_exploring_and_judging(monkeypatch):
     learner = train(data={"task": EchoTask(), "random_frames": 0, "noise": Gaussian(0)})
     actions = stored_rows(learner)["action"]
     assert_close(actions, torch.full_like(actions, 0.5).tanh())
-    assert learner.agent.player().act(torch.zeros(1).numpy()) == pytest.approx(3 + 2 * actions[0].item())
+    assert learner.networks.live.player().act(torch.zeros(1).numpy()) == pytest.approx(3 + 2 * actions[0].item())
 
 
 class Spectral(MLP):
@@ -36,7 +36,7 @@ class Spectral(MLP):
 def test_spectral_norm_gets_a_gradient_and_is_exported(parametrised):
     reuse_empty_store()
     learner = train({"network": Spectral(parametrised)}, callbacks=[Run(eval_episodes=2, final_episodes=0)])
-    weights = learner.agent.actor_weights
+    weights = learner.networks.actor_weights
     assert all(gradient.any() for gradient in weights.gradient.split([weight.numel() for weight in weights.parameters]))
     rows = torch.randn(5, 24)
     assert_close(torch.jit.load(artifact("policy.pt"))(rows), learner.policy.eval()(rows))

@@ -19,11 +19,11 @@ from lit_tennis.core.seeds import Stream, derive_seeds
 from lit_tennis.envs import Gymnasium
 from lit_tennis.envs.spaces import as_spaces
 from lit_tennis.learning.batches import as_batch, pictures_in
-from lit_tennis.learning.vision import Eye, pictures_of, shifted
+from lit_tennis.learning.images import ImageInput, pictures_of, shifted
 from lit_tennis.policy import Patches, PictureEncoder, RunningStatistics
 from lit_tennis.policy.cameras import Camera, PatchLayers
-from lit_tennis.policy.lens import shrinking
 from lit_tennis.policy.player import Player
+from lit_tennis.policy.resize import shrinking
 from lit_tennis.runs.store import Store
 from tests.envs.drawn import FORMS, Cockpit, Lookouts, Spot, draw, spots
 from tests.helpers import artifact, checkpoint, reuse_empty_store, saved_steps, train
@@ -90,7 +90,7 @@ def test_the_quick_preparation_is_the_policys_own_with_a_shift():
         [nn.functional.pad(each, [-x, x, -y, y]) for each, (y, x) in zip(plain, moves.tolist(), strict=True)]
     )
     assert_close(shifted(plain, moves), expected)
-    assert_close(pictures_of([Eye("eye", 0, camera, 0)], {"eye": frames[:, None]}, draws), expected.flatten(1))
+    assert_close(pictures_of([ImageInput("eye", 0, camera, 0)], {"eye": frames[:, None]}, draws), expected.flatten(1))
 
 
 @pytest.mark.parametrize(
@@ -98,12 +98,12 @@ def test_the_quick_preparation_is_the_policys_own_with_a_shift():
 )
 def test_the_actor_learns_from_what_the_policy_sees(task, model):
     learner = briefly(task, model)
-    storage, agent = learner.trainer.datamodule.replay.storage, learner.agent
+    storage, networks = learner.trainer.datamodule.sampling.replay.storage, learner.networks
     rows = storage.get(storage.drawable()).to_dict()
-    batch = as_batch(rows, agent.encoder)._replace(**pictures_in(rows, agent.encoder.eyes, slice(None)))
-    learnt_from = learner.actor(agent.with_features(batch).observation).tanh()[:6]
+    batch = as_batch(rows, networks.rows)._replace(**pictures_in(rows, networks.rows.images, slice(None)))
+    learnt_from = learner.actor(networks.with_image_features(batch).observation).tanh()[:6]
 
-    env, policy = (Spot if task is spots else task)(), Player(agent.exported())
+    env, policy = (Spot if task is spots else task)(), Player(networks.live.exported())
     [seed] = derive_seeds(0, Stream.TRAINING, 0, 0, count=1)
     seen = [env.reset(seed=seed)[0], *(env.step(np.zeros(2))[0] for _ in range(5))]
     assert_close(learnt_from, torch.tensor(np.array([policy(each) for each in seen])), atol=1e-5, rtol=0)
@@ -113,7 +113,7 @@ def test_the_actor_learns_from_what_the_policy_sees(task, model):
 def test_the_critics_alone_train_the_encoder_and_the_compiled_round_does_the_same(whole_rounds):
     def encoder(**model):
         return nn.utils.parameters_to_vector(
-            briefly(Spot, model, batch_size=96, random_frames=96, max_frames=128).agent.vision.parameters()
+            briefly(Spot, model, batch_size=96, random_frames=96, max_frames=128).networks.vision.parameters()
         )
 
     eager = encoder()
@@ -126,7 +126,7 @@ def test_the_critics_alone_train_the_encoder_and_the_compiled_round_does_the_sam
 @pytest.mark.parametrize("form", ["first", "grey", "floats", "stack"])
 def test_any_form_trains_and_is_stored_once_and_bytes_as_bytes(form):
     learner = briefly(Gymnasium("tests.envs.drawn:Spot", options={"form": form}))
-    steps = learner.trainer.datamodule.replay.state_dict()["steps"]
+    steps = learner.trainer.datamodule.sampling.replay.state_dict()["steps"]
     size = {"grey": 1, "stack": 6, "floats": 3 * 4}.get(form, 3)
     assert steps["observation"]["observation"].untyped_storage().nbytes() == (96 + 16) * size * 24 * 40
     assert learner.policy.history == (1 if form == "stack" else 3) and learner.updates
@@ -162,7 +162,7 @@ def test_a_team_with_cameras_trains_in_mixed_precision_and_exports():
     learner = train(
         {"centralised": True}, {"task": Lookouts, "max_frames": 48, "random_frames": 24}, precision="bf16-mixed"
     )
-    policy, (seen, _) = Player(learner.agent.exported()), Lookouts().reset(seed=0)
+    policy, (seen, _) = Player(learner.networks.live.exported()), Lookouts().reset(seed=0)
     policy.save("team.onnx")
     expected, found = policy(seen), lit_tennis.load("team.onnx")(seen)
     assert learner.updates and all(found[agent] == pytest.approx(expected[agent], abs=1e-5) for agent in seen)
@@ -176,7 +176,7 @@ class Convolution(PictureEncoder):
 
 @pytest.mark.parametrize("is_imported", [True, False])
 def test_exports_take_the_cameras_own_frames(is_imported):
-    saved = briefly(Spot, {"encoder": Convolution()}).agent.exported()
+    saved = briefly(Spot, {"encoder": Convolution()}).networks.live.exported()
     saved.description["encoder"]["class_path"] += "" if is_imported else "Elsewhere"
     policy, frames = Player(saved), [draw(place) for place in np.linspace([-1, 1], [1, 0], 4)]
     expected = np.array([policy(each) for each in frames])
@@ -217,7 +217,7 @@ def test_a_run_shows_what_it_sees_resumes_and_records(cli, all_artifacts):
 
 @pytest.mark.slow
 def test_workers_shrink_their_own_pictures():
-    steps = briefly(Gymnasium("tests.envs.drawn:Cockpit"), actors=2).trainer.datamodule.replay.steps
+    steps = briefly(Gymnasium("tests.envs.drawn:Cockpit"), actors=2).trainer.datamodule.sampling.replay.steps
     for wide, place in zip(
         *(steps.observation[key][: len(steps), 0].numpy() for key in ("wide", "place")), strict=True
     ):
@@ -228,7 +228,7 @@ def test_car_racing_works_as_it_comes():
     learner = briefly("CarRacing-v3", max_frames=24, random_frames=8)
     env = gymnasium.make("CarRacing-v3")
     assert learner.updates and env.action_space.contains(
-        Player(learner.agent.exported())(env.observation_space.sample())
+        Player(learner.networks.live.exported())(env.observation_space.sample())
     )
 
 

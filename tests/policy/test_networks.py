@@ -78,8 +78,10 @@ def test_frame_changes_replace_the_older_frames():
 def test_batch_norm_learns_from_updates_and_never_from_acting():
     learner = train({"network": FrameConvolution(4, (8,)), "policy_delay": 1})
     assert learner.policy.actor[0][2].num_batches_tracked == learner.updates
-    assert learner.agent.target_actor[0][2].num_batches_tracked == learner.updates  # so it used the batch's statistics
-    acting = learner.trainer.datamodule._explorer.policy.actor[0][2]
+    assert (
+        learner.networks.target_actor[0][2].num_batches_tracked == learner.updates
+    )  # so it used the batch's statistics
+    acting = learner.trainer.datamodule.collecting.explorer.policy.actor[0][2]
     assert not acting.training
     assert acting.num_batches_tracked == learner.updates - 2  # its copy is from before the last round
 
@@ -91,6 +93,7 @@ def test_running_statistics_are_those_of_all_rows_so_far():
         RunningStatistics(4),
     )
     statistics.initialise(normaliser)
+    statistics.begin(normaliser, rows[:1], lambda sums: sums)
     for chunk in rows.split([1, 99, 600, 300]):
         statistics.update(normaliser, chunk, lambda sums: sums)
     assert_close(normaliser.mean, rows.mean(0))

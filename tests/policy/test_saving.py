@@ -22,14 +22,14 @@ CASES = {
 def test_every_format_matches_the_trained_actor_at_any_batch_size(case):
     model, data = CASES[case]
     learner = train(model | {"normalise": RunningStatistics()}, data)
-    rows = learner.trainer.datamodule.replay.steps.observation["observation"][:64, 0].clone()
+    rows = learner.trainer.datamodule.sampling.replay.steps.observation["observation"][:64, 0].clone()
     rows[1, :8] = 0
     expected = learner.policy.eval()(rows).detach().numpy()
     for format in ("torchscript", "onnx", "pt2"):
-        Path(format).write_bytes(export(learner.agent.exported(), format))
+        Path(format).write_bytes(export(learner.networks.live.exported(), format))
         loaded = load_exported(Path(format))
-        assert loaded.spaces == learner.agent.spaces
-        assert loaded.description["network"] == learner.agent.description["network"]
+        assert loaded.spaces == learner.networks.spaces
+        assert loaded.description["network"] == learner.networks.live.description["network"]
         if format != "onnx":  # the others can be exported again
             torch.testing.assert_close(rebuild(loaded.description, loaded.weights)(rows), torch.from_numpy(expected))
         for shape in [(64,), (1,), (), (8, 2), (64,)]:

@@ -12,7 +12,8 @@ from gymnasium.spaces import Box, Dict
 from numpy.testing import assert_allclose
 
 import lit_tennis
-from lit_tennis.core.spaces import Seat, Spaces
+from lit_tennis.core.ranks import Ranks
+from lit_tennis.core.spaces import AgentSpec, Spaces
 from lit_tennis.envs import Gymnasium
 from lit_tennis.envs.spaces import as_spaces
 from lit_tennis.learning import Learner
@@ -27,6 +28,8 @@ from tests.helpers import (
     reuse_empty_store,
     stored_rows,
     train,
+    train_plain,
+    trainer,
     training_state,
 )
 
@@ -101,7 +104,7 @@ def test_a_policy_learns_from_its_history_what_only_the_critics_are_shown_and_ev
 @pytest.mark.parametrize("task", ["Tennis", "tests.envs.crowds:Patrol"])
 def test_the_stacks_that_are_learnt_from_are_those_that_were_acted_on(task):
     data = {"task": task, "history": 3, "random_frames": 0, "max_frames": 96, "updates_per_frame": 1e-6}
-    learner = train(data=data | {"noise": lit_tennis.experience.Gaussian(0)})
+    learner = train_plain(data=data | {"noise": lit_tennis.experience.Gaussian(0)})
     rows = stored_rows(learner)
     acted = learner.actor(rows["observation"]).tanh()
     torch.testing.assert_close(acted[acted != 0], rows["action"][acted != 0], atol=1e-5, rtol=0)
@@ -112,12 +115,12 @@ def test_a_team_with_a_history_is_played_by_name_as_in_its_evaluations():
         {"centralised": True, "normalise": RunningStatistics()},
         {"task": Gymnasium("x", state=True).use(Patrol), "history": 2},
     )
-    policy, env, returns = Player(learner.agent.exported()), Patrol(), []
+    policy, env, returns = Player(learner.networks.live.exported()), Patrol(), []
     seen = env.reset(seed=0)[0]
     while env.agents:
         seen, rewards, *_ = env.step(policy({agent: seen[agent] for agent in env.agents}))
         returns += rewards.values()
-    [score] = learner.trainer.datamodule.fresh_trial(1).scores(learner.agent.player())
+    [score] = learner.trainer.datamodule.evaluating.fresh(1).scores(learner.networks.live.player())
     assert score == pytest.approx(sum(returns) / 3)
 
 
@@ -149,11 +152,11 @@ def test_a_new_format_is_one_class(cli):
 
 def test_the_critics_can_tell_team_mates_apart_by_a_hidden_part():
     own = as_spaces(Dict({"role": Box(0, 9, (1,)), "x": Box(0, 9, (1,))}), Box(-1, 1, (1,)), None)
-    court = Spaces.of_court([Seat(name, "mate", "", own) for name in "ab"])
+    court = Spaces.of_court([AgentSpec(name, "mate", "", own) for name in "ab"])
     learner = Learner(centralised=True, critic_only=["role"])
-    learner._build_agent(court, None, 1, 32)
+    learner._build_networks(court, None, 1, 32)
     seen = {"role": torch.tensor([1.0, 3]).view(1, 2, 1, 1).repeat(6, 1, 1, 1), "x": torch.zeros(6, 2, 1, 1)}
-    for normaliser, values in learner.agent.encoder.seen({"observation": seen, "seat": torch.arange(6) % 2}):
-        learner.normalise.update(normaliser, values, lambda total: total)
-    row = learner.agent.encoder.observation(seen, torch.ones(6, 2), torch.arange(6) % 2)[0]
+    rows = {"observation": seen, "seat": torch.arange(6) % 2}
+    learner.networks.rows.update_statistics(lambda: rows, learner.normalise, Ranks(trainer().strategy))
+    row = learner.networks.rows.observation(seen, torch.ones(6, 2), torch.arange(6) % 2)[0]
     assert row[:4].tolist() == [0, -1, 0, 1]

@@ -19,7 +19,7 @@ from pytorch_lightning.callbacks import LambdaCallback
 import lit_tennis
 from lit_tennis.core.errors import UserError
 from lit_tennis.envs import Duel
-from lit_tennis.experience.playing.evaluation import Trial, final_seeds, fresh_seeds, selection_seeds
+from lit_tennis.experience.playing.evaluation import Evaluation, final_seeds, fresh_seeds, selection_seeds
 from lit_tennis.runs import Run, run
 from lit_tennis.runs.history import history, latest
 from lit_tennis.runs.store import Store, StoreError
@@ -72,7 +72,7 @@ def test_a_store_whose_making_was_cut_off_is_made_again_and_no_other_is_touched(
 @pytest.mark.parametrize(("final_score", "is_kept"), [(1, True), (3, False)])
 def test_a_resume_without_evaluations_keeps_the_best_unless_its_last_is_better(final_score, is_kept, cli, monkeypatch):
     scores = iter([2, 2, final_score])  # an evaluation, and then the comparison of its policy with the last
-    monkeypatch.setattr(Trial, "scores", lambda *_: [next(scores)] * 10)
+    monkeypatch.setattr(Evaluation, "scores", lambda *_: [next(scores)] * 10)
     cli.fit("--run.max_frames=512", "--run.final_episodes=0")
     best = checkpoint()["policy"]
     cli("fit", "--resume=latest", "--run.eval_every=null", "--run.max_frames=768")
@@ -83,9 +83,9 @@ def test_a_resume_without_evaluations_keeps_the_best_unless_its_last_is_better(f
 
 def test_rivals_that_all_learn_keep_their_last_policy(monkeypatch):
     scores = iter([1, -1])
-    monkeypatch.setattr(Trial, "scores", lambda *_: [next(scores)])
+    monkeypatch.setattr(Evaluation, "scores", lambda *_: [next(scores)])
     learner = train(data={"task": Duel(4)}, callbacks=[Run(eval_every=320, final_episodes=0)])
-    assert_identical(dict(torch.jit.load(artifact("policy.pt")).state_dict()), learner.agent.policy_weights())
+    assert_identical(dict(torch.jit.load(artifact("policy.pt")).state_dict()), learner.networks.live.weights())
 
 
 def test_a_new_final_evaluation_replaces_the_old_one(cli):

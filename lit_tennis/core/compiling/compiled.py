@@ -69,7 +69,7 @@ class Compiled:
         return self._run([*arguments, *self._inputs]) if self.is_ready() and self._run else None
 
     def repeatedly(self) -> Callable[[], np.ndarray | None]:
-        """For its first result on whatever the examples then hold, cheaply. The next call overwrites it."""
+        """Return a cheap call for the first result on whatever the examples then hold. The next call overwrites it."""
         bound: list[Any] = []
 
         def call() -> np.ndarray | None:
@@ -77,7 +77,7 @@ class Compiled:
                 if not (self.is_ready() and self.native):
                     return results[0].numpy() if (results := self(*self.examples)) else None
                 pointers, outputs = self.bound(*self.examples)
-                run = functools.partial(self.native.run, pointers.ctypes.data, self.native.room.data_ptr())
+                run = functools.partial(self.native.run, pointers.ctypes.data, self.native.workspace.data_ptr())
                 bound.extend([run, outputs[0].numpy(), pointers, outputs])
             bound[0]()
             return bound[1]
@@ -94,7 +94,7 @@ class Compiled:
         return not self.has_failed
 
     def bound(self, *arguments: Tensor) -> tuple[np.ndarray, list[Tensor]]:
-        """The pointers for a native call with these arguments, and the new tensors to which it writes its results."""
+        """Return the pointers for a native call with these arguments, and new tensors for its results."""
         inputs = zip([*arguments, *self._inputs], self._trace.inputs, strict=True)
         results = [torch.empty(shape, dtype=torch.float32) for shape in self._trace.shapes]
         pointers = [tensor.data_ptr() - each.offset * tensor.itemsize for tensor, each in inputs]
@@ -103,7 +103,7 @@ class Compiled:
     def _run_natively(self, inputs: list[Tensor]) -> list[Tensor]:
         assert self.native
         pointers, results = self.bound(*inputs[: len(self.examples)])
-        self.native.run(pointers.ctypes.data, self.native.room.data_ptr())
+        self.native.run(pointers.ctypes.data, self.native.workspace.data_ptr())
         return results
 
     def _start_builder(self, only_native: bool) -> None:
@@ -167,7 +167,7 @@ class Compiled:
 
 
 class Compiling(UserWarning):
-    """News, and no fault."""
+    """This warning is news, and reports no fault."""
 
 
 def go_on_eagerly(reason: str, subject: str = "training") -> None:
@@ -185,7 +185,7 @@ def cache_folder() -> Path:
 
 
 def _key(trace: Trace) -> str:
-    """All that the code depends on. Weights, learning rates and seeds are not in a trace."""
+    """Return all that the code depends on. Weights, learning rates and seeds are not in a trace."""
     machine = sorted(torch.cpu.get_capabilities().items())
     return hashlib.sha256(
         repr((trace, _our_compilers(), machine, torch.__version__, torch.get_num_threads())).encode()

@@ -35,7 +35,7 @@ def _layer_norm(x: Tensor, shape: list[int], weight: Tensor | None, bias: Tensor
 
 @torch.no_grad()
 def build_here(trace: Trace, inputs: Sequence[Tensor]) -> Callable[[list[Tensor]], Any]:
-    """For a GPU, whose kernels Inductor caches by itself."""
+    """Compile in this process, for a GPU, whose kernels Inductor caches by itself."""
     as_traced = torch.autocast(inputs[0].device.type, enabled=False)  # a trace already holds the casts that it wants
     with as_traced:
         compiled = torch._inductor.compile(graph_of(trace, inputs), list(inputs))

@@ -17,7 +17,7 @@ TENSOR_HOOKS = attrgetter("_backward_hooks", "_post_accumulate_grad_hooks")  # t
 
 
 def is_known(function: Any) -> bool:
-    """Through any decorators."""
+    """Return whether a function, and each decorator around it, comes from a package that is safe to trace."""
     while function is not None:
         if isinstance(function, property | functools.partial) or inspect.ismethod(function):
             function = next(getattr(function, name) for name in ("fget", "func", "__func__") if hasattr(function, name))
@@ -30,7 +30,7 @@ def is_known(function: Any) -> bool:
 
 
 def own_python(layers: Iterable[nn.Module]) -> str | None:
-    """The name of a user's method or hook that would run in these layers, if there is one."""
+    """Return the name of a user's method or hook that would run in these layers, if there is one."""
     for layer in layers:
         kind = type(layer)
         inherited = {name for cls in kind.__mro__ if _is_known_class(cls) for name in vars(cls)}
@@ -47,8 +47,8 @@ def own_python(layers: Iterable[nn.Module]) -> str | None:
     return None
 
 
-class Watch:
-    """Notices a change to any attribute, method, hook or child of some layers, and a weight that is frozen or moved.
+class ChangeDetector:
+    """This notices a change to a layer's attributes, methods, hooks or children, and a frozen or moved weight.
 
     It compares by identity, which takes some tens of microseconds. The values of tensors may change freely.
     """
@@ -95,7 +95,7 @@ class Watch:
 
 
 def _tables(attributes: dict[str, Any]) -> Iterator[dict[Any, Any]]:
-    """Where torch keeps children, weights and hooks."""
+    """Yield the dicts in which torch keeps children, weights and hooks."""
     return (value for name, value in attributes.items() if isinstance(value, dict) and not name.startswith("__"))
 
 

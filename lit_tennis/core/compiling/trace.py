@@ -22,7 +22,7 @@ class Untraceable(Exception):
 
 @dataclass(frozen=True)
 class Slot:
-    """A tensor of a trace, by the order in which it appeared."""
+    """This is a tensor of a trace, by the order in which it appeared."""
 
     number: int
 
@@ -33,10 +33,10 @@ class Input(NamedTuple):
     stride: tuple[int, ...]
     dtype: torch.dtype
     storage: int
-    """The number of the first input that shares its memory."""
+    """This is the number of the first input that shares its memory."""
     offset: int
     literal: str | None = None
-    """The values of a tensor that the function itself spells out."""
+    """This is the values of a tensor that the function itself spells out."""
 
 
 class Step(NamedTuple):
@@ -48,14 +48,14 @@ class Step(NamedTuple):
 
 class Trace(NamedTuple):
     inputs: list[Input]
-    """The function's arguments, and then every other tensor that it read, such as a network's weights."""
+    """These are the function's arguments, and then every other tensor that it read, such as a network's weights."""
     steps: list[Step]
     outputs: list[Slot]
     shapes: list[tuple[int, ...]]
-    """Of the outputs."""
+    """These are the shapes of the outputs."""
 
     def blank_inputs(self) -> list[Tensor]:
-        """Zeros, which overlap just as the inputs did."""
+        """Return zeros, which overlap just as the inputs did."""
         ends = [
             each.offset + 1 + sum((n - 1) * s for n, s in zip(each.shape, each.stride, strict=True))
             for each in self.inputs
@@ -79,7 +79,7 @@ class Trace(NamedTuple):
 
 
 def record(function: Function, arguments: Sequence[Tensor], state: Sequence[Tensor]) -> tuple[Trace, list[Tensor]]:
-    """The trace, and its further inputs. `state` and the random generators are left as they were."""
+    """Return the trace, and its further inputs. `state` and the random generators are left as they were."""
     recorder, before = _Recorder(), [tensor.clone() for tensor in state]
     for argument in arguments:
         recorder.slot(argument)
@@ -116,6 +116,8 @@ class _Recorder(TorchDispatchMode):
         return self._slots[id(tensor)][0]
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if operation.namespace == "profiler":  # torch's optimisers mark each call for it
+            return operation(*args, **kwargs or {})
         if torch.Tag.data_dependent_output in operation.tags:
             raise Untraceable("it reads a tensor's values in Python")
         if operation is torch.ops.aten.lift_fresh.default:  # `torch.tensor(...)`: its values become a further input

@@ -1,10 +1,13 @@
 """Checkpoints, one format at a time."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch.nn.functional import pad
 
 from lit_tennis.core.errors import reading, require
 from lit_tennis.core.metrics import SCORE
@@ -19,17 +22,17 @@ from lit_tennis.core.migrations.configs import (
     upgraded_record,
     with_old_defaults,
 )
-from lit_tennis.core.migrations.policies import keep_inputs, upgraded_description, upgraded_weights
-from lit_tennis.core.migrations.replay import as_finished_rows
+from lit_tennis.core.migrations.policies import keep_inputs, rename_agents, upgraded_description, upgraded_weights
 from lit_tennis.core.spaces import Spaces, narrow_radius_
 from lit_tennis.core.yaml_files import read_settings
 
 ESSENTIAL = {"state_dict", "hyper_parameters", "updates", "support", "policy", "policy_description", "global_step"}
 NETWORKS = ("policy.", "critics.", "target_actor.", "target_critics.", "state_normaliser.")
+COLUMNS = ("observation", "action", "reward", "discount", "next_observation")
 
 
 def migrate(checkpoint: Any, name: str, beside: Path | None = None) -> None:
-    """In place. `beside` is where the config of the checkpoint's run may lie."""
+    """Bring a checkpoint to today's format, in place. `beside` is where the config of the checkpoint's run may lie."""
     version: Any = checkpoint.get("format_version") if isinstance(checkpoint, dict) else None
     require(isinstance(version, int), f"{name} is not a lit-tennis checkpoint")
     require(1 <= version <= FORMAT_VERSION, f"{name} has format version {version}, which needs a newer lit-tennis")
@@ -105,8 +108,8 @@ def _from_format_1(checkpoint: dict[str, Any], config: dict[str, Any] | None) ->
 
 
 def _from_format_2(checkpoint: dict[str, Any]) -> None:
-    """The networks have moved into the agent, and the measure of the returns into the datamodule."""
-    state, agents = checkpoint["state_dict"], len(checkpoint["policy_description"]["seats"]) or None
+    """Move the networks under one module, and the measure of the returns into the datamodule."""
+    state, agents = checkpoint["state_dict"], len(checkpoint["policy_description"]["agents"]) or None
     scale = {key.partition(".")[2]: state.pop(key) for key in list(state) if key.startswith("return_scale.")}
     state = {("agent." * key.startswith(NETWORKS)) + key: value for key, value in state.items()}
     returns: dict[str, Any] = {"level": 0.0, "reach": 0.0, "ends": []}
@@ -141,10 +144,16 @@ def _from_format_2(checkpoint: dict[str, Any]) -> None:
 
 
 def _from_format_3(checkpoint: dict[str, Any]) -> None:
-    """Hindsight that was on is decided on resuming, from the stored steps."""
+    """Rename the networks, and add the state that format 4 has. Hindsight that was on is decided on resuming."""
+    rename_agents(checkpoint["spaces"])
     keep_inputs(checkpoint["spaces"], checkpoint["policy_description"]["options"])
     keep_decay(checkpoint["hyper_parameters"])
-    checkpoint["actor_waits"] = 0
+    checkpoint["actor_waits"], state = 0, checkpoint["state_dict"].items()
+    renamed = {
+        key: re.sub(r"^agent\.", "networks.", key).replace("networks.foresight.", "networks.dynamics.")
+        for key, _ in state
+    }
+    checkpoint["state_dict"] = {renamed[key]: value for key, value in state}
     if run := checkpoint.get("callbacks", {}).get("Run"):
         run["config"] = run["config"] and upgraded_record(run["config"])
     for data in _experiences(checkpoint):
@@ -163,5 +172,49 @@ def _from_format_3(checkpoint: dict[str, Any]) -> None:
 
 
 def _experiences(checkpoint: dict[str, Any]) -> list[dict[str, Any]]:
-    """Lightning keeps a datamodule's state under the name of its class."""
+    """Return the datamodules' states, which Lightning keeps under the names of their classes."""
     return [value for value in checkpoint.values() if isinstance(value, dict) and "scoreboard" in value]
+
+
+def as_finished_rows(share: dict[str, Any], description: dict[str, Any]) -> None:
+    """Convert one rank's n-step rows, in place. A row that was still open is a valid transition of fewer steps."""
+    replay, workers = share["replay"], share.pop("transitions")
+    stored = {name: column.roll(-replay["cursor"], 0) for name, column in replay["rows"].items()}  # oldest first
+    parts = [*filter(None, [stored]), *(dict(zip(COLUMNS, worker["rows"], strict=True)) for worker in workers)]
+    rows = {name: torch.cat([part[name] for part in parts]) for name in COLUMNS}
+    count, closed = len(rows["reward"]), len(stored.get("reward", ()))
+    if priorities := replay["priorities"]:
+        mass = pad(priorities["mass"].roll(-replay["cursor"]), [0, count - closed], value=float(priorities["largest"]))
+        priorities = {"finished": mass, "steps": mass[:0], "largest": priorities["largest"]}
+    share["replay"] = {
+        "steps": {"back": torch.zeros(0)},
+        "oldest": 0,
+        "finished": {"rows": _by_agent(rows, description) if count else {}, "dropped": 0, "least_room": closed},
+        "priorities": priorities,
+    }
+    share["chains"] = None
+
+
+def _by_agent(rows: dict[str, Tensor], spaces: dict[str, Any]) -> dict[str, Tensor]:
+    """A joint row's observation was each agent's, the state, who was in play, and whose row it was."""
+    if rows["action"].shape[1] == len(spaces["action_low"]) and not spaces["state_size"]:  # it is one agent's
+        in_play = torch.ones(len(rows["reward"]), 1, dtype=torch.bool)
+        own = {name: rows[name][:, None] for name in ("observation", "action", "next_observation")}
+        return (
+            rows
+            | own
+            | {"in_play": in_play, "next_in_play": in_play, "seat": torch.zeros(len(in_play), dtype=torch.long)}
+        )
+
+    def padded(parts: Any, size: int) -> Tensor:
+        return torch.stack([pad(part, [0, size - part.shape[1]]) for part in parts], 1)
+
+    agents, state = [agent["spaces"] for agent in spaces["agents"]], [spaces["state_size"]] * bool(spaces["state_size"])
+    acted = [len(agent["action_low"]) for agent in agents] + [0] * len(state)
+    rows["action"] = padded(rows["action"].split(acted, 1), len(spaces["action_low"]))
+    for prefix in ("", "next_"):
+        sizes = [*(agent["observation_size"] for agent in agents), *state, len(agents), 1]
+        *seen, in_play, agent = rows[f"{prefix}observation"].split(sizes, 1)
+        rows[f"{prefix}observation"] = padded(seen, spaces["observation_size"])
+        rows[f"{prefix}in_play"], rows["seat"] = pad(in_play, [0, len(state)]) > 0, agent[:, 0].long()
+    return rows

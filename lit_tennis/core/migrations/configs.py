@@ -59,7 +59,7 @@ IGNORED_FLAGS = (
 
 
 def upgraded_config(config: dict[str, Any], name: str) -> dict[str, Any]:
-    """A file that the user has named. With no version it is today's, unless it is a run's whole record."""
+    """Return a file that the user has named. With no version it is today's, unless it is a run's whole record."""
     version, config = config.get("format_version"), _without_switches(config)
     if version is None:
         return upgraded_record(config) if _is_whole(config) else config
@@ -76,7 +76,7 @@ def upgraded_config(config: dict[str, Any], name: str) -> dict[str, Any]:
 
 
 def upgraded_record(config: dict[str, Any], agents: int | None = None) -> dict[str, Any]:
-    """The config that a run recorded. `agents` is the number on each of its courts, if that is known."""
+    """Return the config that a run recorded. `agents` is the number on each of its courts, if that is known."""
     if "format_version" in config:
         return upgraded_config(config, "this run's config")
     config = _with_moved_keys(_without_switches(config))
@@ -111,7 +111,7 @@ def with_old_arguments(part: str | dict[str, Any], default: str) -> dict[str, An
 
 
 def keep_court_size(task: dict[str, Any] | None, agents: int | None) -> None:
-    """A Unity scene's courts did not follow its groups."""
+    """Fix a Unity scene's number of agents on a court, since its courts did not yet follow its groups."""
     if task and task["class_path"] == "lit_tennis.envs.Unity" and not task["init_args"].get("agents"):
         task["init_args"]["agents"] = agents
 
@@ -158,7 +158,7 @@ def _without_switches(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _with_moved_keys(config: dict[str, Any]) -> dict[str, Any]:
-    """A copy that has every section, and each setting within its own."""
+    """Return a copy that has every section, and each setting within its own."""
     moved: dict[str, Any] = {section: {} for section in OLD_DEFAULTS}
     for key, value in copy.deepcopy(config).items():
         section, _, name = f"model.{key}".partition(".") if key in ("optimizer", "lr_scheduler") else key.partition(".")
@@ -170,6 +170,6 @@ def _with_moved_keys(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_whole(config: dict[str, Any]) -> bool:
-    """Every release has recorded these, and nobody writes them all by hand."""
+    """Return whether a config is a run's record. Every release has recorded these keys, and nobody writes them all."""
     run, model = config.get("run", {}), config.get("model", {})
     return {"threads", "log_every", "checkpoint_every", "experiment"} <= set(run) and "wait_for_frames" in model

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from lit_tennis.core.errors import require
-from lit_tennis.core.layouts import innermost
+from lit_tennis.core.layouts import innermost, planes_of
 from lit_tennis.core.migrations.configs import (
     FORMAT_VERSION,
     in_turn,
@@ -18,12 +18,10 @@ from lit_tennis.core.migrations.configs import (
     respell_wrappers,
     with_old_arguments,
 )
-from lit_tennis.core.pictures import planes_of
 
 LATER_SPACES: dict[str, Any] = {
     "observation_layout": None,
     "action_layout": None,
-    "seats": (),
     "state_size": 0,
     "critic_only": [],
     "encoder": None,
@@ -47,14 +45,22 @@ def upgraded_description(description: dict[str, Any]) -> dict[str, Any]:
     if version == FORMAT_VERSION:
         return description
     description = copy.deepcopy(description) | {"format_version": FORMAT_VERSION}
+    rename_agents(description)
     description = _from_format_2(description) if version <= 2 else description
     keep_inputs(description, description["options"])
-    return description | {"task": in_turn(description["task"])}
+    return description | {"task": in_turn(description["task"]), "head": None}
+
+
+def rename_agents(spaces: dict[str, Any]) -> None:
+    """Until format 4, a court's agents were stored under the key `seats`."""
+    spaces.setdefault("agents", spaces.pop("seats", ()))
+    for agent in spaces["agents"]:
+        rename_agents(agent["spaces"])
 
 
 def keep_inputs(spaces: dict[str, Any], options: dict[str, Any]) -> None:
     """Until format 4, all pictures became bytes in whole patches, and sensors did not keep agents apart."""
-    for own in (spaces, *(seat["spaces"] for seat in spaces["seats"])):
+    for own in (spaces, *(agent["spaces"] for agent in spaces["agents"])):
         for layout in innermost(own["observation_layout"] or {}).values():
             if "picture" in layout:
                 sides = planes_of(layout)[1:]
@@ -64,7 +70,7 @@ def keep_inputs(spaces: dict[str, Any], options: dict[str, Any]) -> None:
                     "as_bytes": True,
                 }
     firsts: dict[str, Any] = {}
-    for own in (seat["spaces"] for seat in spaces["seats"] if options["policy_per"] == "spaces"):
+    for own in (agent["spaces"] for agent in spaces["agents"] if options["policy_per"] == "spaces"):
         sensors = own.pop("sensors", [[own["observation_size"]]] if "Unity" in str(spaces.get("task")) else [])
         own["sensors"] = firsts.setdefault(repr(own), sensors)
 
@@ -83,7 +89,7 @@ def _from_format_2(description: dict[str, Any]) -> dict[str, Any]:
     description = LATER_SPACES | description
     description["options"] = LATER_OPTIONS | description["options"]
     description["network"] = with_old_arguments(description["network"], "")
-    keep_court_size(description["task"], len(description["seats"]) or None)
+    keep_court_size(description["task"], len(description["agents"]) or None)
     respell_wrappers(description["task"])
     if "game" not in description:  # format 1 named none, so the task and its sizes must tell
         sizes = description["observation_size"], description["action_low"], description["action_high"]

@@ -10,7 +10,7 @@ from lit_tennis.core.secrets import without_secrets
 
 
 def upgrade_tags(run: Any, local_user: Callable[[], str | None]) -> None:
-    """In place, and not in the store. `local_user` gives this user's name if the run has left a folder here."""
+    """Upgrade a run's tags in place, and not in the store. `local_user` names this user if it has a folder here."""
     tags, settings = run.data.tags, run.data.params
     for table in (tags, settings):  # until format 4, secrets were stored
         table |= {key: _hidden(key, text) for key, text in table.items()}
@@ -27,7 +27,7 @@ def upgrade_tags(run: Any, local_user: Callable[[], str | None]) -> None:
 
 
 def _hidden(key: str, text: str) -> str:
-    """A parameter is the text of a value, which may be a whole list or mapping."""
+    """Hide any secret in a parameter, which is the text of a value that may be a whole list or mapping."""
     try:
         value = ast.literal_eval(text)
     except (ValueError, SyntaxError, TypeError, RecursionError):

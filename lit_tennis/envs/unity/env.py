@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from lit_tennis.core.errors import require
-from lit_tennis.core.spaces import Seat, Spaces
+from lit_tennis.core.spaces import AgentSpec, Spaces
 from lit_tennis.envs import tennis
 from lit_tennis.envs.base import BatchedEnv, Outcome, Played, Scoring, Status
 from lit_tennis.envs.unity.player import SILENCE
@@ -33,7 +33,7 @@ class UnityEnv(BatchedEnv):
         spaces = self._spaces_of(courts[0])
         super().__init__(len(courts), len(courts[0]), spaces, scoring)
 
-        self.seats = {agent: (n, place) for n, court in enumerate(courts) for place, agent in enumerate(court)}
+        self.places = {agent: (n, place) for n, court in enumerate(courts) for place, agent in enumerate(court)}
         self.observation = np.zeros((self.courts, self.agents, spaces.observation_size), np.float32)
         self.action = np.zeros((self.courts, self.agents, spaces.action_size), np.float32)
         self.in_episode = np.zeros((self.courts, self.agents), bool)
@@ -46,17 +46,17 @@ class UnityEnv(BatchedEnv):
         if self.is_tennis:
             own = replace(tennis.SPACES, sensors=self.scene.teams[court[0].team].sensors)
             return (
-                Spaces.of_court([replace(seat, spaces=own) for seat in tennis.PARTNERS.seats])
+                Spaces.of_court([replace(each, spaces=own) for each in tennis.PARTNERS.agents])
                 if len(court) == 2
                 else own
             )
         names = [agent.team.partition("?team=") for agent in court]
         has_teams = len({team for _, _, team in names}) > 1
-        seats = [
-            Seat(f"{kind}_{number}", kind, f"team_{team}" * has_teams, self.scene.teams[agent.team])
+        agents = [
+            AgentSpec(f"{kind}_{number}", kind, f"team_{team}" * has_teams, self.scene.teams[agent.team])
             for number, (agent, (kind, _, team)) in enumerate(zip(court, names, strict=True))
         ]
-        return Spaces.of_court(seats) if len(seats) > 1 else seats[0].spaces
+        return Spaces.of_court(agents) if len(agents) > 1 else agents[0].spaces
 
     def restart(self, mask: np.ndarray) -> np.ndarray:
         """Agents restart by themselves. Only the whole scene can be told to, and that is done just once."""
@@ -73,8 +73,8 @@ class UnityEnv(BatchedEnv):
 
     def play(self, action: np.ndarray) -> Played:
         action = self._checked_action(action)
-        for seat in self.deciding.values():
-            self.action[seat] = action[seat]
+        for place in self.deciding.values():
+            self.action[place] = action[place]
         sizes = {team: spaces.action_size for team, spaces in self.scene.teams.items()}
         reports = self.scene.step({agent: self.action[at][: sizes[agent.team]] for agent, at in self.deciding.items()})
         next_observation, reward, status = self._take(self._until_a_decision(reports))
@@ -97,47 +97,47 @@ class UnityEnv(BatchedEnv):
         super().close(raise_if_closed=raise_if_closed)
 
     def _take(self, reports: list[Report]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each agent's next observation, reward and status, for the action that it last chose."""
+        """Return each agent's next observation, reward and status, for the action that it last chose."""
         next_observation, reward = self.observation.copy(), np.zeros(self.in_episode.shape, np.float32)
         status = np.where(self.in_episode, Status.WAITING.value, Status.CUT_OFF.value).astype(np.int8)
         self.deciding = {}
         for report in reports:
-            if (seat := self._seat(report)) is None:
+            if (place := self._place(report)) is None:
                 continue
-            if self.in_episode[seat]:  # otherwise this opens an episode, and follows no action
-                status[seat], reward[seat] = report.status, report.reward
-                self.returns[seat] += report.reward
+            if self.in_episode[place]:  # otherwise this opens an episode, and follows no action
+                status[place], reward[place] = report.status, report.reward
+                self.returns[place] += report.reward
                 if report.observation is not None:
-                    next_observation[seat][: len(report.observation)] = report.observation
+                    next_observation[place][: len(report.observation)] = report.observation
                 if report.status != Status.GOES_ON:
-                    self.finished_returns[seat] += self.returns[seat]
-                    self.finished_count[seat] += 1
-                    self.returns[seat] = 0
-            self.in_episode[seat] = report.status == Status.GOES_ON
+                    self.finished_returns[place] += self.returns[place]
+                    self.finished_count[place] += 1
+                    self.returns[place] = 0
+            self.in_episode[place] = report.status == Status.GOES_ON
             if report.status == Status.GOES_ON:
                 assert report.observation is not None
-                self.observation[seat][: len(report.observation)], self.deciding[report.agent] = (
+                self.observation[place][: len(report.observation)], self.deciding[report.agent] = (
                     report.observation,
-                    seat,
+                    place,
                 )
         return next_observation, reward, status
 
-    def _seat(self, report: Report) -> Place | None:
-        """A newcomer takes the seat of a team-mate that has ended, as when agents are destroyed and spawned."""
-        if report.agent not in self.seats and report.status == Status.GOES_ON:
-            free = [other for other, seat in self.seats.items() if not self.in_episode[seat]]
+    def _place(self, report: Report) -> Place | None:
+        """A newcomer takes the place of a team-mate that has ended, as when agents are destroyed and spawned."""
+        if report.agent not in self.places and report.status == Status.GOES_ON:
+            free = [other for other, place in self.places.items() if not self.in_episode[place]]
             if other := self._replaced_by(report, free):
-                self.seats[report.agent], self.groups[report.agent] = self.seats.pop(other), report.group
+                self.places[report.agent], self.groups[report.agent] = self.places.pop(other), report.group
                 del self.groups[other]
             else:
                 message = (
                     f"An agent of {report.agent.team} joined late, and stands still: raise data.task.roll_call_steps."
                 )
                 warnings.warn(message, stacklevel=1)
-        return self.seats.get(report.agent)
+        return self.places.get(report.agent)
 
     def _replaced_by(self, newcomer: Report, ended: list[Agent]) -> Agent | None:
-        """One of its own group, unless the group is new too."""
+        """Return the agent that a newcomer replaces, which is of its own group unless the group is new too."""
         is_new = newcomer.group not in self.groups.values()
         mates = (other for other in ended if is_new or self.groups[other] == newcomer.group)
         return next((other for other in mates if other.team == newcomer.agent.team), None)
@@ -152,7 +152,7 @@ class UnityEnv(BatchedEnv):
         return reports
 
     def _roll_call(self, least_steps: int) -> dict[str, list[Agent]]:
-        """Not all agents report at once, and shapes must be fixed. Idle until someone is asked for a second time."""
+        """Find all the agents, by idling until one is asked for a second time. Not all of them report at once."""
         present: list[Agent] = []
         ended: list[Agent] = []
         reports, steps = self.scene.reset(), 0

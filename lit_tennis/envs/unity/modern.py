@@ -20,12 +20,10 @@ from mlagents_envs.side_channel.environment_parameters_channel import Environmen
 from mlagents_envs.side_channel.stats_side_channel import StatsSideChannel
 
 from lit_tennis.core.errors import require
-from lit_tennis.core.layouts import Layout
-from lit_tennis.core.pictures import picture, planes_of
+from lit_tennis.core.layouts import Layout, picture, planes_of
 from lit_tennis.envs.base import Status
-from lit_tennis.envs.unity.player import Player
+from lit_tennis.envs.unity.player import OK, Player
 from lit_tennis.envs.unity.scene import Agent, Report, Scene
-from lit_tennis.envs.unity.server import OK
 
 
 class ModernScene(Scene):
@@ -117,7 +115,7 @@ def _layout_of(shape: tuple[int, ...], has_channels_first: bool) -> Layout:
 
 
 class _Communicator:
-    """Stands in for mlagents-envs' own, which listens on every interface."""
+    """This stands in for mlagents-envs' own, which listens on every interface."""
 
     def __init__(self, player: Player, greeting: bytes) -> None:
         self.player, self.greeting = player, UnityMessageProto.FromString(greeting).unity_output
@@ -126,7 +124,7 @@ class _Communicator:
         self._turned: set[tuple[str, int]] = set()
 
     def has_channels_first(self, team: str, sensor: int) -> bool:
-        """In the arrays that mlagents-envs gives."""
+        """Return whether a sensor has its channels first, in the arrays that mlagents-envs gives."""
         return self._sends_channels_first and (team, sensor) not in self._turned
 
     def initialize(self, inputs: Any, poll: object = None) -> Any:

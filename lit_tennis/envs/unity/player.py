@@ -1,4 +1,4 @@
-"""A player's process and its connection: starting it, hearing from it, explaining its failures, and ending it."""
+"""A Unity player: its process, and the gRPC server on loopback that it talks to."""
 
 import errno
 import os
@@ -10,14 +10,21 @@ import tempfile
 import threading
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from multiprocessing.util import Finalize
 from pathlib import Path
+from queue import SimpleQueue
+
+import grpc
 
 from lit_tennis.core.errors import UserError, require
 from lit_tennis.core.processes import group_is_alive, kill_group, own_group
-from lit_tennis.envs.unity.server import Server
 
+LEGACY, MODERN = "communicator_objects.UnityToExternal", "communicator_objects.UnityToExternalProto"
+OK = 200
+GOODBYE = b"\x0a\x03\x08\x90\x03"  # header {status: 400}, in either protocol
 LOG_LINES = 15
 SILENCE = (
     "Check that each agent has a Decision Requester and that its Behavior Type is Default (in a Udacity build, that "
@@ -26,8 +33,41 @@ SILENCE = (
 CRASH = "Its _Data folder must lie beside it. With no display, it must be headless: leave out --realtime."
 
 
+class Server:
+    """It listens on loopback, and passes bytes on unread. `service` tells which protocol has called."""
+
+    def __init__(self, port: int) -> None:
+        self.service: str | None = None
+        self.requests: SimpleQueue[bytes] = SimpleQueue()
+        self.replies: SimpleQueue[bytes] = SimpleQueue()
+        handlers = [
+            grpc.method_handlers_generic_handler(
+                service, {"Exchange": grpc.unary_unary_rpc_method_handler(partial(self._exchange, service))}
+            )
+            for service in (LEGACY, MODERN)
+        ]
+        options = [("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", -1)]
+        self._server = grpc.server(ThreadPoolExecutor(1), handlers, options=options, maximum_concurrent_rpcs=4)
+        try:
+            self.port: int = self._server.add_insecure_port(f"127.0.0.1:{port}")
+        except RuntimeError as error:
+            raise UserError(f"port {port} is in use: stop the other trainer, or change data.task.port") from error
+        self._server.start()
+
+    def _exchange(self, service: str, request: bytes, context: grpc.ServicerContext) -> bytes:
+        self.service = service
+        self.requests.put(request)
+        if (reply := self.replies.get()) is GOODBYE:
+            self.replies.put(reply)  # for any call that is still to come
+        return reply
+
+    def close(self) -> None:
+        self.replies.put(GOODBYE)
+        self._server.stop(grace=0.5).wait()
+
+
 class Player:
-    """With no executable, it waits for the Editor."""
+    """This launches a Unity player and talks to it. With no executable, it waits for the Editor."""
 
     def __init__(self, executable: Path | None, port: int, arguments: Sequence[str], timeout: float) -> None:
         self.timeout = timeout
@@ -104,7 +144,7 @@ class Player:
 
 
 def find_executable(name: str) -> Path:
-    """As people name a build: its executable, with or without `.x86_64` or `.exe`, or a macOS bundle."""
+    """Find a build from its executable, with or without `.x86_64` or `.exe`, or from a macOS bundle."""
     path = Path(name).expanduser().absolute()
     candidates = [path, Path(f"{path}.x86_64"), Path(f"{path}.exe"), *sorted(path.glob("Contents/MacOS/*"))]
     found = next((candidate for candidate in candidates if candidate.is_file()), None)

@@ -24,9 +24,9 @@ class Report(NamedTuple):
     status: Status
     reward: float
     observation: np.ndarray | None
-    """None where the protocol hides it."""
+    """It is none where the protocol hides it."""
     group: int = 0
-    """ML-Agents' number for the agents that play together in one arena, or 0."""
+    """This is ML-Agents' number for the agents that play together in one arena, or 0."""
 
 
 class Scene(ABC):

@@ -14,7 +14,7 @@ EDITOR, EDITOR_PORT = "editor", 5004
 
 @dataclass
 class Unity(Task):
-    """A build with continuous actions. Each worker runs its own player.
+    """This is a Unity build, or the Editor. Each worker runs its own player.
 
     Args:
         path: The executable or a wrapper script, or `editor` to wait for the Play button. `--unity` sets it.
@@ -59,9 +59,8 @@ class Unity(Task):
         from lit_tennis.envs.unity.env import UnityEnv
         from lit_tennis.envs.unity.legacy import LegacyScene
         from lit_tennis.envs.unity.modern import ModernScene
-        from lit_tennis.envs.unity.player import Player, find_executable
+        from lit_tennis.envs.unity.player import LEGACY, Player, find_executable
         from lit_tennis.envs.unity.scene import Scene
-        from lit_tennis.envs.unity.server import LEGACY
 
         require(self.path, "name the Unity build with --unity PATH")
         executable = None if self.path == EDITOR else find_executable(str(self.path))

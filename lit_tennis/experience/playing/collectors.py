@@ -2,35 +2,41 @@
 
 import json
 import multiprocessing
+import os
+import pickle
 import random
+import re
 import signal
 import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from multiprocessing.queues import SimpleQueue
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
+import cloudpickle
+import gymnasium
 import numpy as np
+import pettingzoo
 import torch
 from tensordict import TensorDictBase
 from torchrl.collectors import Collector, MultiAsyncCollector, MultiSyncCollector
 from torchrl.weight_update import SharedMemWeightSyncScheme
 
+from lit_tennis.core.describe import describe
 from lit_tennis.core.errors import UserError
+from lit_tennis.core.process_state import environment_kept, replaced, start_method_kept
 from lit_tennis.core.processes import stop_signals
 from lit_tennis.envs import BatchedEnv, Task
-from lit_tennis.envs.base import unchecked
+from lit_tennis.envs.base import Rollout, unchecked
 from lit_tennis.experience.playing.explorer import Explorer, Worker
-from lit_tennis.experience.playing.rollouts import Rollout
-from lit_tennis.experience.playing.spawning import Names, by_value, spawning
 
 
 class LocalCollector(Collector):
-    """Plays an environment in this process, and can save it in mid-episode. A worker runs one too."""
+    """This plays an environment in this process, and can save it in mid-episode. A worker runs one too."""
 
     def __init__(self, env: BatchedEnv, explorer: Explorer, worker: Worker, **options: Any) -> None:
         explorer.start(env.courts, env.agents, worker)
@@ -46,7 +52,7 @@ class LocalCollector(Collector):
         return [_as_rollout(self.next())]
 
     def rollout(self) -> TensorDictBase:
-        """TorchRL's own loop, in numpy, since a TensorDict for each step would cost several times the step itself."""
+        """Run TorchRL's loop in numpy, since a TensorDict for each step would cost several times the step itself."""
         env, explorer, steps = self.env, self.policy, []
         explore, observation, starting = explorer.exploring(), self.observation, self.starting
         for _ in range(self.frames_per_batch):
@@ -55,7 +61,7 @@ class LocalCollector(Collector):
             reached = self.shrink(played.outcome.observation)
             result = reached, played.outcome.reward, played.status, played.score, played.done, played.ending
             steps.append((*chosen, *result))
-            explorer.history.follow(played)
+            explorer.history.update(played)
             following, starting = env.carry_on(played), played.done
             observation = reached if following is played.outcome.observation else self.shrink(following)
         self.observation, self.starting = observation, starting
@@ -95,8 +101,45 @@ def _as_rollout(batch: TensorDictBase) -> Rollout:
     return Rollout._make(columns[name].numpy() for name in Rollout._fields)
 
 
+@contextmanager
+def spawning() -> Iterator[None]:
+    """Keep a new process from running the user's script again, and from looking in the working folder first."""
+    with start_method_kept(), environment_kept(), replaced(sys.modules["__main__"], __spec__=None, __file__=None):
+        os.environ["PYTHONSAFEPATH"] = "1"
+        multiprocessing.set_start_method("spawn", force=True)
+        yield
+
+
+def by_value(value: object) -> tuple[Any, ...]:
+    """Pickle an object with its class's code, since pickle would only name a script's or a notebook's classes."""
+    return pickle.loads, (cloudpickle.dumps(value),)
+
+
+class Names:
+    """This says what a task may refer to by name: registered ids, and members of the user's script."""
+
+    def __init__(self, task: Task) -> None:
+        self.specs: list[dict[str, bytes]] = [{}, {}]
+        for specs, registry in zip(self.specs, _registries(), strict=True):
+            for name, spec in registry.items():
+                with suppress(pickle.PicklingError, TypeError):  # it may well be no concern of this task's
+                    specs[name] = cloudpickle.dumps(spec)
+        named = [describe(task), *(spec.entry_point for each in _registries() for spec in each.values())]
+        script = vars(sys.modules["__main__"])
+        self.members = {name: script[name] for name in re.findall(r"__main__[.:](\w+)", str(named)) if name in script}
+
+    def define(self) -> None:
+        vars(sys.modules["__main__"]).update(self.members)
+        for specs, registry in zip(self.specs, _registries(), strict=True):
+            registry |= {name: pickle.loads(spec) for name, spec in specs.items()}
+
+
+def _registries() -> list[dict[str, Any]]:
+    return [gymnasium.registry, pettingzoo.parallel_registry]
+
+
 class Workers:
-    """One process for each worker. In step with the learner, or running on while it learns."""
+    """Each worker has a process, which plays in step with the learner or runs on while it learns."""
 
     def __init__(
         self, task: Task, explorer: Explorer, workers: Sequence[Worker], frames: int, asynchronous: bool
@@ -156,7 +199,7 @@ ForkingPickler.register(Explorer, by_value)
 
 
 class _WorkerCollector(LocalCollector):
-    """What TorchRL runs in each worker."""
+    """This is what TorchRL runs in each worker."""
 
     def __init__(
         self,

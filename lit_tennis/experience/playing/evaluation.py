@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 
@@ -12,16 +12,15 @@ from lit_tennis.core.errors import UserError, first_line
 from lit_tennis.core.seeds import Stream, derive_seeds
 from lit_tennis.envs import BatchedEnv, Task
 from lit_tennis.envs.base import Played
-from lit_tennis.experience.playing.history import Playing
+from lit_tennis.experience.playing.match import Match
 from lit_tennis.experience.playing.scoreboard import Endings
-from lit_tennis.experience.playing.seating import Seating
-from lit_tennis.policy.saving import Act, SavedPolicy
+from lit_tennis.policy.saving import SavedPolicy
 
 MAX_EPISODE_STEPS = 100_000
 
 
 def selection_seeds(seed: int, frames: int, episodes: int, least_courts: int = 1) -> list[int]:
-    """For an evaluation during a run. Each court plays up to eight episodes.
+    """Return the seeds for an evaluation during a run. Each court plays up to eight episodes.
 
     Noise-free rallies settle into one rhythm, so every court's second episode opens at much the same point of it.
     Only a long sequence shows the openings that a policy misses.
@@ -30,32 +29,32 @@ def selection_seeds(seed: int, frames: int, episodes: int, least_courts: int = 1
 
 
 def fresh_seeds(seed: int, episodes: int, courts: int | None = None) -> list[int]:
-    """For a score to publish. By default each court plays ten episodes."""
+    """Return the seeds for a score to publish. By default each court plays ten episodes."""
     return derive_seeds(seed, Stream.EVALUATION, count=min(courts or math.ceil(episodes / 10), episodes))
 
 
 def final_seeds(seed: int, episodes: int, least_courts: int = 1) -> list[int]:
-    """For a run's own fresh score. Two courts are enough to show a task that ignores its seed."""
+    """Return the seeds for a run's own fresh score. Two courts are enough to show a task that ignores its seed."""
     return derive_seeds(seed, Stream.FINAL, count=min(max(math.ceil(episodes / 10), 2, least_courts), episodes))
 
 
 @dataclass
-class Trial:
-    """Episodes to play on courts made for the occasion, so that nothing in training can change."""
+class Evaluation:
+    """These are episodes to play on courts made for the occasion, so that nothing in training can change."""
 
     task: Task
     seeds: list[int]
     episodes: int
-    make_room: Callable[[], bool] = lambda: True
-    """Closes the training environment, if that may be what keeps another from opening. Says whether it may."""
+    close_training_env: Callable[[], bool] = lambda: True
+    """This closes the training environment if that may keep another from opening, and says whether it may."""
     endings: Endings = field(default_factory=Endings)
     opponent: SavedPolicy | None = None
     is_contest: bool = False
-    """Whether the two sides are rivals even if the task has no teams."""
+    """This says whether the two sides are rivals even if the task has no teams."""
     results: list[int] = field(default_factory=list)
-    """Of each game against a rival: 1 for a win, 0 for a draw and -1 for a loss."""
+    """This holds the result of each game against a rival: 1 for a win, 0 for a draw and -1 for a loss."""
     repeats: int = 1
-    """How many courts played the very same episodes, as they do if the task ignores its seed."""
+    """This says how many courts played the very same episodes, as they do if the task ignores its seed."""
     _has_moved: bool = False
 
     def scores(self, policy: SavedPolicy, on_step: Callable[[], object] = bool) -> list[float]:
@@ -64,77 +63,52 @@ class Trial:
             env, observation = self._open()
             with closing(env):
                 self.endings.teams, self.repeats = env.scored_teams, env.courts
-                ours = Playing(policy, env, "the policy")
-                if self.opponent:
-                    return self._against(Playing(self.opponent, env, "the opponent"), ours, env, on_step, observation)
-                act = self._watching(ours)
-                return play_episodes(act, env, self.episodes, on_step, observation, self._count, [ours])
+                return self._play(Match(env, policy, self.opponent), observation, on_step)
         except UserError as error:
             raise UserError(f"in an evaluation, {error}") from error
 
     def metrics(self, prefix: str = "") -> dict[str, float]:
-        """Of the episodes played, beside their score."""
+        """Return the metrics of the episodes played, beside their score."""
         return self.endings.metrics(prefix)
 
     @property
     def caveat(self) -> str:
-        """To follow its score."""
+        """Return any warning that should follow its score."""
         if self.repeats == 1 or not self._has_moved:  # a bandit shows nothing that a seed could change
             return ""
         return (
             f" They are not fresh: all {self.repeats} courts played the same, so the task's `reset` ignores its seed."
         )
 
-    def _watching(self, act: Act) -> Act:
-        first: list[np.ndarray] = []
-
-        def watched(observation: np.ndarray) -> np.ndarray:
-            if self.repeats > 1:
-                first[:] = first or [observation]
-                self._has_moved |= bool((observation != first[0]).any())
-                self.repeats = 1 if (observation != observation[0]).any() else self.repeats
-            return act(observation)
-
-        return watched
-
-    def _count(self, played: Played, counted: np.ndarray) -> np.ndarray:
-        self.endings.add(played.ending[counted])
-        self.repeats = self.repeats if np.allclose(played.score, played.score[0]) else 1
-        return played.score
-
-    def _against(
-        self,
-        opponent: Playing,
-        policy: Playing,
-        env: BatchedEnv,
-        on_step: Callable[[], object],
-        observation: np.ndarray,
-    ) -> list[float]:
+    def _play(self, match: Match, first: np.ndarray, on_step: Callable[[], object]) -> list[float]:
         """Between rivals, the score is our side's mean return. Partners share the task's own."""
         # PettingZoo does not say whether a game is cooperative. If it is, each side's return is the shared one anyway.
+        env, scores = match.env, []
         is_open = env.scored_teams and env.spaces.game is None
-        are_rivals = self.is_contest or bool(is_open) or any(seat.team for seat in env.spaces.seats)
-        seating = Seating(env.spaces, env.courts)
-
-        def count(played: Played, counted: np.ndarray) -> np.ndarray:
-            shared, (ours, theirs) = self._count(played, counted), seating.returns(played.ending[:, 2:])
-            seating.change_sides(played.done)
-            self.results += np.sign(ours - theirs)[counted & are_rivals].astype(int).tolist()
-            return ours if are_rivals else shared
-
-        def act(observation: np.ndarray) -> np.ndarray:
-            return seating.actions(policy(observation), opponent(observation))
-
-        return play_episodes(self._watching(act), env, self.episodes, on_step, observation, count, [policy, opponent])
+        are_rivals = self.is_contest or is_open or any(agent.team for agent in env.spaces.agents)
+        for observation, played, counted in counted_steps(match.steps(first), env.courts, self.episodes):
+            on_step()
+            if self.repeats > 1:
+                self._has_moved |= bool((observation != first).any())
+                is_same = (observation == observation[0]).all() and np.allclose(played.score, played.score[0])
+                self.repeats = self.repeats if is_same else 1
+            if counted is not None:
+                score = played.score
+                self.endings.add(played.ending[counted])
+                if match.sides and are_rivals:
+                    score, theirs = match.sides.returns(played.ending[:, 2:])
+                    self.results += np.sign(score - theirs)[counted].astype(int).tolist()
+                scores += score[counted].tolist()
+        return scores
 
     def _open(self) -> tuple[BatchedEnv, np.ndarray]:
         if self.task.one_at_a_time:
-            self.make_room()
+            self.close_training_env()
             return self._begin(self.seeds[:1])
         try:
             return self._begin(self.seeds)
         except Exception as error:
-            if not self.make_room():
+            if not self.close_training_env():
                 raise
             alone = self._begin(self.seeds[:1])
             warnings.warn(
@@ -152,32 +126,23 @@ class Trial:
         return env, observation
 
 
-def play_episodes(
-    act: Act,
-    env: BatchedEnv,
-    episodes: int,
-    on_step: Callable[[], object] = bool,
-    observation: np.ndarray | None = None,
-    score: Callable[[Played, np.ndarray], np.ndarray] = lambda played, counted: played.score,
-    players: Sequence[Playing] = (),
-) -> list[float]:
-    """Each court plays its fixed share of consecutive episodes: the first to finish would be the shortest."""
-    remaining = np.bincount(np.arange(episodes) % env.courts, minlength=env.courts)
-    scores: list[float] = []
-    observation, steps_since_an_end = env.begin() if observation is None else observation, 0
-    while len(scores) < episodes:
-        on_step()
-        played = env.play(act(observation))
-        for player in players:
-            player.follow(played)
-        steps_since_an_end += 1
+def counted_steps(
+    steps: Iterator[tuple[np.ndarray, Played]], courts: int, episodes: int
+) -> Iterator[tuple[np.ndarray, Played, np.ndarray | None]]:
+    """Add to each step the courts whose episodes end there and count, if any do, and stop after so many episodes.
+
+    Each court plays its fixed share of consecutive episodes, since the first to finish would be the shortest.
+    """
+    remaining, steps_since_an_end = np.bincount(np.arange(episodes) % courts, minlength=courts), 0
+    for observation, played in steps:
         if np.count_nonzero(played.done) and (counted := played.done & (remaining > 0)).any():
-            scores += score(played, counted)[counted].tolist()
-            remaining -= counted
-            steps_since_an_end = 0
-        require_an_end(steps_since_an_end)
-        observation = env.carry_on(played)
-    return scores
+            yield observation, played, counted
+            remaining, steps_since_an_end = remaining - counted, 0
+            if not remaining.any():
+                return
+        else:
+            yield observation, played, None
+            require_an_end(steps_since_an_end := steps_since_an_end + 1)
 
 
 def require_an_end(steps: int) -> None:

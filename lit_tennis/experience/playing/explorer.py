@@ -1,6 +1,9 @@
-"""The policy that collectors run: a copy of the learner's, with noise, random warm-up, a guide and an opponent."""
+"""Exploration: noise, random actions, a guide and an opponent, around a copy of the learner's policy."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,28 +11,123 @@ import torch
 from torch import Tensor, nn
 from torchrl.data import Composite
 
-from lit_tennis.core.pictures import PICTURE_SIZE
+from lit_tennis.core.errors import require, require_range
+from lit_tennis.core.layouts import PICTURE_SIZE
 from lit_tennis.core.spaces import Spaces
-from lit_tennis.experience.playing.guidance import Guidance
-from lit_tennis.experience.playing.history import History
-from lit_tennis.experience.playing.noise import Noise
-from lit_tennis.experience.playing.seating import Seating
+from lit_tennis.experience.playing.match import History, Sides
 from lit_tennis.policy.acting import acting
-from lit_tennis.policy.ensemble import AnyPolicy
-from lit_tennis.policy.lens import shrinking
+from lit_tennis.policy.exporting import load_exported
+from lit_tennis.policy.multi_agent import AnyPolicy, members_of
 from lit_tennis.policy.policy import frozen_copy, tensors_of
+from lit_tennis.policy.resize import shrinking
 from lit_tennis.policy.saving import Act, picking
 
 LONGEST_HOLD = 50  # steps
 
 
+class Noise(ABC):
+    """This is a process that starts each episode at zero."""
+
+    @abstractmethod
+    def __call__(self, previous: np.ndarray, white: np.ndarray) -> np.ndarray:
+        """Return the next noise, from the last and from fresh standard normal values."""
+
+
+@dataclass
+class Gaussian(Noise):
+    """This is independent noise on every step.
+
+    Args:
+        scale: The standard deviation, or one for each action.
+    """
+
+    scale: float | list[float] = 0.2
+
+    def __post_init__(self) -> None:
+        for scale in np.ravel(self.scale):
+            require_range("data.noise.scale", scale, 0)
+
+    def __call__(self, previous: np.ndarray, white: np.ndarray) -> np.ndarray:
+        if isinstance(self.scale, float):
+            return self.scale * white
+        scale = np.array(self.scale, np.float32)
+        require(scale.size in (1, white.shape[-1]), "data.noise.scale must be one number, or one for each action")
+        return scale * white
+
+
+@dataclass
+class OrnsteinUhlenbeck(Noise):
+    """This is noise that drifts, and is pulled back towards zero.
+
+    Args:
+        scale: The standard deviation of each step's kick.
+        pull: The share of the noise that decays on each step, often called theta.
+    """
+
+    scale: float = 0.2
+    pull: float = 0.15
+
+    def __post_init__(self) -> None:
+        require_range("data.noise.scale", self.scale, 0)
+        require_range("data.noise.pull", self.pull, 0, 1)
+
+    def __call__(self, previous: np.ndarray, white: np.ndarray) -> np.ndarray:
+        return (1 - self.pull) * previous + self.scale * white
+
+
+class Guidance(ABC):
+    def __init__(self, until_episode: int, fade: bool = False, noise: float = 0.0) -> None:
+        """Say who guides, and for how long.
+
+        Args:
+            until_episode: The guide begins no episode once this many have finished.
+            fade: Whether its chance of playing falls steadily from 1 to 0 until then, or stays at 1.
+            noise: The factor on the exploration noise in its episodes.
+        """
+        require_range("data.guidance.until_episode", until_episode, 1)
+        require_range("data.guidance.noise", noise, 0)
+        self.until_episode, self.fade, self.noise = until_episode, fade, noise
+
+    def probability(self, episodes: int) -> float:
+        """Return the chance that the guide plays an episode that begins after `episodes` have finished."""
+        remaining = max(1 - episodes / self.until_episode, 0.0)
+        return remaining if self.fade else float(remaining > 0)
+
+    @abstractmethod
+    def guide(self, spaces: Spaces) -> Act:
+        """Return a function from raw observations [..., O] to actions [..., K], in numpy."""
+
+
+class PolicyGuidance(Guidance):
+    def __init__(self, path: str, until_episode: int, fade: bool = False, noise: float = 0.0) -> None:
+        """Guide with an exported policy.
+
+        Args:
+            path: The file that `export` wrote, in any format.
+        """
+        super().__init__(until_episode, fade, noise)
+        self.path, self._file = path, Path(path).expanduser().absolute()  # a task may change the working folder
+
+    def guide(self, spaces: Spaces) -> Act:
+        policy = load_exported(self._file)
+        require(policy.history == 1, f"data.guidance.path: {self.path} has a history, which a guide cannot have")
+        return policy.playing(spaces, f"data.guidance.path: {self.path}")
+
+
 class Worker(NamedTuple):
-    """What sets one collecting process apart from the others."""
+    """This says what sets one collecting process apart from the others."""
 
     number: int
     court_seeds: list[int]
     noise_seed: int
     noise_factor: float
+
+
+def exploring_copy(policy: AnyPolicy) -> AnyPolicy:
+    copy = frozen_copy(policy).eval()  # so that batch norm acts on its running statistics
+    for member in members_of(copy):
+        member.head.explores = True
+    return copy
 
 
 class Explorer(nn.Module):
@@ -48,16 +146,15 @@ class Explorer(nn.Module):
         guidance: Guidance | None,
         compiled_for: int = 0,
         has_opponent: bool = False,
-        sight: Spaces | None = None,
+        seen: Spaces | None = None,
         picture_size: int = PICTURE_SIZE,
     ) -> None:
-        """`sight` is what the policy sees of the task's spaces, if not all. It is given shrunken pictures."""
+        """`seen` is what the policy sees of the task's spaces, if not all. It is given shrunken pictures."""
         super().__init__()
         self.spec = Composite()  # without which TorchRL would make a trial call
-        # In evaluation mode, so that batch norm acts on its running statistics.
-        self.policy = frozen_copy(policy).eval()
+        self.policy = exploring_copy(policy)
         self.spaces, self.noise, self.guidance = spaces.shrunk(picture_size), noise, guidance
-        self.sight, self.shrink = (sight or spaces).shrunk(picture_size), shrinking(spaces, picture_size)
+        self.seen, self.shrink = (seen or spaces).shrunk(picture_size), shrinking(spaces, picture_size)
         self.opponent = frozen_copy(self.policy) if has_opponent else None
         self.low, self.high = spaces.bounds().astype(np.float32)
         self.acts = self._acting(compiled_for) if compiled_for else None
@@ -71,7 +168,7 @@ class Explorer(nn.Module):
 
     def _acting(self, compiled_for: int = 0) -> list[Act]:
         players = [acting(policy, compiled_for) for policy in (self.policy, self.opponent) if policy is not None]
-        return [picking(act, self.sight, self.spaces, self.policy.history) for act in players]
+        return [picking(act, self.seen, self.spaces, self.policy.history) for act in players]
 
     def start(self, courts: int, agents: int, worker: Worker) -> None:
         """Become one particular worker, in the process that will run it."""
@@ -80,12 +177,12 @@ class Explorer(nn.Module):
         self.last_noise = np.zeros((courts, agents, self.spaces.action_size), np.float32)
         self.guided, self.held = np.zeros(courts, bool), np.zeros_like(self.last_noise)
         self.hold_left = np.zeros((courts, agents), int)
-        self.seating = Seating(self.spaces, courts) if self.opponent else None
-        self.ours = np.ones((courts, agents), bool)  # the seats that the learner played in the last step
+        self.sides = Sides(self.spaces, courts) if self.opponent else None
+        self.ours = np.ones((courts, agents), bool)  # the agents that the learner played in the last step
         self.guide: Act | None = self.guidance.guide(self.spaces) if self.guidance else None
 
     @torch.no_grad()
-    def follow(self, policy: AnyPolicy, **settings: float) -> None:
+    def update(self, policy: AnyPolicy, **settings: float) -> None:
         """Take the weights and statistics of the learner's policy, which is always the same one."""
         # Walking the modules again on every round would cost more than the copy.
         if not self.copying:
@@ -97,8 +194,8 @@ class Explorer(nn.Module):
                 self.get_buffer(name).fill_(value)
 
     def copy_anew(self, policy: AnyPolicy) -> None:
-        """After a change to more than the values of the learner's tensors, such as a new hook."""
-        self.policy, self.copying, self.acts = frozen_copy(policy).eval(), None, None
+        """Copy the policy again after a change to more than the values of the learner's tensors, such as a new hook."""
+        self.policy, self.copying, self.acts = exploring_copy(policy), None, None
         self.opponent = self.opponent and frozen_copy(self.policy)
 
     def meet(self, weights: dict[str, Tensor] | None) -> None:
@@ -107,13 +204,13 @@ class Explorer(nn.Module):
         self.opponent.load_state_dict(weights or self.policy.state_dict())
 
     def exploring(self) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
-        """For one round: from observations, and which courts start, to actions that the environment will clip."""
+        """Return one round's function from observations, and which courts start, to unclipped actions."""
         scale = self.noise_level.item() * self.noise_factor / 2 * (self.high - self.low)
         warming_up, hold, guide_chance = bool(self.warming_up), self.random_hold.item(), self.guide_chance.item()
         hold_chance = self.hold_chance.item() * (not warming_up)
         if not self.acts:
             self.acts = self._acting()  # a worker holds the weights that it shares only by now
-        act, opponent, seating = self.acts[0], self.acts[-1], self.seating
+        act, opponent, sides = self.acts[0], self.acts[-1], self.sides
         rng, last_noise, guidance, waits = self.rng, self.last_noise, self.guidance, self.policy.wait_for_frames
 
         def explore(observation: np.ndarray, starting: np.ndarray) -> np.ndarray:
@@ -132,17 +229,17 @@ class Explorer(nn.Module):
             if waits:
                 has_frames = observation[..., : self.policy.frame_size].any(-1, keepdims=True)
                 action = np.where(has_frames, action, (self.high + self.low) / 2)
-            if seating:
-                seating.change_sides(starting)
-                self.ours = seating.ours
+            if sides:
+                sides.change_sides(starting)
+                self.ours = sides.ours
                 if not warming_up:  # without noise, the opponent would show the learner only a few lines of play
-                    action = seating.actions(action, opponent(seen) + noise)
+                    action = sides.actions(action, opponent(seen) + noise)
             return action
 
         return explore
 
     def _random_action(self, starting: np.ndarray, hold: float) -> np.ndarray:
-        """Actions that change on every step cancel out, and go nowhere. Held ones build up speed."""
+        """Return uniform actions, each held for about so many steps, since ones that always change cancel out."""
         action = self.rng.uniform(self.low, self.high, self.held.shape).astype(np.float32)
         if hold > 1:
             holds = (self.rng.random(action.shape[:2]) > 1 / hold) & ~starting[:, None]
@@ -164,12 +261,12 @@ class Explorer(nn.Module):
         arrays["hold_left"] = self.hold_left.copy()
         if self.history.length > 1:
             arrays |= {"frames": self.history.frames, "status": self.history.status}
-        return self.rng.bit_generator.state, arrays | ({"side": self.seating.side} if self.seating else {})
+        return self.rng.bit_generator.state, arrays | ({"side": self.sides.side} if self.sides else {})
 
     def load_episode_state(self, random: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
         self.rng.bit_generator.state, self.last_noise, self.guided = random, arrays["noise"], arrays["guided"]
         self.held, self.hold_left = arrays["held"], arrays["hold_left"]
         if self.history.length > 1:
             self.history.frames, self.history.status = arrays["frames"], arrays["status"]
-        if self.seating:
-            self.seating.side = arrays["side"]
+        if self.sides:
+            self.sides.side = arrays["side"]

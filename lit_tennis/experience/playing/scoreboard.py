@@ -13,21 +13,20 @@ import torch
 
 from lit_tennis.core.files import distinct_names
 from lit_tennis.core.ranks import Ranks
-from lit_tennis.envs.base import Status, mean_return
-from lit_tennis.experience.playing.rollouts import Rollout
+from lit_tennis.envs.base import Rollout, Status, mean_return
 
 WINDOW, RECENT, COMPARED = 100, 8, 20
 
 
 class Endings:
-    """How long episodes were, how many ended in success, and what each team earned."""
+    """This says how long episodes were, how many ended in success, and what each team earned."""
 
     def __init__(self, window: int | None = None) -> None:
         self.rows: deque[list[float]] = deque(maxlen=window)
         self.teams: dict[str, list[int]] = {}
 
     def add(self, endings: np.ndarray) -> None:
-        """Rows of `Played.ending`."""
+        """Add rows of `Played.ending`."""
         self.rows.extend(endings.tolist())
 
     def metrics(self, prefix: str = "") -> dict[str, float]:
@@ -37,15 +36,15 @@ class Endings:
             "episode_length": [row[0] for row in self.rows],
             "success_rate": [row[1] > 0 for row in self.rows if row[1] >= 0 or flags == {-1, 1}],
         }
-        for team, seats in zip(distinct_names(self.teams), self.teams.values(), strict=True):
+        for team, agents in zip(distinct_names(self.teams), self.teams.values(), strict=True):
             columns[f"score/{team}"] = [
-                row[2 + seat] for row in self.rows for seat in seats if not math.isnan(row[2 + seat])
+                row[2 + agent] for row in self.rows for agent in agents if not math.isnan(row[2 + agent])
             ]
         return {prefix + name: statistics.fmean(values) for name, values in columns.items() if values}
 
 
 class Scoreboard:
-    """The totals of all courts on all ranks. Its clock starts when it is made."""
+    """These are the totals of all courts on all ranks. Its clock starts when it is made."""
 
     def __init__(self) -> None:
         self.frames = self.episodes = self.offline_updates = 0
@@ -59,7 +58,7 @@ class Scoreboard:
 
     @property
     def clock(self) -> int:
-        """How far the run has come. Its offline updates all come before its first frame."""
+        """This says how far the run has come. Its offline updates all come before its first frame."""
         return self.offline_updates + self.frames
 
     @property
@@ -73,12 +72,12 @@ class Scoreboard:
 
     @property
     def mean(self) -> float | None:
-        """Of the last 100 episodes that no guide played, or of as many as there are."""
+        """Return the mean score of the last 100 episodes that no guide played, or of as many as there are."""
         return math.fsum(self.window) / len(self.window) if self.window else None
 
     @property
     def episode_length(self) -> float:
-        """Of the last few episodes. Until one has ended, it may be as long as all the play so far."""
+        """Return the mean length of the last few episodes. Until one has ended, it is all the play so far."""
         lengths = [row[0] for row in islice(reversed(self.endings.rows), RECENT)]
         return statistics.fmean(lengths) if lengths else max(self.frames, 1)
 
@@ -90,7 +89,7 @@ class Scoreboard:
 
     @property
     def longest_episode(self) -> float:
-        """Of the last 100, or 0."""
+        """Return the length of the longest of the last 100 episodes, or 0."""
         return max((row[0] for row in self.endings.rows), default=0)
 
     def record(self, scores: np.ndarray, guided: np.ndarray, *, solved_score: float | None, updates: int) -> None:
@@ -111,7 +110,7 @@ class Scoreboard:
     def record_round(
         self, collected: Sequence[Rollout], ranks: Ranks, *, solved_score: float | None, updates: int
     ) -> None:
-        """From every rank's play."""
+        """Record a round of every rank's play."""
         table = np.concatenate([_table(batch) for batch in collected])
         if ranks.count > 1:
             table = ranks.joined(torch.from_numpy(table)).numpy()
@@ -142,7 +141,7 @@ class Scoreboard:
 
 
 def _table(played: Rollout) -> np.ndarray:
-    """For each court and step: the score, whether a guide played, whether an agent terminated, and the ending."""
+    """Return each step's score, whether a guide played, whether an agent terminated, and the ending."""
     # In self-play, it is the learner's side that scores.
     score = played.score if played.ours.all() else mean_return(played.ending[..., 2:], played.ours)
     terminated = (played.status == Status.TERMINATED.value).any(-1)

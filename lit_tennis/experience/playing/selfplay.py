@@ -11,14 +11,14 @@ from torch import Tensor
 
 from lit_tennis.core.errors import require_range
 from lit_tennis.core.seeds import Stream, derive_seeds
-from lit_tennis.experience.playing.evaluation import Trial
+from lit_tennis.experience.playing.evaluation import Evaluation
 from lit_tennis.experience.playing.scoreboard import Endings
 from lit_tennis.policy.saving import SavedPolicy
 
 Weights = dict[str, Tensor]
 
 ANCHOR = 1200.0  # the rating of the first snapshot, which is the policy that the run began with
-RECENT_JUDGES, OLDER_JUDGES = 6, 6  # play is not transitive, so a rating from fewer depends on which they are
+RECENT_RIVALS, OLDER_RIVALS = 6, 6  # play is not transitive, so a rating from fewer depends on which they are
 
 
 @dataclass
@@ -49,11 +49,11 @@ class Pool:
     settings: SelfPlay
     snapshots: list[Weights] = field(default_factory=list)
     ratings: list[float] = field(default_factory=lambda: [ANCHOR])
-    """Of the oldest snapshots. Evaluations rate the others, and training never reads them."""
+    """These are the ratings of the oldest snapshots. Evaluations rate the others, and training never reads them."""
     taken_at: int = -1
 
     def opponent(self, frames: int, seed: int, current: Callable[[], Weights]) -> Weights | None:
-        """For the round that begins now, after any snapshot that is due. None stands for the latest policy."""
+        """Take any snapshot that is due, and return this round's opponent. None stands for the latest policy."""
         settings = self.settings
         if frames // settings.snapshot_every > self.taken_at // settings.snapshot_every:
             self.snapshots.append(current())
@@ -67,8 +67,8 @@ class Pool:
 
 
 @dataclass(kw_only=True)
-class RatedTrial(Trial):
-    """`episodes` games against each of up to twelve snapshots, and the Elo rating that explains their results.
+class RatedEvaluation(Evaluation):
+    """This plays `episodes` games against each of up to twelve snapshots, and fits an Elo rating to the results.
 
     A snapshot is rated once, against older ones, and keeps that rating. So all of a run's ratings share one scale.
     """
@@ -89,22 +89,22 @@ class RatedTrial(Trial):
         return scores
 
     def rate(self, policy: SavedPolicy, on_step: Callable[[], object]) -> tuple[float, list[float]]:
-        """Against the rated snapshots. Returns the rating, and the games' scores."""
+        """Play the rated snapshots, and return the rating and the games' scores."""
         count, scores, shares = len(self.pool.ratings), [], []
-        older = np.linspace(0, max(count - RECENT_JUDGES, 0), OLDER_JUDGES, endpoint=False).astype(int).tolist()
-        judges = sorted({*older, *range(count)[-RECENT_JUDGES:]})
-        for judge in judges:
-            self.opponent = self.player(self.pool.snapshots[judge])
+        older = np.linspace(0, max(count - RECENT_RIVALS, 0), OLDER_RIVALS, endpoint=False).astype(int).tolist()
+        rivals = sorted({*older, *range(count)[-RECENT_RIVALS:]})
+        for rival in rivals:
+            self.opponent = self.player(self.pool.snapshots[rival])
             scores += super().scores(policy, on_step)
             shares.append((1 + statistics.fmean(self.results[-self.episodes :])) / 2)
-        return fitted_rating([self.pool.ratings[judge] for judge in judges], shares, self.episodes), scores
+        return fitted_rating([self.pool.ratings[rival] for rival in rivals], shares, self.episodes), scores
 
     def metrics(self, prefix: str = "") -> dict[str, float]:
         return super().metrics(prefix) | ({} if self.elo is None else {f"{prefix}elo": self.elo})
 
 
 def fitted_rating(opponents: Sequence[float], shares: Sequence[float], games: int) -> float:
-    """The likeliest Elo rating, given the share of the points won in so many games against each opponent.
+    """Return the likeliest Elo rating, given the share of the points won in so many games against each opponent.
 
     A draw is half a point. One imagined draw against the strongest keeps the rating of a clean sweep finite.
     """

@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_tennis.envs.base import Status
-from lit_tennis.experience.playing.rollouts import Rollout
+from lit_tennis.envs.base import Rollout, Status
 from lit_tennis.experience.replay.buffer import Replay
 from lit_tennis.experience.replay.views import Rows
 from lit_tennis.experience.returns import returns_in, reward_limits, rewards_in
@@ -43,7 +42,7 @@ class Demonstrations:
     def mixed_with(
         self, own: Replay, batches: int, batch_size: int, *, cloning: float, seed: int, updates: int
     ) -> tuple[Rows, Callable[[Tensor], None] | None]:
-        """As `Replay.sample`, with a column `cloning`. Beside the rows is what takes their priorities, if anything."""
+        """Sample as `Replay.sample` does, with a column `cloning`. Also return what takes the rows' priorities."""
         played = min(batch_size // 2, len(own) // ROWS_PER_DRAW)
         rows = self.replay.sample(batches, batch_size - played, seed=~seed, updates=updates)
         rows["cloning"] = torch.full_like(rows["reward"], cloning * batch_size / (batch_size - played))
@@ -60,12 +59,12 @@ class Demonstrations:
 
 
 def cloning_share(frames_played: int) -> float:
-    """Cloning ends once the critics can judge the demonstrations by the run's own play, however many there are."""
+    """Return what is left of cloning's weight. It ends once the critics can judge by the run's own play."""
     return max(1 - frames_played / CLONING_FRAMES, 0) ** 2
 
 
 def _dealt(first: Any, second: Any, batches: int) -> Any:
-    """So that each batch has its share of both."""
+    """Interleave two samples, so that each batch has its share of both."""
     if isinstance(first, dict):
         return {name: _dealt(first[name], second[name], batches) for name in first}
     return torch.cat([each.unflatten(0, (batches, -1)) for each in (first, second)], 1).flatten(0, 1)

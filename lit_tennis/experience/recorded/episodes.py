@@ -9,9 +9,8 @@ import numpy as np
 from lit_tennis.core.errors import UserError, require
 from lit_tennis.core.layouts import box
 from lit_tennis.core.spaces import Spaces
-from lit_tennis.envs.base import Status
+from lit_tennis.envs.base import Rollout, Status
 from lit_tennis.envs.boundary import require_bytes
-from lit_tennis.experience.playing.rollouts import Rollout
 from lit_tennis.policy.layouts import flattened
 
 NEEDED, FLAGS, OTHERS = ("observations", "actions", "rewards"), ("terminations", "truncations"), ("infos", "id")
@@ -19,7 +18,7 @@ ROUNDING = 1e-5  # of an action's range
 
 
 def fields_of(episode: Any) -> Mapping[str, Any]:
-    """From a dict, or from one of Minari's objects."""
+    """Return an episode's fields from a dict, or from one of Minari's objects."""
     fields = (
         episode
         if isinstance(episode, Mapping)
@@ -41,7 +40,7 @@ def length_of(episode: Any) -> int:
 def as_rollout(
     episode: Any, spaces: Spaces, shrink: Callable[[np.ndarray], np.ndarray], needs_whole_court: bool
 ) -> Rollout:
-    """Of one court. An episode that has not terminated ends as if at a time limit."""
+    """Return an episode as one court's rollout. An episode that has not terminated ends as if at a time limit."""
     fields, steps = fields_of(episode), length_of(episode)
     require(steps, "it has no steps")
     observation = np.zeros((steps + 1, spaces.rows, spaces.observation_size), np.float32)
@@ -52,7 +51,7 @@ def as_rollout(
         len(agents) == spaces.rows or not needs_whole_court, "it is one agent's, and these networks read every agent"
     )
     for row, agent in enumerate(agents):
-        own = spaces.by_seat[row]
+        own = spaces.by_agent[row]
         seen = _rows(own.observation_layout, own.observation_size, agent["observations"], "observation", steps + 1)
         acted = _rows(own.action_layout, own.action_size, agent["actions"], "action", steps)
         observation[:, row, : own.observation_size], action[:, row, : own.action_size] = seen, _within(acted, own)
@@ -76,8 +75,8 @@ def as_rollout(
 
 
 def _by_agent(fields: Mapping[str, Any], spaces: Spaces) -> list[Mapping[str, Any]]:
-    """Several agents' come by name, or along the second axis. One agent's may stand for any, if all are alike."""
-    if not spaces.seats:
+    """Split an episode by agent name, or along its second axis. One agent's may stand for any, if all are alike."""
+    if not spaces.agents:
         return [fields]
     if isinstance(fields["actions"], Mapping) and set(fields["actions"]) == set(spaces.names):
         infos = fields.get("infos") or {}  # Minari has one reward and one ending for a step, so the agents' are there

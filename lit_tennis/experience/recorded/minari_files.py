@@ -21,7 +21,7 @@ ID = re.compile(r"([\w-]{2,}/)*[\w-]+-v\d+")
 
 
 def open_dataset(name: str) -> Any:
-    """By its id, its folder, or the `data` folder within that."""
+    """Open a dataset by its id, its folder, or the `data` folder within that."""
     minari, folder = _minari(), Path(name).expanduser()
     places = [folder / "data", folder, *([_folder_of_id(name) / "data"] if ID.fullmatch(name) else [])]
     found = [place for place in places if (place / "metadata.json").is_file()]
@@ -47,7 +47,7 @@ def reading_dataset() -> Iterator[None]:
 
 
 def free_folder(name: str) -> Path:
-    """For a new dataset: in Minari's own folder if the name is an id."""
+    """Return the folder for a new dataset, which is within Minari's own if the name is an id."""
     _minari()
     folder = _folder_of_id(name) if ID.fullmatch(name) else Path(name).expanduser()
     require(
@@ -65,7 +65,7 @@ def write_dataset(
     spec: Any,
     notes: dict[str, Any],
 ) -> Any:
-    """Whole or not at all. `spaces` are the observations' and the actions'."""
+    """Write a dataset whole or not at all. `spaces` are the observations' and the actions'."""
     minari = _minari()
     for key in (key for space in spaces for path in innermost(layout_of(space)) for key in path if type(key) is str):
         require(
@@ -79,18 +79,20 @@ def write_dataset(
         storage = minari.dataset.minari_storage.MinariStorage.new(draft / "data", *spaces, spec, jpeg_encoding=False)
         storage.update_metadata({"dataset_id": own_id, "minari_version": minari.__version__, **notes})
         for episode in episodes:
-            _require_room(draft / "data" / "main_data.hdf5", sum(each.nbytes for each in tree_leaves(episode)), folder)
+            _require_disk_space(
+                draft / "data" / "main_data.hdf5", sum(each.nbytes for each in tree_leaves(episode)), folder
+            )
             storage.update_episodes([minari.data_collector.EpisodeBuffer(**episode)])
         draft.replace(folder)
     return minari.MinariDataset(folder / "data")
 
 
-def _require_room(file: Path, size: int, folder: Path) -> None:
+def _require_disk_space(file: Path, size: int, folder: Path) -> None:
     """HDF5 crashes when a write fails. So first grow its file by what an episode may take, and cut it back."""
     try:
-        with file.open("ab") as trial:
-            end = trial.tell()
-            trial.writelines(bytes(BLOCK) for _ in range(2 * size // BLOCK + 4))
+        with file.open("ab") as evaluation:
+            end = evaluation.tell()
+            evaluation.writelines(bytes(BLOCK) for _ in range(2 * size // BLOCK + 4))
         os.truncate(file, end)
     except OSError as error:
         raise UserError(f"cannot write {folder}: {error.strerror}") from error

@@ -17,7 +17,7 @@ from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs import BatchedEnv, Task
 from lit_tennis.envs.base import Played, Status
 from lit_tennis.experience.playing.evaluation import require_an_end
-from lit_tennis.experience.playing.history import Playing
+from lit_tennis.experience.playing.match import Match
 from lit_tennis.experience.recorded.minari_files import free_folder, write_dataset
 from lit_tennis.experience.recorded.source import NOTES
 from lit_tennis.policy.layouts import as_action, as_observation
@@ -27,7 +27,7 @@ from lit_tennis.policy.saving import SavedPolicy
 def record(
     policy: SavedPolicy, task: Task, name: str, *, episodes: int | None, frames: int | None, noise: float, seed: int
 ) -> tuple[Any, list[float]]:
-    """Whole episodes, until there are so many, or so many frames. Returns the Minari dataset, and their scores."""
+    """Record whole episodes up to a number of them, or of frames. Return the Minari dataset, and their scores."""
     folder, scores = free_folder(name), []
 
     def enough(played: Iterator[tuple[dict[str, Any], float]]) -> Iterator[dict[str, Any]]:
@@ -39,24 +39,25 @@ def record(
                 return
 
     with closing(task.make(derive_seeds(seed, Stream.RECORDING, count=1))) as env:
-        agents = [[seat.name, seat.kind, seat.team] for seat in env.spaces.seats]
+        agents = [[agent.name, agent.kind, agent.team] for agent in env.spaces.agents]
         notes = {"agents": agents, "game": env.spaces.game, "action_repeat": task.action_repeat}
-        played = _play(Playing(policy, env, "the policy"), env, noise, np.random.default_rng(seed), episodes)
+        played = _episodes(policy, env, noise, np.random.default_rng(seed), episodes)
         return write_dataset(name, folder, enough(played), _spaces_of(env), _spec_of(env), {NOTES: notes}), scores
 
 
-def _play(
-    policy: Playing, env: BatchedEnv, noise: float, rng: np.random.Generator, episodes: int | None
+def _episodes(
+    policy: SavedPolicy, env: BatchedEnv, noise: float, rng: np.random.Generator, episodes: int | None
 ) -> Iterator[tuple[dict[str, Any], float]]:
     """Yield one episode of each court in turn, since the first ones to end would be the shortest."""
     low, high = env.spaces.bounds().astype(np.float32)
-    observation, turn, courts = env.begin(), 0, min(episodes or env.courts, env.courts)
+    turn, courts = 0, min(episodes or env.courts, env.courts)
     playing = [_Episode(env.spaces) for _ in range(courts)]
     finished: list[deque[tuple[dict[str, Any], float]]] = [deque() for _ in range(courts)]
-    while True:
-        action = policy(observation)
-        played = env.play(action + noise * (high - low) / 2 * rng.standard_normal(action.shape, np.float32))
-        policy.follow(played)
+
+    def with_noise(action: np.ndarray) -> np.ndarray:
+        return action + noise * (high - low) / 2 * rng.standard_normal(action.shape, np.float32)
+
+    for observation, played in Match(env, policy).steps(env.begin(), with_noise):
         for court in range(courts):
             playing[court].add(observation[court], played, court)
             if played.done[court]:
@@ -67,7 +68,6 @@ def _play(
         while finished[turn]:
             yield finished[turn].popleft()
             turn = (turn + 1) % courts
-        observation = env.carry_on(played)
 
 
 class _Episode:
@@ -93,14 +93,14 @@ class _Episode:
             np.frombuffer(self.seen[n], each.dtype).reshape(-1, *each.shape[1:]) for n, each in enumerate(self.parts)
         ]
         episode = {"observations": tree_unflatten(parts, self.tree), "actions": self._by_agent(as_action, action)}
-        if spaces.seats:  # like the observations, Minari's infos begin with the reset
+        if spaces.agents:  # like the observations, Minari's infos begin with the reset
             columns = {
                 "rewards": np.insert(reward, 0, 0, axis=0),
                 "status": np.insert(status, 0, Status.WAITING, axis=0),
             }
             episode["infos"] = {key: dict(zip(spaces.names, each.T, strict=False)) for key, each in columns.items()}
         rewards, is_last = (
-            reward[:, : len(spaces.by_seat)].mean(1, dtype=float),
+            reward[:, : len(spaces.by_agent)].mean(1, dtype=float),
             np.arange(len(reward)) == len(reward) - 1,
         )
         return episode | {
@@ -110,23 +110,23 @@ class _Episode:
         }
 
     def _by_agent(self, convert: Callable[[Spaces, np.ndarray], Any], rows: np.ndarray) -> Any:
-        each = [convert(own, rows[:, row]) for row, own in enumerate(self.spaces.by_seat)]
-        return dict(zip(self.spaces.names, each, strict=True)) if self.spaces.seats else each[0]
+        each = [convert(own, rows[:, row]) for row, own in enumerate(self.spaces.by_agent)]
+        return dict(zip(self.spaces.names, each, strict=True)) if self.spaces.agents else each[0]
 
 
 def _spaces_of(env: BatchedEnv) -> tuple[gymnasium.Space, gymnasium.Space]:
-    """Of the observations and the actions. With several agents, each is a Dict by agent."""
+    """Return the spaces of the observations and the actions. With several agents, each is a Dict by agent."""
     pairs = env.own_spaces() or [
-        (Box(-np.inf, np.inf, (own.observation_size,)), Box(*own.inner_bounds())) for own in env.spaces.by_seat
+        (Box(-np.inf, np.inf, (own.observation_size,)), Box(*own.inner_bounds())) for own in env.spaces.by_agent
     ]
     seen, acted = ([pair[place] for pair in pairs] for place in (0, 1))
-    if not env.spaces.seats:
+    if not env.spaces.agents:
         return seen[0], acted[0]
     return Dict(dict(zip(env.spaces.names, seen, strict=True))), Dict(dict(zip(env.spaces.names, acted, strict=True)))
 
 
 def _spec_of(env: BatchedEnv) -> Any:
-    """So that Minari can make the task again. A dataset may be shared, so it holds no options that the user gave."""
+    """Return the spec by which Minari can make the task again, unless it has options, since a dataset may be shared."""
     spec: Any = getattr(getattr(env, "envs", [None])[0], "spec", None)
     registered = spec and gymnasium.registry.get(spec.id)
     is_plain = (

@@ -8,27 +8,27 @@ from typing import Any
 from gymnasium.spaces import Dict
 
 from lit_tennis.core.errors import UserError, require
-from lit_tennis.core.spaces import Seat, Spaces
+from lit_tennis.core.spaces import AgentSpec, Spaces
+from lit_tennis.envs.base import Rollout
 from lit_tennis.envs.pictures import Channels
 from lit_tennis.envs.spaces import as_spaces
-from lit_tennis.experience.playing.rollouts import Rollout
 from lit_tennis.experience.recorded.episodes import as_rollout, length_of
 from lit_tennis.experience.recorded.minari_files import open_dataset, reading_dataset
-from lit_tennis.policy.lens import shrinking
+from lit_tennis.policy.resize import shrinking
 
 FROM_PYTHON = "given in Python"
 NOTES = "lit_tennis"  # the key in a dataset's metadata for what Minari has no place for
 
 
 def name_of(demonstrations: Any) -> str | None:
-    """For a run's record, which holds no data."""
+    """Return a name for a run's record, which holds no data."""
     if isinstance(demonstrations, str | os.PathLike):
         return os.fspath(demonstrations)
     return None if demonstrations is None else FROM_PYTHON
 
 
 class Source:
-    """A Minari dataset or its name, or a list of episodes. It reads one episode at a time."""
+    """This is a Minari dataset or its name, or a list of episodes. It reads one episode at a time."""
 
     def __init__(self, given: Any, channels: Channels) -> None:
         self.spaces: Spaces | None = None
@@ -55,7 +55,7 @@ class Source:
 
     @property
     def slots(self) -> int:
-        """That it takes in a replay."""
+        """Return the number of slots that it takes in a replay."""
         return self.frames + self.episodes
 
     def require_fit(self, spaces: Spaces, action_repeat: int) -> None:
@@ -68,12 +68,12 @@ class Source:
             if self.spaces:
                 if (
                     not self._notes
-                    and spaces.seats
+                    and spaces.agents
                     and set(getattr(self._given.action_space, "spaces", ())) == set(spaces.names)
                 ):
-                    agents = [[seat.name, seat.kind, seat.team] for seat in spaces.seats]
+                    agents = [[agent.name, agent.kind, agent.team] for agent in spaces.agents]
                     self.spaces = _spaces_of(self._given, {"agents": agents}, self._channels)
-                has_agents = not self.spaces.seats or sorted(self.spaces.names) == sorted(spaces.names)
+                has_agents = not self.spaces.agents or sorted(self.spaces.names) == sorted(spaces.names)
                 require(has_agents, f"it has the agents {', '.join(self.spaces.names)}, which are not this task's")
                 require(spaces.fits(self.spaces), f"it has {self.spaces}, and the task has {spaces}")
 
@@ -96,7 +96,7 @@ def _spaces_of(dataset: Any, notes: Mapping[str, Any], channels: Channels) -> Sp
         return as_spaces(seen, acted, notes.get("game"), "the dataset", channels)
     return Spaces.of_court(
         [
-            Seat(name, kind, team, as_spaces(seen[name], acted[name], notes.get("game"), name, channels))
+            AgentSpec(name, kind, team, as_spaces(seen[name], acted[name], notes.get("game"), name, channels))
             for name, kind, team in notes["agents"]
         ]
     )

@@ -13,21 +13,19 @@ from torchrl.data import RoundRobinWriter, TensorDictReplayBuffer
 
 from lit_tennis.core.errors import require
 from lit_tennis.core.spaces import Spaces
-from lit_tennis.envs.base import Status, unchecked
-from lit_tennis.experience.playing.rollouts import Rollout
+from lit_tennis.envs.base import Rollout, Status, unchecked
 from lit_tennis.experience.replay.chains import Chains
-from lit_tennis.experience.replay.finished import FinishedRows
 from lit_tennis.experience.replay.hindsight import Hindsight
 from lit_tennis.experience.replay.new_goals import NewGoals
 from lit_tennis.experience.replay.priorities import Priorities, PrioritySampler
 from lit_tennis.experience.replay.shaping import ShapedReward
 from lit_tennis.experience.replay.steps import Steps
-from lit_tennis.experience.replay.storage import AgeSampler, StepStorage
+from lit_tennis.experience.replay.storage import AgeSampler, FinishedRows, StepStorage
 from lit_tennis.experience.replay.views import NStep, Rows, View
 
 CHUNK = 2**19  # values at a time, so that loading needs little memory of its own
 SPREAD, MOST_VALUES = 50_000, 2**22  # slots, and values in those
-RECENT_SLOTS, RECENT_ROWS, FOLLOWED_STEPS = 5_000, 128, 1000
+RECENT_SLOTS, RECENT_ROWS, LONGEST_RETURN = 5_000, 128, 1000
 
 
 class Replay:
@@ -55,7 +53,7 @@ class Replay:
         self.most_rows, self.priorities, self.shaped_reward = rows, priorities, shaped_reward
         self.capacity, stored = max(rows // rows_per_slot, 2), sum(len(each["steps"]["back"]) for each in saved)
         finished = FinishedRows([each["finished"] for each in saved])
-        least = max(stored * rows_per_slot * (stored > self.capacity), finished.least_room)
+        least = max(stored * rows_per_slot * (stored > self.capacity), finished.least_capacity)
         require(least <= rows, f"data.buffer_size must be at least {least:,}, to hold the saved replay")
         self.steps = Steps(spaces, int(min(self.capacity, stored + 2 * frames_to_come + 2)), torch.device(device))
         self._returns, self._observations = views
@@ -75,7 +73,7 @@ class Replay:
         self._load(saved)
 
     def __len__(self) -> int:
-        """The rows that can be drawn."""
+        """Return the rows that can be drawn."""
         return len(self.storage)
 
     @property
@@ -83,7 +81,7 @@ class Replay:
         return bool(self.new_goals and self.new_goals.hindsight.is_on)
 
     def discount_by(self, gamma: float) -> None:
-        """From now on. Rewards that were shaped with another discount stay as they are."""
+        """Use this discount from now on. Rewards that were shaped with another discount stay as they are."""
         self._returns.gamma = self.shaped_reward.gamma = gamma
 
     def take_from_rewards(self, level: float) -> None:
@@ -99,11 +97,11 @@ class Replay:
         return self.rows_in(np.random.default_rng(0).choice(len(self.steps), count, replace=False), seed=0)
 
     def can_give(self, rows: int) -> bool:
-        """The beginnings of episodes take room too, so a small buffer may be full with fewer."""
+        """Return whether it holds so many rows or is full, since the beginnings of episodes take capacity too."""
         return len(self) >= (1 if len(self.steps) == self.capacity else rows)
 
     def add(self, played: Rollout, shaped_reward: np.ndarray) -> np.ndarray:
-        """Returns the slots that it wrote."""
+        """Store a rollout, and return the slots that it wrote."""
         courts, steps = played.status.shape[:2]
         if steps > (most := max(self.capacity // (2 * courts), 1)):  # the last courts' steps would replace all others
             pieces = [np.s_[:, start : start + most] for start in range(0, steps, most)]
@@ -118,9 +116,9 @@ class Replay:
         return slots
 
     def sample(self, batches: int, batch_size: int, *, seed: int, updates: int) -> Rows:
-        """The rows of all the batches, one after another, with their "index", and their "weight" if prioritised."""
+        """Return the rows of all the batches, one after another, with their "index" and any "weight"."""
         require(len(self), "the replay holds no whole step any more: raise data.buffer_size")
-        self.storage.appeal = self.new_goals.appeal if self.new_goals and self.has_hindsight else None
+        self.storage.keep_chance = self.new_goals.keep_chance if self.new_goals and self.has_hindsight else None
         self.generator.manual_seed(seed + updates)  # so that a checkpoint need not hold the generator
         rows = self.buffer.sample(batches * batch_size).to_dict()
         if self.priorities:
@@ -129,13 +127,13 @@ class Replay:
         return rows
 
     def rows_in(self, slots: np.ndarray, seed: int) -> Rows:
-        """Without the user's views. Some have goals from hindsight, as those that the networks will read do."""
+        """Return these slots' rows without the user's views. Some have goals from hindsight, as a sample's rows do."""
         rows = self.steps.rows_of(slots)
         self.generator.manual_seed(seed)
         return self.storage.viewed(torch.from_numpy(rows[self.steps.can_draw(rows)]), self._own_views)
 
-    def recent_rows(self, n_step: int = FOLLOWED_STEPS) -> Rows:
-        """An even spread of the newest rows, or none. By default, their returns go on for as long as they are known."""
+    def recent_rows(self, n_step: int = LONGEST_RETURN) -> Rows:
+        """Return an even spread of the newest rows, or none. By default, their returns are as long as is known."""
         recent = self.steps.rows_of(self.steps.newest(RECENT_SLOTS))
         if not len(recent := recent[self.steps.can_draw(recent)]):
             return {}
@@ -147,7 +145,7 @@ class Replay:
         self.buffer.update_priority(index, priority.cpu())
 
     def state_dict(self) -> dict[str, Any]:
-        """Oldest first, and without the empty room."""
+        """Return the stored steps, oldest first."""
         return {
             "steps": self.steps.saved(),
             "oldest": (self.steps.written - len(self.steps)) % self.steps.size,
@@ -160,11 +158,11 @@ class Replay:
         return {"finished": mass[:border], "steps": mass[border:], "largest": tree.largest}
 
     def _write(self, new: TensorDict) -> np.ndarray:
-        """Returns the slots of its last part, which is all of it unless it is larger than the ring."""
+        """Write new slots, and return those of the last part, which is all of them unless they outnumber the ring."""
         for part in new.split(self.steps.size) if len(new) > self.steps.size else [new]:
             slots = self.buffer.extend(part).numpy()
             if self.new_goals:
-                self.new_goals.follow(self.steps, slots)
+                self.new_goals.add(self.steps, slots)
             if self.tree:
                 changed = self.steps.rows_of(np.concatenate([slots, self.steps.orphans]))
                 self.tree.renew(changed, self.steps.can_draw(changed))
@@ -185,7 +183,7 @@ class Replay:
             self.tree.largest = max(state["largest"] for state in states)
 
     def _shape_anew(self, slots: np.ndarray) -> None:
-        """The shaped rewards are kept only to save time, so gamma and shaping may differ from those that were saved."""
+        """Shape the rewards again, since gamma and shaping may differ from those that were saved."""
         slots = slots[(self.steps.back[slots] > 0) & (self.steps.status[slots] != Status.WAITING.value).any(-1)]
         if len(slots):
             before, after = self.steps.read(self.steps.previous(slots)), self.steps.read(slots)

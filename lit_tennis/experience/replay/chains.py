@@ -6,22 +6,21 @@ import numpy as np
 import torch
 
 from lit_tennis.core.jit import jit
-from lit_tennis.envs.base import Status
-from lit_tennis.experience.playing.rollouts import Rollout
+from lit_tennis.envs.base import Rollout, Status
 from lit_tennis.experience.replay.steps import Steps
 
 
 class Chains:
-    """Where each court's chain of slots ends, so that an episode goes on across rounds."""
+    """This says where each court's chain of slots ends, so that an episode goes on across rounds."""
 
     def __init__(self, steps: Steps, courts: int, capacity: int) -> None:
         """`courts` counts those of all workers."""
         self.steps, self.capacity = steps, capacity
         self.last = np.full(courts, -1)  # its slot's number in the order of writing
-        self.reached = np.zeros((courts, steps.seats, steps.spaces.observation_size), np.float32)
+        self.reached = np.zeros((courts, steps.agents, steps.spaces.observation_size), np.float32)
 
     def extend(self, played: Rollout, shaped_reward: np.ndarray) -> dict[str, Any] | None:
-        """The next slots to write, court by court. A step on which no agent acted takes none."""
+        """Return the next slots to write, court by court. A step on which no agent acted takes none."""
         own = slice(played.first_court, played.first_court + len(played.status))
         courts, times, begins, back = plan = np.empty((4, 2 * played.status[..., 0].size), int)
         seen, reached, status = map(np.ascontiguousarray, (played.observation, played.next_observation, played.status))
@@ -68,17 +67,17 @@ def _plan(
     oldest_safe: int,
     plan: np.ndarray,
 ) -> int:
-    """For each new slot: its court, its time, whether it holds the observation before that step, and how far back."""
+    """Plan each new slot: its court, its time, whether it holds the observation before that step, and how far back."""
     count = 0
     for court, time in np.ndindex(status.shape[:2]):
         acts, begins = False, last[court] < 0 or last[court] < min(oldest_safe, written)  # it may soon be replaced
-        for seat in range(status.shape[2]):
-            acts |= status[court, time, seat] != Status.WAITING.value
+        for agent in range(status.shape[2]):
+            acts |= status[court, time, agent] != Status.WAITING.value
         if not acts:
             continue
-        for seat, column in np.ndindex(seen.shape[2:]):
-            begins |= seen[court, time, seat, column] != last_reached[court, seat, column]
-            last_reached[court, seat, column] = reached[court, time, seat, column]
+        for agent, column in np.ndindex(seen.shape[2:]):
+            begins |= seen[court, time, agent, column] != last_reached[court, agent, column]
+            last_reached[court, agent, column] = reached[court, time, agent, column]
         for is_beginning in range(int(begins), -1, -1):
             plan[0, count], plan[1, count], plan[2, count] = court, time, is_beginning
             plan[3, count] = 0 if last[court] < 0 else written + count - last[court]

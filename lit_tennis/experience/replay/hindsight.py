@@ -20,7 +20,7 @@ SHUFFLES, BEYOND_CHANCE = 32, 4.5  # the second is in standard deviations
 
 
 class GoalSteps(NamedTuple):
-    """Real steps, with the goals that were achieved before and after each."""
+    """These are real steps, with the goals that were achieved before and after each."""
 
     before: np.ndarray
     reached: np.ndarray

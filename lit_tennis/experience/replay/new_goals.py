@@ -19,7 +19,7 @@ from lit_tennis.experience.replay.steps import Steps
 from lit_tennis.experience.replay.views import Rows, View
 
 SHARE, IDLE_SHARE = 0.6, 0.15  # of the rows get a new goal
-IDLE_APPEAL = 0.05  # how much less often an idle step is drawn
+IDLE_KEEP_CHANCE = 0.05  # how much less often an idle step is drawn
 IMITATION = 2.0  # the weight of cloning, while every episode is idle
 NEGLIGIBLE = 0.1  # of what an episode lost by missing its real goal
 FURTHEST = 500  # steps ahead, for a new goal
@@ -32,13 +32,13 @@ class NewGoals(View):
     def __init__(self, hindsight: Hindsight, slots: int, observations: View, shaped_reward: ShapedReward) -> None:
         self.hindsight = hindsight
         self.observations, self.shaped_reward = observations, shaped_reward
-        self.appeal = np.zeros(slots, np.float32)
-        """For each slot, the chance that a draw of it is kept."""
+        self.keep_chance = np.zeros(slots, np.float32)
+        """For each slot, this is the chance that a draw of it is kept."""
         self._were_idle: deque[bool] = deque([True], EPISODES)
 
     @property
     def idleness(self) -> float:
-        """The share of the latest episodes that were idle from their first step."""
+        """Return the share of the latest episodes that were idle from their first step."""
         return statistics.fmean(self._were_idle) * self.hindsight.is_on
 
     def __call__(self, rows: Rows, steps: Steps, generator: torch.Generator) -> Rows:
@@ -46,7 +46,7 @@ class NewGoals(View):
         # drawn most. So more episodes move it, and the imitation fades.
         rows["cloning"] = torch.full_like(rows["reward"], IMITATION * self.idleness**2)
         chance, how_far = torch.rand(2, len(rows["slot"]), generator=generator).numpy()
-        share = np.where(self.appeal[rows["slot"].numpy()] < 1, IDLE_SHARE, SHARE) * self.hindsight.is_on
+        share = np.where(self.keep_chance[rows["slot"].numpy()] < 1, IDLE_SHARE, SHARE) * self.hindsight.is_on
         if not len(chosen := np.flatnonzero(chance < share)):
             return rows
         slots = rows["slot"].numpy()[chosen]
@@ -81,11 +81,11 @@ class NewGoals(View):
         )
         return shaped[:, 0]
 
-    def follow(self, steps: Steps, slots: np.ndarray) -> None:
+    def add(self, steps: Steps, slots: np.ndarray) -> None:
         """Take slots that have just been written, and find the idle steps of the episodes that they end."""
         if not self.hindsight.is_on:
             return
-        self.appeal[slots], slots = 1, slots[steps.can_draw(slots)]
+        self.keep_chance[slots], slots = 1, slots[steps.can_draw(slots)]
         self.hindsight.note_endings(GoalSteps.read(steps, slots))
         for end in slots[steps.status[slots, 0] != Status.GOES_ON.value]:
             self._mark_idle(steps, _episode(steps.back, steps.status, end))
@@ -95,13 +95,13 @@ class NewGoals(View):
         paid = reward(reached, reached[:1].repeat(len(reached), 0))
         lost = paid[0] - reward(reached, goals_in(steps, DESIRED, episode)).min()
         is_idle = paid[0] - paid[1:] <= NEGLIGIBLE * lost  # a dense reward notices any tremor
-        self.appeal[episode[:-1]] = np.where(is_idle, IDLE_APPEAL, 1)
+        self.keep_chance[episode[:-1]] = np.where(is_idle, IDLE_KEEP_CHANCE, 1)
         self._were_idle.append(bool(is_idle.all()))
 
 
 @jit
 def _later(ahead: np.ndarray, status: np.ndarray, slots: np.ndarray, how_far: np.ndarray) -> np.ndarray:
-    """For each step, itself or a later one of its episode: so far along, from 0 to 1."""
+    """Return for each step itself or a later one of its episode, which lies so far along, from 0 to 1."""
     found, path = np.empty_like(slots), np.empty(FURTHEST, np.int64)
     for row in range(len(slots)):
         slot, length = slots[row], 0

@@ -16,7 +16,7 @@ class Priorities:
     def __init__(
         self, alpha: float = 0.6, beta: float = 0.4, anneal_updates: int = 20_000, floor: float = 1e-3
     ) -> None:
-        """Prioritised replay (Schaul et al. 2015).
+        """Use prioritised replay (Schaul et al. 2015).
 
         Args:
             alpha: A row is drawn in proportion to its priority to this power.
@@ -31,13 +31,13 @@ class Priorities:
         self.alpha, self.beta, self.anneal_updates, self.floor = alpha, beta, anneal_updates, floor
 
     def importance_weights(self, mass: Tensor, updates: int) -> Tensor:
-        """(N P(i))^-beta for batches [..., rows], scaled so that each batch's largest is 1."""
+        """Return (N P(i))^-beta for batches [..., rows], scaled so that each batch's largest is 1."""
         beta = self.beta + (1 - self.beta) * min(updates / self.anneal_updates, 1.0)
         return (mass / mass.amin(-1, keepdim=True)) ** -beta
 
 
 class PrioritySampler(RandomSampler):
-    """A sum tree, wide and shallow, so that a whole sample descends it in a few tensor operations.
+    """This is a sum tree, wide and shallow, so that a whole sample descends it in a few tensor operations.
 
     A row's mass is priority^alpha, or 0 if it cannot be drawn. Samples carry it under the key "mass".
     """

@@ -14,19 +14,19 @@ from lit_tennis.envs.base import Status
 
 
 class Reward(ABC):
-    """T, the task's reward on reaching a state."""
+    """This is T, the task's reward on reaching a state."""
 
     @abstractmethod
     def __call__(self, *, reward: np.ndarray, next_observation: np.ndarray) -> np.ndarray: ...
 
     def for_task(self, spaces: Spaces) -> "Reward":
-        """What applies to this task. One that knows a single game adapts, or refuses, here."""
+        """Return what applies to this task. One that knows a single game adapts, or refuses, here."""
         return self
 
 
 @dataclass
 class ScaledReward(Reward):
-    """The environment's own reward, scaled.
+    """This is the environment's own reward, scaled.
 
     Args:
         scale: The factor on every reward. Q values, and D4PG's support, are in these units.
@@ -45,7 +45,7 @@ class ScaledReward(Reward):
 
 
 class Shaping(ABC):
-    """F, a term added to the reward."""
+    """This is F, a term added to the reward."""
 
     @abstractmethod
     def __call__(
@@ -54,12 +54,12 @@ class Shaping(ABC):
         """`discount` is gamma, or 0 where the next state is terminal."""
 
     def for_task(self, spaces: Spaces) -> "Shaping":
-        """As for a `Reward`."""
+        """Return what applies to this task. One that knows a single game adapts, or refuses, here."""
         return self
 
 
 class Potential(Shaping):
-    """F = gamma Phi(s') - Phi(s), with Phi = 0 at a terminal state, which leaves the best policy unchanged."""
+    """This is F = gamma Phi(s') - Phi(s), with Phi = 0 at a terminal state, which leaves the best policy unchanged."""
 
     @abstractmethod
     def potential(self, observation: np.ndarray) -> np.ndarray: ...
@@ -71,7 +71,7 @@ class Potential(Shaping):
 
 
 class ShapedReward:
-    """T + F, for one task and discount."""
+    """This computes T + F, for one task and discount."""
 
     def __init__(self, spaces: Spaces, reward: Reward, shaping: Shaping | None, gamma: float) -> None:
         self.reward, self.shaping, self.gamma = reward.for_task(spaces), shaping and shaping.for_task(spaces), gamma

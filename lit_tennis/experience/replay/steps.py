@@ -1,7 +1,7 @@
 """A ring of slots. Each holds what a court observed, with the action, reward and status of the step that led there.
 
 An episode's first observation has a slot of its own, in which every agent is WAITING. Courts take turns at the ring,
-so each slot says how far `back` its court's previous one lies. Row `slot * seats + seat` is one agent's step.
+so each slot says how far `back` its court's previous one lies. Row `slot * agents + agent` is one agent's step.
 """
 
 from collections.abc import Collection, Mapping
@@ -12,8 +12,7 @@ import torch
 from torch import Tensor
 
 from lit_tennis.core.jit import jit
-from lit_tennis.core.parts import parts_of
-from lit_tennis.core.spaces import Spaces
+from lit_tennis.core.spaces import Spaces, parts_of
 from lit_tennis.envs.base import Status
 
 
@@ -21,32 +20,32 @@ class Steps:
     """Observations and actions are tensors on the learner's device. The rest is small, and walked on the CPU."""
 
     def __init__(self, spaces: Spaces, size: int, device: torch.device) -> None:
-        self.spaces, self.parts, self.seats = spaces, parts_of(spaces), spaces.rows
+        self.spaces, self.parts, self.agents = spaces, parts_of(spaces), spaces.rows
         self.size, self.device = size, device
         self.observation = {
             name: self._zeros(len(part.rows), part.size, dtype=part.dtype) for name, part in self.parts.items()
         }
-        """Each part is [slots, the seats that have it, its size]."""
-        self.action = self._zeros(self.seats, spaces.action_size)
+        """Each part is [slots, the agents that have it, its size]."""
+        self.action = self._zeros(self.agents, spaces.action_size)
         low, high = spaces.bounds().astype(np.float32)
         self.action_bounds = self.tensor(low + high), self.tensor(np.where(high > low, high - low, 1))
-        """Their sums and their spans. A locked action has a span of 1, and so is always 0 in a row."""
-        self.reward = np.zeros((size, self.seats), np.float32)
-        """The task's own."""
+        """These are the sums and spans of the bounds. A locked action has a span of 1, and so is always 0 in a row."""
+        self.reward = np.zeros((size, self.agents), np.float32)
+        """These are the task's own rewards."""
 
         # What a walk along an episode reads lies side by side, so that a step costs it one visit to the memory.
-        fields = [("back", "i4"), ("ahead", "i4"), ("shaped", "f4", self.seats), ("status", "i1", self.seats)]
+        fields = [("back", "i4"), ("ahead", "i4"), ("shaped", "f4", self.agents), ("status", "i1", self.agents)]
         walked = np.zeros(size, np.dtype(fields, align=True))
         self.back, self.ahead = walked["back"], walked["ahead"]
-        """How many slots away the court's previous and next ones are, or 0 if there is none."""
+        """This says how many slots away the court's previous and next ones are, or 0 if there is none."""
         self.shaped_reward, self.status = walked["shaped"].reshape(size, -1), walked["status"].reshape(size, -1)
 
         self.written = 0
-        """How many slots there have been."""
+        """This says how many slots there have been."""
         self.rows = 0
-        """How many can be drawn."""
+        """This is the number of rows that can be drawn."""
         self.orphans = np.zeros(0, int)
-        """The slots whose previous ones the last write replaced."""
+        """These are the slots whose previous ones the last write replaced."""
 
     @staticmethod
     def bytes_per_slot(spaces: Spaces) -> int:
@@ -57,26 +56,26 @@ class Steps:
         return min(self.written, self.size)
 
     def oldest_first(self) -> np.ndarray:
-        """Every slot, in the order of writing."""
+        """Return every slot, in the order of writing."""
         return self.newest(len(self))
 
     def newest(self, count: int) -> np.ndarray:
-        """At most so many slots, in the order of writing."""
+        """Return at most so many slots, in the order of writing."""
         return np.arange(self.written - min(count, len(self)), self.written) % self.size
 
     def previous(self, slots: np.ndarray) -> np.ndarray:
         return (slots - self.back[slots]) % self.size
 
     def rows_of(self, slots: np.ndarray) -> np.ndarray:
-        return (slots[:, None] * self.seats + np.arange(self.seats)).ravel()
+        return (slots[:, None] * self.agents + np.arange(self.agents)).ravel()
 
     def can_draw(self, rows: np.ndarray) -> np.ndarray:
-        """Whether the agent acted, and the observations before and after are both here."""
-        slots, seats = np.divmod(rows, self.seats)
-        return (self.back[slots] > 0) & (self.status[slots, seats] < Status.CUT_OFF.value)
+        """Return whether the agent acted, and the observations before and after are both here."""
+        slots, agents = np.divmod(rows, self.agents)
+        return (self.back[slots] > 0) & (self.status[slots, agents] < Status.CUT_OFF.value)
 
     def write(self, slots: np.ndarray, new: Mapping[str, Any]) -> None:
-        """To the next slots of the ring. `new` holds tensors, named as in `read`, and the shaped rewards."""
+        """Write to the next slots of the ring. `new` holds tensors, named as in `read`, and the shaped rewards."""
         self.written += len(slots)
         links = self.back, self.ahead, self.status
         self.orphans, gained = _link(*links, slots, new["back"].numpy().astype(int), new["status"].numpy(), len(self))
@@ -92,7 +91,7 @@ class Steps:
             stored.index_copy_(0, index, values.to(stored.dtype))
 
     def read(self, slots: np.ndarray, parts: Collection[str] | None = None) -> dict[str, Any]:
-        """Copies, on the CPU, with these parts of the observations or else all."""
+        """Return copies, on the CPU, with these parts of the observations or else all."""
         index = self.tensor(slots)
         columns = {name: torch.from_numpy(getattr(self, name)[slots]) for name in ("reward", "status", "back")}
         observation = {
@@ -102,31 +101,31 @@ class Steps:
         return columns | {"observation": observation, "action": self.action.index_select(0, index).cpu()}
 
     def saved(self) -> dict[str, Any]:
-        """All the slots as `read` gives them, oldest first. Until the ring is full, it lends the observations."""
+        """Return all the slots as `read` gives them, oldest first. Until the ring is full, nothing is copied."""
         if self.written >= self.size or self.device.type != "cpu":
             return self.read(self.oldest_first())
         lent = {name: torch.from_numpy(stored.numpy()[: len(self)]) for name, stored in self.observation.items()}
         return self.read(self.oldest_first(), parts=()) | {"observation": lent}
 
     def take(self, column: Tensor, slots: np.ndarray, places: np.ndarray) -> Tensor:
-        """`column[slots, places]`. Copying whole rows is several times faster than general indexing."""
+        """Return `column[slots, places]`. Copying whole rows is several times faster than general indexing."""
         index = slots * column.shape[1] + places
         rows = column.view(-1, column.shape[2]).index_select(0, self.tensor(index.ravel()))
         return rows.view(*index.shape, column.shape[2])
 
     def split(self, courts: np.ndarray) -> dict[str, Tensor]:
-        """From observations as an environment gives them, [courts, seats, size], to their parts."""
+        """Split observations as an environment gives them, [courts, agents, size], into their parts."""
         return {name: torch.from_numpy(courts[:, part.rows, part.columns]) for name, part in self.parts.items()}
 
     def joined(self, parts: Mapping[str, Tensor]) -> np.ndarray:
-        """The reverse."""
-        courts = np.zeros((len(next(iter(parts.values()))), self.seats, self.spaces.observation_size), np.float32)
+        """Join the parts of observations again, as an environment gives them."""
+        courts = np.zeros((len(next(iter(parts.values()))), self.agents, self.spaces.observation_size), np.float32)
         for name, part in self.parts.items():
             courts[:, part.rows, part.columns] = parts[name].numpy()
         return courts
 
     def tensor(self, array: np.ndarray) -> Tensor:
-        """On the learner's device."""
+        """Return an array as a tensor on the learner's device."""
         return torch.from_numpy(array) if self.device.type == "cpu" else torch.from_numpy(array).to(self.device)
 
     def _zeros(self, *shape: int, dtype: Any = np.float32) -> Tensor:
@@ -144,19 +143,19 @@ def _link(
     new_status: np.ndarray,
     stored: int,
 ) -> tuple[np.ndarray, int]:
-    """Returns the slots that lose their previous ones, and the change in the number of rows that can be drawn."""
+    """Link new slots. Return those that lose their previous ones, and the change in the rows that can be drawn."""
     orphans, lost, gained = np.empty(len(slots), np.int64), 0, 0
     for slot in slots:
         if ahead[slot]:
             orphans[lost] = orphan = (slot + ahead[slot]) % len(back)
             back[orphan], lost = 0, lost + 1
-            for seat in range(status.shape[1]):
-                gained -= status[orphan, seat] < Status.CUT_OFF.value
+            for agent in range(status.shape[1]):
+                gained -= status[orphan, agent] < Status.CUT_OFF.value
     for place, slot in enumerate(slots):
         back[slot], ahead[slot] = new_back[place] * (new_back[place] <= stored - len(slots) + place), 0
         if back[slot]:
             ahead[(slot - back[slot]) % len(back)] = back[slot]
-        for seat in range(status.shape[1]):
-            status[slot, seat] = new_status[place, seat]
-            gained += back[slot] > 0 and status[slot, seat] < Status.CUT_OFF.value
+        for agent in range(status.shape[1]):
+            status[slot, agent] = new_status[place, agent]
+            gained += back[slot] > 0 and status[slot, agent] < Status.CUT_OFF.value
     return orphans[:lost], gained

@@ -11,15 +11,51 @@ from torchrl.data import RandomSampler, Storage
 
 from lit_tennis.core.errors import UserError
 from lit_tennis.envs.base import unchecked
-from lit_tennis.experience.replay.finished import FinishedRows
 from lit_tennis.experience.replay.steps import Steps
 from lit_tennis.experience.replay.views import RESERVED, Rows, View
 
 NEWEST_OF = 8  # a draw that favours new rows is as the newest of so many uniform ones
 
 
+class FinishedRows:
+    """These are n-step rows from an earlier format, oldest first. An observation is in one piece, [rows, S, size]."""
+
+    def __init__(self, saved: Sequence[dict[str, Any]] = ()) -> None:
+        shares = [each["rows"] for each in saved if each["rows"]]
+        self.columns = {name: torch.cat([share[name] for share in shares]) for name in (shares[0] if shares else ())}
+        self.first = self.dropped = saved[0]["dropped"] if len(saved) == 1 else 0  # so each row keeps its number
+        self.count = self.first + sum(len(share["reward"]) for share in shares)
+        self.least_capacity: int = sum(each["least_room"] for each in saved)
+        """This is the capacity that they need in the buffer. The rows that were still open took none."""
+
+    def __len__(self) -> int:
+        return self.count - self.dropped
+
+    def keep(self, most: int) -> range:
+        """Keep at most so many of the newest rows, and return those that are dropped."""
+        gone = range(self.dropped, max(self.count - max(most, 0), self.dropped))
+        self.dropped = gone.stop
+        self.columns = self.columns if len(self) else {}
+        return gone
+
+    def rows(self, index: Tensor, steps: Steps) -> Rows:
+        """Return some rows, with the parts that these steps have."""
+        rows: Rows = {name: column[index - self.first].to(steps.device) for name, column in self.columns.items()}
+        for key in ("observation", "next_observation"):
+            is_court = rows[key].shape[1] > 1
+            rows[key] = {
+                name: rows[key][:, part.rows if is_court else [0], None, part.columns]
+                for name, part in steps.parts.items()
+            }
+        return rows | dict.fromkeys(("slot", "last_slot"), torch.full_like(index, -1))
+
+    def state_dict(self) -> dict[str, Any]:
+        rows = {name: column[self.dropped - self.first :].clone() for name, column in self.columns.items()}
+        return {"rows": rows, "dropped": self.dropped, "least_room": min(self.least_capacity, len(self))}
+
+
 class StepStorage(Storage):
-    """`Replay` saves and loads it."""
+    """This shows the steps to TorchRL as a storage. `Replay` saves and loads it."""
 
     def __init__(
         self, steps: Steps, finished: FinishedRows, border: int, views: Sequence[View], generator: torch.Generator
@@ -27,8 +63,8 @@ class StepStorage(Storage):
         """The finished rows are numbered from `border`."""
         super().__init__(steps.size)
         self.steps, self.finished, self.border, self.views, self.generator = steps, finished, border, views, generator
-        self.appeal: np.ndarray | None = None
-        """For each slot, the chance that `AgeSampler` keeps a draw of it. By default it keeps all."""
+        self.keep_chance: np.ndarray | None = None
+        """For each slot, this is the chance that `AgeSampler` keeps a draw of it. By default it keeps all."""
 
     def __len__(self) -> int:
         return self.steps.rows + len(self.finished)
@@ -46,8 +82,8 @@ class StepStorage(Storage):
         return TensorDict.cat(both)[order]
 
     def viewed(self, index: Tensor, views: Sequence[View] | None = None) -> Rows:
-        slots, seats = np.divmod(index.numpy(), self.steps.seats)
-        rows = {"slot": torch.from_numpy(slots), "seat": self.steps.tensor(seats)}
+        slots, agents = np.divmod(index.numpy(), self.steps.agents)
+        rows = {"slot": torch.from_numpy(slots), "seat": self.steps.tensor(agents)}
         for view in views or self.views:
             rows |= view(rows, self.steps, self.generator)
             for name in RESERVED.intersection(rows):
@@ -55,7 +91,7 @@ class StepStorage(Storage):
         return rows
 
     def drawable(self) -> Tensor:
-        """Every row, oldest first."""
+        """Return every row, oldest first."""
         rows = self.steps.rows_of(self.steps.oldest_first())
         finished = np.arange(self.finished.dropped, self.finished.count) + self.border
         return torch.from_numpy(np.concatenate([finished, rows[self.steps.can_draw(rows)]]))
@@ -71,7 +107,7 @@ class AgeSampler(RandomSampler):
 
     def sample(self, storage: Any, batch_size: int) -> tuple[Tensor, dict[str, Tensor]]:
         steps, finished, drawn = storage.steps, storage.finished, np.zeros(0, int)
-        stored = len(steps) * steps.seats
+        stored = len(steps) * steps.agents
         while len(drawn) < batch_size:
             tries = int((1.02 * (batch_size - len(drawn)) + 32) * (stored + len(finished)) / len(storage))
             places = torch.randint(stored + len(finished), (tries,), generator=storage.generator).numpy()
@@ -79,10 +115,12 @@ class AgeSampler(RandomSampler):
                 chosen, draws = torch.rand(2, tries, generator=storage.generator, dtype=torch.float64).numpy()
                 ages = ((stored + len(finished)) * (1 - (1 - draws) ** (1 / NEWEST_OF))).astype(int)
                 places = np.where(chosen < self.recency, (stored - 1 - ages) % (stored + len(finished)), places)
-            rows = (places + (steps.written - len(steps)) * steps.seats) % (steps.size * steps.seats)
+            rows = (places + (steps.written - len(steps)) * steps.agents) % (steps.size * steps.agents)
             is_finished, is_step = places >= stored, steps.can_draw(rows)
-            if storage.appeal is not None:
-                is_step &= torch.rand(tries, generator=storage.generator).numpy() < storage.appeal[rows // steps.seats]
+            if storage.keep_chance is not None:
+                is_step &= (
+                    torch.rand(tries, generator=storage.generator).numpy() < storage.keep_chance[rows // steps.agents]
+                )
             rows = np.where(is_finished, places - stored + finished.dropped + storage.border, rows)
             drawn = np.concatenate([drawn, rows[is_finished | is_step]])
         return torch.from_numpy(drawn[:batch_size]), {}

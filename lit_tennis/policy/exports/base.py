@@ -13,10 +13,11 @@ from lit_tennis.core.describe import is_imported
 from lit_tennis.core.errors import UserError
 from lit_tennis.core.layouts import box
 from lit_tennis.policy.cameras import PictureEncoder
-from lit_tennis.policy.ensemble import AnyPolicy, make_policy, members_of
-from lit_tennis.policy.lens import Entrance, shrinking
+from lit_tennis.policy.frame_stack import Recurrent, Stateless, state_of, state_size
+from lit_tennis.policy.heads import ActionHead
+from lit_tennis.policy.multi_agent import AnyPolicy, make_policy, members_of
 from lit_tennis.policy.networks import MLP, Network
-from lit_tennis.policy.remembering import Forgetful, Recurrent, state_of, state_size
+from lit_tennis.policy.resize import Preprocess, shrinking
 from lit_tennis.policy.saving import (
     Act,
     Description,
@@ -35,25 +36,25 @@ RECORDED_ROWS, RECORDED_PICTURES = 7919, 37
 
 
 class Exporter(ABC):
-    """A file format. Defining a subclass is enough to make `export` and a policy's `save` offer it."""
+    """This is a file format. Defining a subclass is enough to make `export` and a policy's `save` offer it."""
 
     name: str
     suffix: str
     is_for_an_engine = False
-    """Whether a file holds just one of a team's policies, and is never chosen by its ending."""
+    """This says whether a file holds just one of a team's policies, and is never chosen by its ending."""
 
     @abstractmethod
     def write(self, policy: SavedPolicy, description: str) -> bytes:
         """`description` is JSON, for the file to carry."""
 
 
-def entrance_of(description: Description) -> nn.Module:
+def preprocessing_of(description: Description) -> nn.Module:
     spaces = spaces_of(description)
-    return Entrance(spaces, description["options"]["picture_size"]) if spaces.has_pictures else nn.Identity()
+    return Preprocess(spaces, description["options"]["picture_size"]) if spaces.has_pictures else nn.Identity()
 
 
 def example_input(description: Description, rows: int) -> np.ndarray:
-    """A batch as a file takes it: of flat float32 rows, or of a lone picture in its own shape, and perhaps in bytes."""
+    """Return a batch as a file takes it: flat float32 rows, or a lone picture in its own shape and type."""
     spaces = spaces_of(description)
     own = spaces.pictures.get(()) or box(spaces.observation_size)
     shape = (rows, *input_shape(description)[:-1], *own["shape"])
@@ -61,15 +62,15 @@ def example_input(description: Description, rows: int) -> np.ndarray:
 
 
 def traced(saved: SavedPolicy) -> tuple[torch.export.ExportedProgram, tuple[Any, ...]]:
-    """For a batch of any size, with the shapes that say so. With a history it also takes and gives a state."""
+    """Trace a policy for a batch of any size. With a history it also takes and gives a state."""
     policy: nn.Module = as_python(saved)
-    (*rows, size), entrance = input_shape(saved.description), entrance_of(saved.description)
+    (*rows, size), preprocess = input_shape(saved.description), preprocessing_of(saved.description)
     example = [torch.from_numpy(example_input(saved.description, rows=2))]
     if saved.history > 1:
-        policy = Recurrent(entrance, policy, saved.spaces.past_actions).eval()
+        policy = Recurrent(preprocess, policy, saved.spaces.past_actions).eval()
         example.append(torch.ones(2, *rows, state_size(size, saved.history)))
     elif saved.spaces.has_pictures:
-        policy = Forgetful(entrance, policy).eval()
+        policy = Stateless(preprocess, policy).eval()
     any_batch = ({0: torch.export.Dim("batch")},) * len(example)
     program = torch.export.export(policy, tuple(example), dynamic_shapes=any_batch)
     for node in program.graph.nodes:
@@ -78,7 +79,7 @@ def traced(saved: SavedPolicy) -> tuple[torch.export.ExportedProgram, tuple[Any,
 
 
 def as_act(run: Callable[..., np.ndarray], description: Description) -> Act:
-    """From a traced graph's action, for which it takes exactly one batch axis."""
+    """Return a function that acts through a traced graph, which takes exactly one batch axis."""
     spaces, options, example = spaces_of(description), description["options"], example_input(description, rows=1)
     shape, history = (*input_shape(description)[:-1], spaces.observation_size + spaces.past_actions), options["history"]
     shrink = shrinking(spaces, options["picture_size"])
@@ -96,15 +97,11 @@ def as_act(run: Callable[..., np.ndarray], description: Description) -> Act:
 
 
 def as_python(saved: SavedPolicy) -> AnyPolicy:
-    """The script is the policy that learnt. A network that is built anew stands in only if it acts the same."""
-    encoder = saved.description["encoder"]
-    is_known = is_imported(saved.description["network"], Network) and (
-        not encoder or is_imported(encoder, PictureEncoder)
-    )
+    """Return a policy in Python that acts as the script does. A rebuilt network stands in only if it acts the same."""
+    bases: dict[str, type] = {"network": Network, "encoder": PictureEncoder, "head": ActionHead}
+    is_known = all(is_imported(saved.description[key], base) for key, base in bases.items() if saved.description[key])
     if saved.weights and is_known:
-        with suppress(
-            TypeError, RuntimeError, UserError
-        ):  # its arguments were not plain data, or its weights do not fit
+        with suppress(TypeError, RuntimeError, UserError):  # its arguments were not plain, or its weights do not fit
             policy = rebuild(saved.description, saved.weights)
             if is_same_actor(probe(saved.script), probe(policy)):
                 return policy
@@ -112,6 +109,8 @@ def as_python(saved: SavedPolicy) -> AnyPolicy:
         policy = make_policy(saved.spaces, MLP(hidden=()), **saved.description["options"])
     for member, script in zip(members_of(policy), members_of(saved.script), strict=True):
         member.actor = _Unscripted(script.actor, RECORDED_ROWS, member.actor_inputs)
+        if saved.description["head"]:
+            member.head = _Unscripted(script.head, RECORDED_ROWS, script.outputs)
         for camera, theirs in zip(member.cameras, cameras_of(script), strict=True):
             camera.encoder = _Unscripted(theirs.encoder, RECORDED_PICTURES, *camera.shape)
         member.load_state_dict(script.state_dict(), strict=False)

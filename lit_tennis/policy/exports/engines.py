@@ -5,19 +5,18 @@ import math
 import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
-from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
 
 from lit_tennis.core.errors import UserError, first_line, require
-from lit_tennis.core.layouts import Layout, box, innermost, sizes_of_parts
-from lit_tennis.core.pictures import planes_of
+from lit_tennis.core.layouts import Layout, box, innermost, planes_of, sizes_of_parts
+from lit_tennis.core.process_state import replaced
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.policy.exports.base import ENGINE, Exporter, as_python
-from lit_tennis.policy.exports.onnx import session_of
-from lit_tennis.policy.lens import Lens
-from lit_tennis.policy.remembering import Recurrent, state_size
+from lit_tennis.policy.exports.formats import session_of
+from lit_tennis.policy.frame_stack import Recurrent, state_size
+from lit_tennis.policy.resize import Resize
 from lit_tennis.policy.saving import SavedPolicy, input_shape
 
 MLAGENTS_OPSET, GODOT_OPSET = 13, 17  # Unity's Sentis takes 7 to 15
@@ -40,7 +39,7 @@ class Sensor(NamedTuple):
 
 
 def sensors_of(spaces: Spaces) -> list[Sensor]:
-    """In the order of their columns. A run in Unity has recorded them, and in any other task each part is one."""
+    """Return the sensors in the order of their columns. Outside Unity, each part of an observation is one."""
     layout = spaces.observation_layout or box(spaces.observation_size)
     if spaces.sensors and not spaces.has_pictures:
         return [Sensor(f"{number:04}", shape) for number, shape in enumerate(spaces.sensors)]
@@ -53,7 +52,7 @@ def sensors_of(spaces: Spaces) -> list[Sensor]:
 
 
 def _as_unity_sorts(sensor: Sensor) -> tuple[list[tuple[bool, str]], str]:
-    """As .NET's invariant culture does: signs before digits before letters, whose case and accents only break ties."""
+    """Sort as .NET's invariant culture does: signs, digits, then letters, whose case and accents only break ties."""
     letters = (each for each in unicodedata.normalize("NFD", sensor.key.casefold()) if not unicodedata.combining(each))
     return [(each.isalnum(), "\0" if each == "_" else each) for each in letters], sensor.key.swapcase()
 
@@ -63,12 +62,12 @@ class _InEngine(nn.Module):
 
     def __init__(self, saved: SavedPolicy, sensors: list[Sensor]) -> None:
         super().__init__()
-        self.policy, self.lens = as_python(saved), Lens(saved.spaces, saved.description["options"]["picture_size"])
+        self.policy, self.resize = as_python(saved), Resize(saved.spaces, saved.description["options"]["picture_size"])
         self.sensors, self.inputs = sensors, sorted(sensors, key=_as_unity_sorts)
 
     def observation(self, given: Sequence[Tensor]) -> Tensor:
         by_key = {sensor.key: sensor.as_columns(each) for sensor, each in zip(self.inputs, given, strict=False)}
-        return self.lens(torch.cat([by_key[sensor.key] for sensor in self.sensors], 1))
+        return self.resize(torch.cat([by_key[sensor.key] for sensor in self.sensors], 1))
 
     def examples(self) -> list[Tensor]:
         return [torch.ones(2, *sensor.shape) for sensor in self.inputs]
@@ -111,7 +110,7 @@ class _InGodot(_InEngine):
 
 
 class MLAgents(Exporter):
-    """For the Model field of Unity's Behavior Parameters."""
+    """This writes a file for the Model field of Unity's Behavior Parameters."""
 
     name, suffix, is_for_an_engine = "mlagents", ".onnx", True
 
@@ -134,7 +133,7 @@ class MLAgents(Exporter):
 
 
 class Godot(Exporter):
-    """For Godot RL Agents."""
+    """This writes a file for Godot RL Agents."""
 
     name, suffix, is_for_an_engine = "godot", ".onnx", True
 
@@ -158,14 +157,14 @@ class Godot(Exporter):
 
 
 def _onnx(model: nn.Module, inputs: dict[str, Tensor], outputs: dict[str, list[Any]], opset: int, engine: str) -> bytes:
-    """By torch's older exporter, since the newer one writes no opset below 18."""
+    """Export by torch's older exporter, since the newer one writes no opset below 18."""
     import onnx
 
     batched = [*inputs, *(name for name, shape in outputs.items() if shape[0] == "batch")]
     options: dict[str, Any] = {"input_names": [*inputs], "output_names": [*outputs], "opset_version": opset}
     options["dynamic_axes"] = {name: {0: "batch"} for name in batched}
     try:
-        with patch.object(torch._C, "_jit_onnx_log"):  # it prints the whole graph on a refusal, and no option stops it
+        with replaced(torch._C, _jit_onnx_log=lambda *_: None):  # or a refusal would print the whole graph
             torch.onnx.export(model.eval(), tuple(inputs.values()), file := io.BytesIO(), dynamo=False, **options)  # type: ignore[arg-type]
     except torch.onnx.OnnxExporterError as error:
         raise UserError(

@@ -10,7 +10,7 @@ Config = dict[str, Any]
 
 ARGUMENTS = ("init_args", "dict_kwargs")
 CARRIED = "<<"
-"""Holds the arguments of the class that a part had before. Its new class keeps those that it takes too."""
+"""This holds the arguments of the class that a part had before. Its new class keeps those that it takes too."""
 
 
 def merge(*layers: Config) -> Config:
@@ -19,7 +19,7 @@ def merge(*layers: Config) -> Config:
 
 
 def as_part(value: Any) -> Config:
-    """From a class, its name, or a mapping with or without `init_args`."""
+    """Return a part's mapping from a class, its name, or a mapping with or without `init_args`."""
     if isinstance(value, str | type):
         return {"class_path": value}
     if not isinstance(value, dict):

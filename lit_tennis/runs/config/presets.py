@@ -13,7 +13,7 @@ def presets() -> dict[str, Path]:
 
 
 def find_config(name: str) -> Path:
-    """A path, or a preset's name."""
+    """Find a config from a path, or a preset's name."""
     if (path := Path(name).expanduser()).is_file():
         return path
     require(name in presets(), f"--config {name} is neither a file nor a preset ({', '.join(presets())})")

@@ -42,7 +42,7 @@ class Mode(NamedTuple):
 
 
 def parameters_of(cls: Any) -> dict[str, Parameter]:
-    """Of its constructor, apart from `self` and the starred ones."""
+    """Return a constructor's parameters, apart from `self` and the starred ones."""
     try:
         _, *found = inspect.signature(cls.__init__, eval_str=True).parameters.values()
     except NameError:  # of a type that is imported only for a type checker
@@ -69,7 +69,7 @@ def arguments(given: Config, parameters: dict[str, Parameter], key: str, mode: M
 
 
 def is_plain(value: Any) -> bool:
-    """Whether a config file could hold it."""
+    """Return whether a config file could hold it."""
     if isinstance(value, dict):
         return all(isinstance(key, str) and is_plain(each) for key, each in value.items())
     if isinstance(value, list | tuple):
@@ -184,7 +184,7 @@ def _parser(options: tuple[Any, ...]) -> ArgumentParser:
 
 
 def _base_of(hint: Any) -> Any:
-    """The class that a part with this hint extends, or None if the hint is a plain value's."""
+    """Return the class that a part with this hint extends, or None if the hint is a plain value's."""
     if get_origin(hint) is Callable and get_args(hint):
         hint = get_args(hint)[-1]
     is_class = get_origin(hint) is None and isinstance(hint, type)

@@ -19,8 +19,8 @@ from lit_tennis.runs.config.presets import find_config
 from lit_tennis.runs.config.schema import Mode, Vet
 from lit_tennis.runs.config.trust import Trust
 from lit_tennis.runs.files import CHECKPOINT, CONFIG, POLICY, frames_in, policy_notes
-from lit_tennis.runs.resuming import has_lost_its_checkpoint
 from lit_tennis.runs.store import Store
+from lit_tennis.runs.tracker import has_lost_its_checkpoint
 
 DEFAULT_PARTS = {  # which null asks for too
     "model.algorithm": "lit_tennis.learning.D4PG",
@@ -43,19 +43,19 @@ DEFAULTS = {key: {"class_path": path} for key, path in DEFAULT_PARTS.items()} | 
 
 @dataclass
 class Past:
-    """What a run goes on from. A run that was killed before its first checkpoint has none, and starts again."""
+    """This is what a run goes on from. A run that was killed before its first checkpoint starts again."""
 
     recorded: Config = field(default_factory=dict)
     checkpoint: Path | None = None
     run_id: str | None = None
     own: Config = field(default_factory=dict)
-    """The settings that are known to be the user's own."""
+    """These are the settings that are known to be the user's own."""
     vet: Vet = Mode().vet
     """This refuses the code that only the recorded settings name."""
 
 
 def assemble(configs: Sequence[str | Config], overrides: Sequence[Config] = ()) -> tuple[Config, Past]:
-    """The arguments for `build`. Each of `configs` is a file, a preset's name, or the settings themselves."""
+    """Return the arguments for `build`. Each of `configs` is a file, a preset's name, or the settings themselves."""
     layers = [_read(each) if isinstance(each, str) else each for each in configs]
     layers, overrides = [*map(_with_eval_task_as_a_part, layers)], [*map(_with_eval_task_as_a_part, overrides)]
     given = merge({section: {} for section in SECTIONS}, *layers, *overrides)
@@ -133,7 +133,7 @@ def _named_task(name: Any, unity: Any) -> Config:
 
 
 def _for_task(layer: Config, task: Config, name: str | None) -> Config:
-    """Without what it says of another task. Its number of courts stays, as a setting of the learning."""
+    """Drop what a layer says of another task. Its number of courts stays, as a setting of the learning."""
     config = merge({"data": {}}, layer)
     own = as_part(config["data"].pop("task", None))
     if class_name(task | own) == class_name(task) and own.get("id", config.get("task") or name) == name:

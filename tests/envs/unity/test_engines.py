@@ -16,10 +16,10 @@ from gymnasium.spaces import Box, Dict
 from torch import nn
 
 from lit_tennis.core.errors import UserError
-from lit_tennis.core.spaces import Seat
+from lit_tennis.core.spaces import AgentSpec
 from lit_tennis.envs import Gymnasium, Spaces, Task, TennisEnv, Unity
 from lit_tennis.envs.tennis import SPACES
-from lit_tennis.experience.playing.evaluation import Trial
+from lit_tennis.experience.playing.evaluation import Evaluation
 from lit_tennis.policy import MLP
 from lit_tennis.policy.exporting import export
 from lit_tennis.policy.player import Player
@@ -62,7 +62,9 @@ def constants(session):
 
 
 def briefly(task, model=None, **data):
-    return train(model, {"task": task, "max_frames": 48, "random_frames": 24, "batch_size": 8} | data).agent.exported()
+    return train(
+        model, {"task": task, "max_frames": 48, "random_frames": 24, "batch_size": 8} | data
+    ).networks.live.exported()
 
 
 def own_score(path, model, episodes):
@@ -106,7 +108,7 @@ def test_a_policy_with_a_camera_and_a_history_gets_its_own_score_within_the_play
     assert inputs == {"obs_0": ["batch", 3, 24, 40], "obs_1": ["batch", 2], "recurrent_in": memory}
     assert outputs == OUTPUTS | {"recurrent_out": memory}
     assert constants(session) == [[3], [memory[2]], [2]]
-    assert own_score(task.path, "spot.onnx", 3) == pytest.approx(Trial(task, [0], 3).scores(saved), abs=1e-4)
+    assert own_score(task.path, "spot.onnx", 3) == pytest.approx(Evaluation(task, [0], 3).scores(saved), abs=1e-4)
 
 
 def test_a_team_gives_a_file_for_each_behaviour(build, cli):
@@ -211,7 +213,7 @@ def test_behaviours_of_one_size_whose_sensors_differ_get_a_file_each(cli):
     class Scene(TennisEnv):
         _court_spaces = Spaces.of_court(
             [
-                Seat(kind, kind, "", replace(SPACES, sensors=own))
+                AgentSpec(kind, kind, "", replace(SPACES, sensors=own))
                 for kind, own in (("A", ((24,),)), ("B", ((20,), (4,))))
             ]
         )
@@ -225,7 +227,7 @@ def test_behaviours_of_one_size_whose_sensors_differ_get_a_file_each(cli):
 @pytest.mark.parametrize("names", [["左", "右"], ["a/b", "a:b"], ["Red", "red"]])
 def test_names_that_differ_never_share_a_file(names, cli):
     class Scene(TennisEnv):
-        _court_spaces = Spaces.of_court([Seat(name, name, "", SPACES) for name in names])
+        _court_spaces = Spaces.of_court([AgentSpec(name, name, "", SPACES) for name in names])
 
     task = type("Own", (Task,), {"make": lambda _, seeds: Scene(seeds)})()
     Player(briefly(task, {"policy_per": "kind"})).save("team.pt")

@@ -13,13 +13,11 @@ from torchrl.envs import check_env_specs
 
 from lit_tennis.envs import TennisEnv, Unity
 from lit_tennis.envs.base import Status
-from lit_tennis.envs.unity.legacy import LegacyScene
-from lit_tennis.envs.unity.legacy_messages import CONTINUOUS, EXTERNAL, RESET, STEP, Envelope
+from lit_tennis.envs.unity.legacy import CONTINUOUS, EXTERNAL, RESET, STEP, Envelope, LegacyScene
 from lit_tennis.experience import SelfPlay
-from lit_tennis.experience.playing.evaluation import play_episodes
-from lit_tennis.policy.ensemble import policy_groups
+from lit_tennis.policy.multi_agent import policy_groups
 from lit_tennis.runs.policies import find_policy
-from tests.helpers import listening_addresses, stored_rows, train
+from tests.helpers import listening_addresses, play_episodes, stored_rows, train_plain
 
 
 def heard():
@@ -62,7 +60,7 @@ def test_a_time_limit_bootstraps_only_from_a_true_last_observation(build, protoc
 @pytest.mark.parametrize("respawn", [[], ["--respawn"]])
 def test_agents_that_decide_and_end_at_different_times_give_only_true_transitions(build, respawn):
     task = Unity(build("modern", "--staggered", 3, *respawn))
-    learner = train(data={"task": task, "n_step": 1, "gamma": 0.5})
+    learner = train_plain(data={"task": task, "n_step": 1, "gamma": 0.5})
     rows = stored_rows(learner)
     agent, acted = rows["observation"].T
     assert set(agent.tolist()) == {0, 1, 2}
@@ -82,7 +80,7 @@ def test_how_returns_make_a_score_is_a_setting(build, scoring, score):
 
 def test_behaviours_and_teams_become_kinds_and_sides(build):
     data = {"task": Unity(build("modern", "--football")), "self_play": SelfPlay(), "max_frames": 160}
-    learner = train({"centralised": True, "policy_per": "kind"}, data)
+    learner = train_plain({"centralised": True, "policy_per": "kind"}, data)
     experience = learner.trainer.datamodule
     assert experience.spaces.teams() == {"team_0": [0, 2], "team_1": [1, 3]}
     assert policy_groups(experience.spaces, "kind") == {"Goalie": [0, 1], "Striker": [2, 3]}

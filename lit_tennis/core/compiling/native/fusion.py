@@ -10,7 +10,7 @@ from lit_tennis.core.compiling.native.statements import Access, Statement
 class Loop:
     depth: int
     statements: list[Statement]
-    """All that it holds, at any depth."""
+    """These are all that it holds, at any depth."""
     body: list["Loop | Statement"] = field(default_factory=list)
 
     @property
@@ -34,7 +34,7 @@ def memories_of(part: Part) -> set[int]:
 
 
 def nested(statements: list[Statement], depth: int = 0) -> list[Part]:
-    """Each joins the latest loop that it can, among those that it need not follow."""
+    """Nest the statements in loops. Each joins the latest loop that it can, among those that it need not follow."""
     groups: list[list[Statement]] = []
     for statement in statements:
         for group in reversed(groups):
@@ -60,7 +60,7 @@ def _loops_at(statement: Statement, depth: int) -> bool:
 
 
 def _suits(group: list[Statement], statement: Statement, depth: int) -> bool:
-    """Whether the loop has its extent. Vectors keep to themselves."""
+    """Return whether the loop has its extent. Vectors keep to themselves."""
     if not (_loops_at(group[0], depth) and _loops_at(statement, depth)):
         return False
     if group[0].extents[depth] != statement.extents[depth]:
@@ -71,7 +71,7 @@ def _suits(group: list[Statement], statement: Statement, depth: int) -> bool:
 
 
 def _conflicts(earlier: Statement, later: Statement) -> Iterator[tuple[Access, Access]]:
-    """The pairs of accesses whose order matters."""
+    """Yield the pairs of accesses whose order matters."""
     pairs = [(earlier.target, each) for each in later.accesses] + [(each, later.target) for each in earlier.sources]
     for theirs, ours in pairs:
         if theirs.memory == ours.memory:
@@ -81,7 +81,7 @@ def _conflicts(earlier: Statement, later: Statement) -> Iterator[tuple[Access, A
 
 
 def is_private(accesses: list[tuple[Statement, Access]], loops: int) -> bool:
-    """Whether each turn of so many outer loops touches addresses of its own, the same in all these statements.
+    """Return whether each turn of so many outer loops touches addresses of its own, the same in all these statements.
 
     With a write to y[i, j], a read of y[i, 0] is so for the loop over i alone, and a read of y[0, j] is for none.
     """
@@ -93,6 +93,6 @@ def is_private(accesses: list[tuple[Statement, Access]], loops: int) -> bool:
 
 
 def extent_within(accesses: list[tuple[Statement, Access]], loops: int) -> range:
-    """The addresses that they touch in the first turn of so many outer loops."""
+    """Return the addresses that they touch in the first turn of so many outer loops."""
     spans = [statement.span(access, loops) for statement, access in accesses]
     return range(min(span.start for span in spans), max(span.stop for span in spans))

@@ -29,7 +29,7 @@ FLAGS = [
 
 
 def build_order(trace: Trace, compiler: str, library: Path) -> tuple[list[str], str]:
-    """A command, and the source that it reads from its input."""
+    """Return a command, and the source that it reads from its input."""
     has_openmp = sys.platform != "darwin"
     source, threads = source_of(lowered(trace), torch.get_num_threads() if has_openmp else 1)
     return [
@@ -48,15 +48,15 @@ def build_order(trace: Trace, compiler: str, library: Path) -> tuple[list[str], 
 class Library:
     def __init__(self, path: Path) -> None:
         self._library = ctypes.CDLL(str(path))
-        self._library.room.restype, self.run = ctypes.c_long, self._library.run
+        self._library.workspace.restype, self.run = ctypes.c_long, self._library.run
         self.run.argtypes, self.run.restype = [ctypes.c_void_p] * 2, None
-        self.room = torch.empty(self._library.room(), dtype=torch.float32)
+        self.workspace = torch.empty(self._library.workspace(), dtype=torch.float32)
         self.address = ctypes.cast(self.run, ctypes.c_void_p).value
 
 
 def run_all(libraries: Sequence[Library], chosen: np.ndarray, pointers: np.ndarray) -> None:
-    """One call after another, of the libraries with the `chosen` numbers, each with its row of `pointers`."""
+    """Call the libraries with the `chosen` numbers one after another, each with its row of `pointers`."""
     functions = np.array([each.address for each in libraries], np.uintp)[chosen]
-    room = max((each.room for each in libraries), key=len)  # one for all, which then stays in the cache
-    arguments = len(chosen), functions.ctypes.data, pointers.ctypes.data, pointers.shape[1], room.data_ptr()
+    workspace = max((each.workspace for each in libraries), key=len)  # one for all, which then stays in the cache
+    arguments = len(chosen), functions.ctypes.data, pointers.ctypes.data, pointers.shape[1], workspace.data_ptr()
     libraries[0]._library.run_all(*map(ctypes.c_void_p, arguments))

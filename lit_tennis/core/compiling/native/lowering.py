@@ -134,7 +134,7 @@ class _Lowering(TorchDispatchMode):
         self.statements.append(Statement(shape, self._access(result[:, None], shape), sources, "", is_product=True))
 
     def _lookup(self, result: Tensor, table: Tensor, axis: int, index: Tensor, added: Tensor | None = None) -> None:
-        """`gather`, or with what is to be added `scatter_add_`."""
+        """Lower `gather`, or `scatter_add_` if there is something to be added."""
         strides = list(table.stride())
         lookup, strides[axis] = Lookup(0, table.shape[axis], strides[axis]), 0
         chosen = Access(self.memory_of(table), int(table.storage_offset()), tuple(strides), lookup)
@@ -152,7 +152,7 @@ class _Lowering(TorchDispatchMode):
         )
 
     def _add(self, shape: Sequence[int], target: Access, sources: list[Access], formula: str, **kind: Any) -> None:
-        """With loops in the order of the memory, and without those of a single turn."""
+        """Add a statement, with loops in the order of the memory, and without those of a single turn."""
         if 0 in shape:
             raise Unsupported("a reduction over nothing")
         accesses = [target, *sources]

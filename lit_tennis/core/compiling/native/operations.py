@@ -84,16 +84,16 @@ def _log_softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
     return (shifted - shifted.exp().sum(dim, keepdim=True).log()).contiguous()
 
 
-def _softmax_backward(slope: Tensor, output: Tensor, dim: int, dtype: Any) -> Tensor:
-    return (output * (slope - (slope * output).sum(dim, keepdim=True))).contiguous()
+def _softmax_backward(gradient: Tensor, output: Tensor, dim: int, dtype: Any) -> Tensor:
+    return (output * (gradient - (gradient * output).sum(dim, keepdim=True))).contiguous()
 
 
-def _log_softmax_backward(slope: Tensor, output: Tensor, dim: int, dtype: Any) -> Tensor:
-    return (slope - output.exp() * slope.sum(dim, keepdim=True)).contiguous()
+def _log_softmax_backward(gradient: Tensor, output: Tensor, dim: int, dtype: Any) -> Tensor:
+    return (gradient - output.exp() * gradient.sum(dim, keepdim=True)).contiguous()
 
 
 def layer_norm(x: Tensor, shape: list[int], weight: Tensor | None, bias: Tensor | None, eps: float) -> Any:
-    """Two plain sums, which on short rows are quicker than one pass by Welford's method."""
+    """Compute layer norm by two plain sums, which on short rows are quicker than one pass by Welford's method."""
     axes, x = list(range(-len(shape), 0)), x.contiguous()
     mean = x.mean(axes, keepdim=True)
     inverse_deviation = ((x - mean).square().mean(axes, keepdim=True) + eps).rsqrt()
@@ -103,7 +103,7 @@ def layer_norm(x: Tensor, shape: list[int], weight: Tensor | None, bias: Tensor 
 
 
 def _layer_norm_backward(
-    slope: Tensor,
+    gradient: Tensor,
     x: Tensor,
     shape: list[int],
     mean: Tensor,
@@ -112,13 +112,13 @@ def _layer_norm_backward(
     bias: Any,
     wanted: Any,
 ) -> tuple[Tensor | None, ...]:
-    slope, x = slope.contiguous(), x.contiguous()
+    gradient, x = gradient.contiguous(), x.contiguous()
     axes, normal = list(range(-len(shape), 0)), (x - mean) * inverse_deviation
-    inner = slope if weight is None else slope * weight
+    inner = gradient if weight is None else gradient * weight
     means = inner.mean(axes, keepdim=True), (inner * normal).mean(axes, keepdim=True)
-    of_weight, of_bias = (each.reshape(-1, *shape).sum(0) for each in (slope * normal, slope))
-    slopes = (inner - means[0] - normal * means[1]) * inverse_deviation, of_weight, of_bias
-    return tuple(each if is_wanted else None for each, is_wanted in zip(slopes, wanted, strict=True))
+    of_weight, of_bias = (each.reshape(-1, *shape).sum(0) for each in (gradient * normal, gradient))
+    gradients = (inner - means[0] - normal * means[1]) * inverse_deviation, of_weight, of_bias
+    return tuple(each if is_wanted else None for each, is_wanted in zip(gradients, wanted, strict=True))
 
 
 def _cat(parts: Sequence[Tensor], dim: int = 0) -> Tensor:
@@ -138,9 +138,9 @@ def _pad(x: Tensor, padding: Sequence[int], value: float = 0) -> Tensor:
     return _cat([x[..., : x.shape[-1] + padding[1]], x.new_zeros(*x.shape[:-1], max(padding[1], 0))], -1)
 
 
-def _slice_backward(slope: Tensor, shape: list[int], dim: int, *bounds: int) -> Tensor:
-    whole = slope.new_zeros(shape)
-    torch.ops.aten.slice(whole, dim, *bounds).copy_(slope)
+def _slice_backward(gradient: Tensor, shape: list[int], dim: int, *bounds: int) -> Tensor:
+    whole = gradient.new_zeros(shape)
+    torch.ops.aten.slice(whole, dim, *bounds).copy_(gradient)
     return whole
 
 

@@ -1,11 +1,11 @@
-"""Nested loops as C++: one function of the caller's pointers, and of room for what it works out on the way."""
+"""Nested loops as C++: one function of the caller's pointers, and of workspace for what it works out on the way."""
 
 import math
 from collections.abc import Iterator
 
 from lit_tennis.core.compiling.native.fusion import Part, is_private, memories_of, nested, statements_of
-from lit_tennis.core.compiling.native.room import LARGEST_LOCAL, locals_of, places_of
 from lit_tennis.core.compiling.native.statements import Access, Program, Statement
+from lit_tennis.core.compiling.native.workspace import LARGEST_LOCAL, locals_of, places_of
 
 STARTS = {"sum": "0.f", "maximum": "-__builtin_inff()", "minimum": "__builtin_inff()"}
 LEAST_SHARED = 4096  # turns of a part's statements. Threads would take longer to meet than to do fewer.
@@ -13,7 +13,7 @@ LEAST_FOR_A_THREAD = 3_000_000  # turns of a whole program
 
 
 def source_of(program: Program, threads: int) -> tuple[str, int]:
-    """With the number of threads that it uses. Each takes its own rows, and they meet after each part."""
+    """Return the C++, and its number of threads. Each takes its own rows, and they meet after each part."""
     threads = min(max(sum(map(_turns, program.statements)) // LEAST_FOR_A_THREAD, 1), threads)
     return "\n".join(_Writer(program, threads).lines()), threads
 
@@ -25,11 +25,11 @@ class _Writer:
 
     def lines(self) -> Iterator[str]:
         own = {place: each.size for place, each in enumerate(self.memories) if each.pointer is None}
-        places, room = places_of(self.body, {memory: own[memory] for memory in own.keys() - self.locals.keys()})
+        places, workspace = places_of(self.body, {memory: own[memory] for memory in own.keys() - self.locals.keys()})
 
         def pointer(memory: int) -> str:
             each = self.memories[memory]
-            return f"room + {places[memory]}" if memory in own else f"({each.type}*)pointers[{each.pointer}]"
+            return f"workspace + {places[memory]}" if memory in own else f"({each.type}*)pointers[{each.pointer}]"
 
         yield f"#define THREADS {self.threads}"
         yield from (f'#include "{name}.h"' for name in ("products", "vectors", "team"))
@@ -44,8 +44,12 @@ class _Writer:
             call = f"part{number}(team, {', '.join(map(pointer, used))});"
             calls.append(call if are_shared[number] else f"if (team.is_first()) {call}")
             calls += ["team.meet();"] * any(are_shared[number : number + 2])
-        yield from ('extern "C" void run(char** pointers, float* room) { together([&](Team team) {', *calls, "}); }")
-        yield f'extern "C" long room() {{ return {room}; }}'
+        yield from (
+            'extern "C" void run(char** pointers, float* workspace) { together([&](Team team) {',
+            *calls,
+            "}); }",
+        )
+        yield f'extern "C" long workspace() {{ return {workspace}; }}'
 
     def _is_shared(self, part: Part) -> bool:
         if self.threads == 1 or sum(map(_turns, statements_of(part))) < LEAST_SHARED:
@@ -112,7 +116,7 @@ class _Writer:
         yield "}"
 
     def _start_reduction(self, statement: Statement, depth: int) -> Iterator[str]:
-        """Before the outermost of the loops that it reduces over."""
+        """Give a reduction its first value, before the outermost of the loops that it reduces over."""
         strides = statement.target.strides
         if statement.reduction and not statement.target.lookup and strides.index(0) == depth:
             for inner in range(depth, len(strides)):

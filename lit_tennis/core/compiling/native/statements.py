@@ -7,11 +7,11 @@ Reduction = Literal["sum", "maximum", "minimum"]
 
 
 class Unsupported(Exception):
-    """The trace is for another compiler."""
+    """The native compiler cannot take this trace, so Inductor must."""
 
 
 class Lookup(NamedTuple):
-    """A further part of an address, which one of the statement's sources chooses."""
+    """This is a further part of an address, which one of the statement's sources chooses."""
 
     source: int
     choices: int
@@ -19,7 +19,7 @@ class Lookup(NamedTuple):
 
 
 class Access(NamedTuple):
-    """The address `offset + sum(stride * counter)` within a memory, for the counters of a statement's loops."""
+    """This is the address `offset + sum(stride * counter)` within a memory, for the counters of a statement's loops."""
 
     memory: int
     offset: int
@@ -30,24 +30,24 @@ class Access(NamedTuple):
 @dataclass(eq=False)
 class Statement:
     extents: tuple[int, ...]
-    """Of its loops, from the outermost."""
+    """These are the extents of its loops, from the outermost."""
     target: Access
     sources: list[Access]
     formula: str
-    """C++, in which the sources are x0, x1 and so on."""
+    """This is C++, in which the sources are x0, x1 and so on."""
     reduction: Reduction | None = None
-    """How the values for one address combine. They start afresh, unless the target has a lookup."""
+    """This says how the values for one address combine. They start afresh, unless the target has a lookup."""
     is_product: bool = False
-    """Whether it is a matrix product over (rows, inner, columns), with any bias as its third source."""
+    """This says whether it is a matrix product over (rows, inner, columns), with any bias as its third source."""
     is_scalar: bool = False
-    """Whether its innermost loop cannot use vectors."""
+    """This says whether its innermost loop cannot use vectors."""
 
     @property
     def accesses(self) -> list[Access]:
         return [self.target, *self.sources]
 
     def span(self, access: Access, depth: int = 0) -> range:
-        """The addresses that it may touch in the first turn of the loops outside this depth."""
+        """Return the addresses that it may touch in the first turn of the loops outside this depth."""
         inner = sum(
             stride * (extent - 1) for stride, extent in list(zip(access.strides, self.extents, strict=True))[depth:]
         )
@@ -58,7 +58,7 @@ class Statement:
 class Memory(NamedTuple):
     size: int
     pointer: int | None = None
-    """Which of the caller's pointers it lies at. Without one, it is the program's own."""
+    """This says which of the caller's pointers it lies at. Without one, it is the program's own."""
     type: str = "float"
 
 

@@ -61,6 +61,6 @@ static void together(Work work) {
 }
 
 // Many calls in one, of this library's function or of others'. The caller is free of Python until they are done.
-extern "C" void run_all(long count, void (**functions)(char**, float*), char** pointers, long width, float* room) {
-  for (long call = 0; call < count; call++) functions[call](pointers + call * width, room);
+extern "C" void run_all(long count, void (**functions)(char**, float*), char** pointers, long width, float* workspace) {
+  for (long call = 0; call < count; call++) functions[call](pointers + call * width, workspace);
 }

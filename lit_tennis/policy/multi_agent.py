@@ -1,4 +1,4 @@
-"""Several policies on one court, each playing its own seats."""
+"""Several policies on one court, each playing its own agents."""
 
 from typing import Any, Literal
 
@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from lit_tennis.core.errors import require
-from lit_tennis.core.pictures import PICTURE_SIZE
+from lit_tennis.core.layouts import PICTURE_SIZE
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.policy.networks import Network
 from lit_tennis.policy.policy import Policy
@@ -14,8 +14,8 @@ from lit_tennis.policy.policy import Policy
 PolicyPer = Literal["spaces", "kind", "agent"]
 
 
-class Ensemble(nn.Module):
-    """From a whole court's observations to its actions, padded as its `Spaces` are. Each member sees only its own."""
+class MultiAgentPolicy(nn.Module):
+    """This maps a court's observations to its actions, padded as its `Spaces` are. Each member sees only its own."""
 
     def __init__(self, spaces: Spaces, groups: list[list[int]], members: list[Policy]) -> None:
         super().__init__()
@@ -26,7 +26,7 @@ class Ensemble(nn.Module):
         self.wait_for_frames, self.fill_frames = members[0].wait_for_frames, members[0].fill_frames
 
     def forward(self, observation: Tensor) -> Tensor:
-        """[..., rows, observation_size] to [..., rows, action_size]"""
+        """Map [..., rows, observation_size] to [..., rows, action_size]."""
         if (
             observation.dim() < 2
             or observation.shape[-2] != self.rows
@@ -36,26 +36,28 @@ class Ensemble(nn.Module):
         idle = observation.new_zeros(list(observation.shape[:-2]) + [self.action_size])  # noqa: RUF005 (TorchScript)
         actions = [idle for _ in range(self.rows)]
         for index, member in enumerate(self.members):
-            for seat in self.groups[index]:
-                action = member(observation.select(-2, seat)[..., : member.observation_size])
-                actions[seat] = nn.functional.pad(action, [0, self.action_size - action.shape[-1]])
+            for agent in self.groups[index]:
+                action = member(observation.select(-2, agent)[..., : member.observation_size])
+                actions[agent] = nn.functional.pad(action, [0, self.action_size - action.shape[-1]])
         return torch.stack(actions, -2)
 
 
-AnyPolicy = Policy | Ensemble
+AnyPolicy = Policy | MultiAgentPolicy
 
 
 def policy_groups(spaces: Spaces, policy_per: PolicyPer = "spaces") -> dict[str, list[int]]:
-    """The seats that each policy plays, under the name of their kind or, where that is shared, of their first."""
+    """Return the agents that each policy plays, named by their kind or, if that is shared, their first."""
     require(policy_per in ("spaces", "kind", "agent"), "model.policy_per must be spaces, kind or agent")
     also = {"spaces": "", "kind": "kind", "agent": "name"}[policy_per]
-    groups = spaces.grouped(lambda seat: (repr(seat.spaces), seat.spaces.sensors, getattr(seat, also, None))).values()
-    firsts = [spaces.seats[seats[0]] for seats in groups]
-    by_kind = policy_per != "agent" and len({seat.kind for seat in firsts}) == len(firsts)
-    return {seat.kind if by_kind else seat.name: seats for seat, seats in zip(firsts, groups, strict=True)}
+    groups = spaces.grouped(
+        lambda agent: (repr(agent.spaces), agent.spaces.sensors, getattr(agent, also, None))
+    ).values()
+    firsts = [spaces.agents[agents[0]] for agents in groups]
+    by_kind = policy_per != "agent" and len({agent.kind for agent in firsts}) == len(firsts)
+    return {agent.kind if by_kind else agent.name: agents for agent, agents in zip(firsts, groups, strict=True)}
 
 
-def is_ensemble(spaces: Spaces, policy_per: PolicyPer = "spaces") -> bool:
+def is_multi_agent(spaces: Spaces, policy_per: PolicyPer = "spaces") -> bool:
     return spaces.is_padded or len(policy_groups(spaces, policy_per)) > 1
 
 
@@ -64,12 +66,14 @@ def make_policy(
 ) -> AnyPolicy:
     """`options` are the further arguments of `Policy`. It takes pictures that were shrunk to this size."""
     small = spaces.shrunk(picture_size)
-    if not is_ensemble(spaces, policy_per):
+    if not is_multi_agent(spaces, policy_per):
         return Policy(small, network, **options)
     groups = list(policy_groups(spaces, policy_per).values())
-    return Ensemble(small, groups, [Policy(small.seats[seats[0]].spaces, network, **options) for seats in groups])
+    return MultiAgentPolicy(
+        small, groups, [Policy(small.agents[agents[0]].spaces, network, **options) for agents in groups]
+    )
 
 
 def members_of(policy: Any) -> list[Any]:
-    """Also of a scripted one."""
+    """Return a team's policies, or the one policy. It may be a scripted module."""
     return list(policy.members.children()) if hasattr(policy, "members") else [policy]

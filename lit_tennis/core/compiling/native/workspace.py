@@ -1,4 +1,4 @@
-"""Where a program's own memories lie: in registers, on the stack, or in one room that they take turns at."""
+"""Where a program's own memories lie: in registers, on the stack, or in one workspace that they take turns at."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -13,14 +13,14 @@ LARGEST_LOCAL = 4096  # floats on the stack
 
 
 class Local(NamedTuple):
-    """A memory that lives for one turn of a loop, and so needs room for no more."""
+    """This is a memory that lives for one turn of a loop, and so needs no more space."""
 
     loop: Loop
     addresses: range
 
 
 def locals_of(body: list[Part], memories: list[Memory]) -> dict[int, Local]:
-    """Each in the deepest loop that it can. In an innermost one, it is a single variable."""
+    """Return each in the deepest loop that it can. In an innermost one, it is a single variable."""
     loops_around, found = dict(_loops_around(body)), {}
     users: dict[int, list[tuple[Statement, Access]]] = defaultdict(list)
     for statement in loops_around:
@@ -37,8 +37,8 @@ def locals_of(body: list[Part], memories: list[Memory]) -> dict[int, Local]:
 
 
 def places_of(body: list[Part], sizes: dict[int, int]) -> tuple[dict[int, int], int]:
-    """With the room's size. Each memory takes the first gap that is free, so that little of the cache is used."""
-    used, room = [memories_of(part) & sizes.keys() for part in body], 0
+    """Return each memory's place, and the workspace's size. Each takes the first free gap, to spare the cache."""
+    used, workspace = [memories_of(part) & sizes.keys() for part in body], 0
     places: dict[int, int] = {}
     taken: dict[int, range] = {}
     for number, memories in enumerate(used):
@@ -46,10 +46,10 @@ def places_of(body: list[Part], sizes: dict[int, int]) -> tuple[dict[int, int], 
             size, start = (sizes[memory] // LINE + 2) * LINE, 0  # places that lay a page apart would evict one another
             for other in sorted(taken.values(), key=lambda each: each.start):
                 start = other.stop if other.start < start + size else start
-            places[memory], taken[memory], room = start, range(start, start + size), max(room, start + size)
+            places[memory], taken[memory], workspace = start, range(start, start + size), max(workspace, start + size)
         later = set().union(*used[number + 1 :])
         taken = {memory: span for memory, span in taken.items() if memory in later}
-    return places, room
+    return places, workspace
 
 
 def _loops_around(body: list[Part], outer: tuple[Loop, ...] = ()) -> Iterator[tuple[Statement, tuple[Loop, ...]]]:

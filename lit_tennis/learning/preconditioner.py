@@ -20,17 +20,17 @@ SHORTEST_WAIT, LONGEST_WAIT = 16, 256  # updates between two searches for the ax
 
 class Layer(NamedTuple):
     span: slice
-    """Of the flat weights."""
+    """This is the layer's span of the flat weights."""
     axes: Tensor
-    """[inputs, inputs], one in each column."""
+    """Each column of these [inputs, inputs] is one axis."""
     covariance: Tensor
 
     def of(self, flat: Tensor) -> Tensor:
         return flat[self.span].view(-1, len(self.axes))
 
 
-def first_bases(weights: FlatWeights) -> dict[str, Tensor]:
-    """What an optimiser's state starts with."""
+def first_axes(weights: FlatWeights) -> dict[str, Tensor]:
+    """Return what an optimiser's state starts with."""
     state: dict[str, Tensor] = {}
     for place, parameter in enumerate(weights.parameters):
         if parameter.ndim == 2 and 1 < parameter.shape[1] <= MOST_INPUTS:
@@ -39,8 +39,8 @@ def first_bases(weights: FlatWeights) -> dict[str, Tensor]:
     return state
 
 
-class Bases:
-    """Those in an optimiser's state. With none there, it changes nothing."""
+class Preconditioner:
+    """This turns gradients by the axes in an optimiser's state. With none there, it changes nothing."""
 
     def __init__(self, weights: FlatWeights, state: Mapping[str, Tensor]) -> None:
         self.weights, self.state, start = weights, state, 0
@@ -64,13 +64,15 @@ class Bases:
         return torch.cat([part for part in (*parts, flat[start:]) if len(part)]) if parts else flat
 
     @torch.no_grad()
-    def follow(self, *, new_updates: int, updates: int, ranks: Ranks) -> None:
+    def update(self, *, new_updates: int, updates: int, ranks: Ranks) -> None:
         """Take the last gradient of a round. The axes are found anew less often as the networks settle."""
         wait = min(max(1 << (updates // 16).bit_length(), SHORTEST_WAIT), LONGEST_WAIT)
         for layer in self.layers:
-            slope = layer.of(self.weights.gradient)
-            slope = (slope / slope.norm()).nan_to_num_(0, 0, 0)  # one that overflowed in 16 bits counts for nothing
-            layer.covariance.addmm_(slope.T, slope, beta=MEMORY)
+            gradient = layer.of(self.weights.gradient)
+            gradient = (gradient / gradient.norm()).nan_to_num_(
+                0, 0, 0
+            )  # one that overflowed in 16 bits counts for nothing
+            layer.covariance.addmm_(gradient.T, gradient, beta=MEMORY)
             if updates % wait < new_updates:
                 axes = torch.linalg.eigh(layer.covariance.double()).eigenvectors.to(layer.axes.dtype)
                 self._move(layer, ranks.sum(axes.contiguous() * (ranks.own == 0)))  # machines may round differently

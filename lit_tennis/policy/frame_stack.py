@@ -1,7 +1,7 @@
 """A policy that carries its own history.
 
 Its state is [..., size * (history - 1) + 1]: the earlier steps, and a 1. A state of zeros begins an episode.
-A step is an observation, followed by any past action. Pictures are remembered as their entrance has shrunk them.
+A step is an observation, followed by any past action. Pictures are remembered as preprocessing has shrunk them.
 """
 
 import torch
@@ -13,7 +13,7 @@ def state_size(observation_size: int, history: int) -> int:
 
 
 def state_of(older: Tensor) -> Tensor:
-    """From the observations before the next one, [..., size, history - 1]."""
+    """Return the state from the observations before the next one, [..., size, history - 1]."""
     return nn.functional.pad(older.flatten(-2), [0, 1], value=1.0)
 
 
@@ -31,47 +31,47 @@ def state_after(observation: Tensor, stack: Tensor, action: Tensor, past_actions
     return state_of(torch.cat([newest.unsqueeze(-1), steps[..., 1:-1]], -1))
 
 
-class Forgetful(nn.Module):
-    """A policy with no history, behind its entrance."""
+class Stateless(nn.Module):
+    """This is a policy with no history, behind its preprocessing."""
 
-    def __init__(self, entrance: nn.Module, policy: nn.Module) -> None:
+    def __init__(self, preprocess: nn.Module, policy: nn.Module) -> None:
         super().__init__()
-        self.entrance, self.policy = entrance, policy
+        self.preprocess, self.policy = preprocess, policy
 
     def forward(self, observation: Tensor) -> Tensor:
-        return self.policy(self.entrance(observation))
+        return self.policy(self.preprocess(observation))
 
 
 class Recurrent(nn.Module):
     """It maps an observation and a state to the action and the next state."""
 
-    def __init__(self, entrance: nn.Module, policy: nn.Module, past_actions: int) -> None:
+    def __init__(self, preprocess: nn.Module, policy: nn.Module, past_actions: int) -> None:
         super().__init__()
-        self.entrance, self.policy, self.past_actions = entrance, policy, past_actions
+        self.preprocess, self.policy, self.past_actions = preprocess, policy, past_actions
 
     def forward(self, observation: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         return self.step(observation, state)
 
     @torch.jit.export
     def step(self, observation: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        return self.act(self.entrance(observation), state)
+        return self.act(self.preprocess(observation), state)
 
     def act(self, observation: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """This takes an observation that has passed the entrance."""
+        """This takes an observation that has been preprocessed."""
         stack = stack_of(observation, state, self.past_actions)
         action = self.policy(stack)
         return action, state_after(observation, stack, action, self.past_actions)
 
 
-class Remembering(Recurrent):
+class FrameStack(Recurrent):
     """It keeps the state from call to call, until `reset`. `step` is for a caller that keeps it instead."""
 
-    def __init__(self, entrance: nn.Module, policy: nn.Module, past_actions: int, history: int) -> None:
-        super().__init__(entrance, policy, past_actions)
+    def __init__(self, preprocess: nn.Module, policy: nn.Module, past_actions: int, history: int) -> None:
+        super().__init__(preprocess, policy, past_actions)
         self.history, self.state = history, torch.zeros(0)
 
     def forward(self, observation: Tensor) -> Tensor:  # type: ignore[override]
-        observation = self.entrance(observation)
+        observation = self.preprocess(observation)
         shape = list(observation.shape)
         shape[-1] = state_size(shape[-1] + self.past_actions, self.history)
         if self.state.numel() == 0:

@@ -9,31 +9,57 @@ import torch
 from torch import Tensor, nn
 
 from lit_tennis.core.jit import jit
-from lit_tennis.core.pictures import FEATURES
+from lit_tennis.core.layouts import FEATURES
+from lit_tennis.core.spaces import Spaces
 from lit_tennis.policy.cameras import Camera
+from lit_tennis.policy.networks import Dense
 
 SHIFT = 1 / 24  # of a picture's side, at most, as in DrQ (Kostrikov et al. 2021)
+DYNAMICS_WIDTH, DYNAMICS_WEIGHT = 128, 2.0
 
 
-class Eye(NamedTuple):
-    """One seat's picture."""
+class ImageInput(NamedTuple):
+    """This says where one agent's picture is stored, and where its features go."""
 
     part: str
     place: int
-    """Of the seat, among those that have the part."""
+    """This is the agent's place among those that have the part."""
     camera: Camera
     column: int
-    """Where its features go in a row."""
+    """This says where its features go in a row."""
 
     def frames(self, parts: dict[str, Tensor]) -> Tensor:
         return parts[self.part][:, self.place]
 
 
-def pictures_of(eyes: Sequence[Eye], parts: dict[str, Tensor], draws: Tensor | None = None) -> Tensor:
-    """Each row's normalised pictures, side by side. `draws` shift them: two numbers from -1 to 1 for each row."""
+class DynamicsLoss(nn.Module):
+    """This is the error of a model of the next features and reward, which gives the encoders a signal for each feature.
+
+    As in MR.Q (Fujimoto et al. 2025), it serves only to shape the features, and nothing plans with it.
+    """
+
+    def __init__(self, rows: Spaces) -> None:
+        super().__init__()
+        size = rows.observation_size
+        self.layers = Dense([size + rows.action_size, DYNAMICS_WIDTH, size + 1], nn.LayerNorm, is_smooth=True)
+
+    def forward(self, observation: Tensor, action: Tensor, reward: Tensor, next_observation: Tensor) -> Tensor:
+        predicted = self.layers(torch.cat([observation, action], 1)).float()
+        errors = predicted[:, :-1] - standardised(next_observation), predicted[:, -1:] - standardised(reward[:, None])
+        return DYNAMICS_WEIGHT * (errors[0].square().mean() + errors[1].square().mean())
+
+
+def standardised(values: Tensor) -> Tensor:
+    """Standardise within the batch, so that features cannot become easy to predict by becoming all the same."""
+    centred = values - values.mean(0)
+    return centred * (centred.square().mean() + 1e-6).rsqrt()
+
+
+def pictures_of(images: Sequence[ImageInput], parts: dict[str, Tensor], draws: Tensor | None = None) -> Tensor:
+    """Return each row's normalised pictures, side by side. Two `draws` from -1 to 1 shift each."""
     pictures = []
-    for eye in eyes:
-        camera, frames = eye.camera, eye.frames(parts)
+    for image in images:
+        camera, frames = image.camera, image.frames(parts)
         shares = frames.new_zeros(len(frames), 2, dtype=torch.float32) if draws is None else draws
         reaches = (round(SHIFT * side) + 0.499 for side in camera.shape[1:])
         moves = torch.stack([each * reach for each, reach in zip(shares.T, reaches, strict=True)], 1).round()
@@ -49,7 +75,7 @@ def pictures_of(eyes: Sequence[Eye], parts: dict[str, Tensor], draws: Tensor | N
 
 
 def shifted(pictures: Tensor, moves: Tensor) -> Tensor:
-    """Each of [B, C, H, W], read from so many pixels further down and across, [B, 2]. Beyond the edge are zeros."""
+    """Shift each of [B, C, H, W] by so many pixels down and across, [B, 2]. Beyond the edge are zeros."""
     for axis, move in zip((2, 3), moves.T, strict=True):
         source = torch.arange(side := pictures.shape[axis], device=move.device) + move[:, None]
         source = source[:, None, :, None] if axis == 2 else source[:, None, None, :]
@@ -57,13 +83,15 @@ def shifted(pictures: Tensor, moves: Tensor) -> Tensor:
     return pictures
 
 
-def with_features(observation: Tensor, pictures: Tensor, eyes: Sequence[Eye], encoders: Sequence[nn.Module]) -> Tensor:
-    """The rows, with each picture's features in the columns that were left for them."""
+def with_features(
+    observation: Tensor, pictures: Tensor, images: Sequence[ImageInput], encoders: Sequence[nn.Module]
+) -> Tensor:
+    """Return the rows, with each picture's features in the columns that were left for them."""
     columns, done, start = [], 0, 0
-    for eye, encoder in zip(eyes, encoders, strict=True):
-        own = pictures[:, start : (start := start + math.prod(eye.camera.shape))].unflatten(1, eye.camera.shape)
-        columns += [observation[:, done : eye.column], encoder(own).float()]
-        done = eye.column + FEATURES
+    for image, encoder in zip(images, encoders, strict=True):
+        own = pictures[:, start : (start := start + math.prod(image.camera.shape))].unflatten(1, image.camera.shape)
+        columns += [observation[:, done : image.column], encoder(own).float()]
+        done = image.column + FEATURES
     return torch.cat([each for each in (*columns, observation[:, done:]) if each.shape[1]], 1)
 
 
@@ -71,7 +99,7 @@ def with_features(observation: Tensor, pictures: Tensor, eyes: Sequence[Eye], en
 def _normalise_and_shift(
     frames: np.ndarray, background: np.ndarray, gains: np.ndarray, moves: np.ndarray, out: np.ndarray
 ) -> None:
-    """`Camera.normalised` and `shifted` in one pass. A shift within a plane is a shift of its flat values."""
+    """Do `Camera.normalised` and `shifted` in one pass. A shift within a plane is a shift of its flat values."""
     (rows, planes, height, width), colours = out.shape, len(background)
     size = height * width
     given, usual, result = (

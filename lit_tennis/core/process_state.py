@@ -9,12 +9,11 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
-from unittest.mock import patch
 
 
 @contextmanager
 def as_found() -> Iterator[None]:
-    """Around a whole run, which seeds every generator, and whose task may do as it likes."""
+    """Restore the process's shared state after a run, which seeds every generator, and whose task may do anything."""
     import numpy as np
     import torch  # which `compare` has no need of
 
@@ -24,7 +23,7 @@ def as_found() -> Iterator[None]:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         stack.callback(sys.path.__setitem__, slice(None), list(sys.path))
         gpus = range(torch.cuda.device_count() * torch.cuda.is_initialized())
-        for context in (chdir(Path.cwd()), patch.dict(os.environ), warnings.catch_warnings(), start_method_kept()):
+        for context in (chdir(Path.cwd()), environment_kept(), warnings.catch_warnings(), start_method_kept()):
             stack.enter_context(context)
         stack.enter_context(torch.random.fork_rng(gpus))
         yield
@@ -32,12 +31,50 @@ def as_found() -> Iterator[None]:
 
 @contextmanager
 def start_method_kept() -> Iterator[None]:
-    """TorchRL sets that of multiprocessing, for the whole process."""
+    """Restore the start method of multiprocessing, which TorchRL sets for the whole process."""
     before = multiprocessing.get_start_method(allow_none=True)
     try:
         yield
     finally:
         multiprocessing.set_start_method(before, force=True)
+
+
+@contextmanager
+def environment_kept() -> Iterator[None]:
+    before = os.environ.copy()
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@contextmanager
+def replaced(owner: object, **attributes: object) -> Iterator[None]:
+    """Give an object other attributes for a while."""
+    own = vars(owner)
+    before = {name: own[name] for name in attributes if name in own}
+    own |= attributes
+    try:
+        yield
+    finally:
+        for name in attributes:
+            del own[name]
+        own |= before
+
+
+@contextmanager
+def flushing_denormals() -> Iterator[None]:
+    """Round tiny numbers to zero. Adam's moments and a critic's probabilities decay into them, and slow a CPU down."""
+    import torch
+
+    was_flushing = sys.float_info.min / 2 == 0  # torch has no call that says
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(was_flushing)
 
 
 @contextmanager

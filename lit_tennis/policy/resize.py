@@ -7,13 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lit_tennis.core.layouts import Layout, innermost, sizes_of_parts
-from lit_tennis.core.pictures import planes_of, shrunk, storage_of
+from lit_tennis.core.layouts import Layout, innermost, planes_of, shrunk, sizes_of_parts, storage_of
 from lit_tennis.core.spaces import Spaces
 
 
 def area_weights(old: int, new: int) -> Tensor:
-    """[old, new]: the share of each new pixel that each old one covers. So a thin line fades, and never vanishes."""
+    """Return the share of each new pixel that each old one covers, [old, new], so a thin line never vanishes."""
     olds, news = (torch.linspace(0, new, count + 1, dtype=torch.float64) for count in (old, new))
     return (olds[1:, None].minimum(news[1:]) - olds[:-1, None].maximum(news[:-1])).clamp(min=0).float()
 
@@ -51,8 +50,8 @@ class Shrink(Columns):
         return ((small - self.low) * self.gain).clamp(0.0, 255.0).round() if self.as_bytes else small
 
 
-class Lens(nn.Module):
-    """One agent's observations, [..., size], to those of `spaces.shrunk(size)`."""
+class Resize(nn.Module):
+    """This maps one agent's observations, [..., size], to those of `spaces.shrunk(size)`."""
 
     def __init__(self, spaces: Spaces, size: int) -> None:
         super().__init__()
@@ -69,35 +68,35 @@ class Lens(nn.Module):
         return small.reshape(list(observation.shape[:-1]) + [small.shape[1]])  # noqa: RUF005 (TorchScript)
 
 
-class CourtLens(nn.Module):
-    """For agents that differ: from [..., rows, size], padded to the largest."""
+class CourtResize(nn.Module):
+    """This does the same for agents that differ, from [..., rows, size] padded to the largest."""
 
     def __init__(self, spaces: Spaces, size: int) -> None:
         super().__init__()
         state = [Spaces(spaces.state_size, (), ())] * bool(spaces.state_size)
-        self.lenses = nn.ModuleList(Lens(each, size) for each in [*spaces.by_seat, *state])
+        self.resizes = nn.ModuleList(Resize(each, size) for each in [*spaces.by_agent, *state])
         self.size = spaces.shrunk(size).observation_size
 
     def forward(self, observation: Tensor) -> Tensor:
         rows = []
-        for row, lens in enumerate(self.lenses):
-            small = lens(observation.select(-2, row))
+        for row, resize in enumerate(self.resizes):
+            small = resize(observation.select(-2, row))
             rows.append(nn.functional.pad(small, [0, self.size - small.shape[-1]]))
         return torch.stack(rows, -2)
 
 
-def lens_for(spaces: Spaces, size: int) -> nn.Module:
-    return CourtLens(spaces, size) if spaces.is_padded else Lens(spaces, size)
+def resize_for(spaces: Spaces, size: int) -> nn.Module:
+    return CourtResize(spaces, size) if spaces.is_padded else Resize(spaces, size)
 
 
-class Entrance(nn.Module):
-    """An export's first step. It takes a lone picture in its own shape and type, and anything else as a flat row."""
+class Preprocess(nn.Module):
+    """This is an export's first step. It takes a lone picture in its own shape and type, and all else as a flat row."""
 
     shape: list[int]
 
     def __init__(self, spaces: Spaces, size: int) -> None:
         super().__init__()
-        self.lens, self.size = lens_for(spaces, size), spaces.observation_size
+        self.resize, self.size = resize_for(spaces, size), spaces.observation_size
         self.shape = list(spaces.pictures.get((), {}).get("shape", [self.size]))
 
     def forward(self, observation: Tensor) -> Tensor:
@@ -105,16 +104,16 @@ class Entrance(nn.Module):
             observation = observation.flatten(-len(self.shape))
         if observation.shape[-1] != self.size:
             raise ValueError(f"this policy takes observations of the shape {self.shape}")
-        return self.lens(observation)
+        return self.resize(observation)
 
 
 def shrinking(spaces: Spaces, size: int | None) -> Callable[[np.ndarray], np.ndarray]:
-    """The lens on arrays. A task with no pictures needs none."""
+    """Return a function that shrinks the pictures in arrays of observations, if the task has any."""
     if not (size and spaces.has_pictures):
         return np.asarray
-    return partial(_shrink, lens_for(spaces, size))
+    return partial(_shrink, resize_for(spaces, size))
 
 
 @torch.autocast("cpu", enabled=False)
-def _shrink(lens: nn.Module, observation: np.ndarray) -> np.ndarray:
-    return lens(torch.from_numpy(observation)).numpy()
+def _shrink(resize: nn.Module, observation: np.ndarray) -> np.ndarray:
+    return resize(torch.from_numpy(observation)).numpy()
