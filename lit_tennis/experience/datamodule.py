@@ -41,6 +41,8 @@ OFFLINE_ROUND = 32  # updates
 
 
 class Experience(ExperienceSettings):
+    """This makes the learner's rounds from three parts: collecting, sampling and evaluating."""
+
     spaces: Spaces
     collecting: Collecting
     sampling: Sampling
@@ -116,7 +118,10 @@ class Experience(ExperienceSettings):
         return DataSpec(self.task, self.spaces, *sizes, *columns, env.courts * env.agents)
 
     def play_with(self, policy: LivePolicy, *, whole_court: bool, scaled: bool) -> None:
-        """Take the policy to explore with. Also hear whether a row shows every agent, and values are scaled."""
+        """Take the policy to explore with.
+
+        With `whole_court`, a row shows every agent. With `scaled`, the learner needs the range of the returns.
+        """
         self.noise(*np.zeros((2, 1, self.spaces.rows, self.spaces.action_size), np.float32))
         if self.guidance:  # each is tried once, so that one that does not suit the task stops the run before it starts
             self.guidance.guide(self.spaces)
@@ -132,10 +137,12 @@ class Experience(ExperienceSettings):
             stacked_frame=module.frame_size * (module.wait_for_frames or module.fill_frames),
         )
         self._fixed = FixedSettings(self, "data", LIVE + LIVE_WITHOUT_WORKERS * (not self.collecting.in_workers))
-        self._owed: float | None = None  # the part of an update that carries over, or None during the warm-up
+        self._update_remainder: float | None = (
+            None  # the part of an update that carries over, or None during the warm-up
+        )
         self._starts_at_random: bool | None = None
         self._just_resumed = False
-        self.is_whole = True
+        self.can_be_saved = True
         """This is false from when a round is stored until it is learnt from. A checkpoint must not fall in between."""
 
     def begin(self, *, updates: int, is_trained: bool, dev_run_updates: int) -> None:
@@ -153,19 +160,19 @@ class Experience(ExperienceSettings):
         if self._just_resumed:  # an empty round, in which the callbacks make up for an evaluation that a stop cut off
             self._just_resumed = False
             return Round(is_last=self._is_over)
-        shown, is_first = self.sampling.demonstrations, not self.scoreboard.clock
-        if shown and is_first:
-            self.scoreboard.has_terminated, self.scoreboard.common_length = shown.has_terminated, -1
+        demonstrations, is_first = self.sampling.demonstrations, not self.scoreboard.clock
+        if demonstrations and is_first:
+            self.scoreboard.has_terminated, self.scoreboard.common_length = demonstrations.has_terminated, -1
         round_, due = self._offline_round() if self.offline_updates_left else self._play()
-        while self._dev_run_updates and not (shown or self._ranks.all(self._has_a_batch)):
+        while self._dev_run_updates and not (demonstrations or self._ranks.all(self._has_a_batch)):
             self._play()
-        if (due := self._dev_run_updates or due) or self._owed is not None:
+        if (due := self._dev_run_updates or due) or self._update_remainder is not None:
             self.sampling.settle_hindsight()
         round_ = round_._replace(
-            new_rows=shown.replay.spread if shown and is_first else round_.new_rows,
+            new_rows=demonstrations.replay.spread if demonstrations and is_first else round_.new_rows,
             returns=self.sampling.returns.extent,
             is_last=self._is_over,
-            learnt=partial(setattr, self, "is_whole", True),
+            learnt=partial(setattr, self, "can_be_saved", True),
         )
         if due:
             round_ = self.sampling.with_batches(
@@ -184,26 +191,26 @@ class Experience(ExperienceSettings):
             self._fixed.require_unchanged()
             collected = self.collecting.collect(self._policy, self.spaces, self._exploration())
             kept = list(map(self.sampling.to_learn_from, collected))
-        self.is_whole = False
+        self.can_be_saved = False
         self.collecting.accept()
         self.scoreboard.record_round(collected, self._ranks, solved_score=self.solved_score, updates=self._updates)
         new_rows = partial(replay.rows_in, np.concatenate([replay.add(*each) for each in kept]), frames)
         seen = Round(new_rows, recent_rows=replay.recent_rows)
-        if self._owed is None:
+        if self._update_remainder is None:
             ready = not self._is_warming_up() and self._has_a_batch
-            self._owed = 0.0 if self._ranks.all(ready) else None  # every rank must make every update
+            self._update_remainder = 0.0 if self._ranks.all(ready) else None  # every rank must make every update
             if self._starts_at_random and not self._source:  # the normalisers take the whole warm-up at once
-                seen = seen._replace(new_rows=None if self._owed is None else replay.spread)
+                seen = seen._replace(new_rows=None if self._update_remainder is None else replay.spread)
             return seen, 0
         new_episodes = (self.scoreboard.episodes - episodes) / self._ranks.count  # the same on every rank
         earned = (self.collecting.frames - frames) * self.updates_per_frame + new_episodes * self.updates_per_episode
-        due = int(self._owed + earned + 1e-9)
-        self._owed += earned - due
+        due = int(self._update_remainder + earned + 1e-9)
+        self._update_remainder += earned - due
         return seen, due
 
     def _offline_round(self) -> tuple[Round, int]:
         self._fixed.require_unchanged()
-        due, self.is_whole = min(self.offline_updates_left, OFFLINE_ROUND), False
+        due, self.can_be_saved = min(self.offline_updates_left, OFFLINE_ROUND), False
         self.scoreboard.offline_updates += due
         return Round(recent_rows=self.sampling.replays[-1].recent_rows), due
 
@@ -231,7 +238,7 @@ class Experience(ExperienceSettings):
     def _is_warming_up(self) -> bool:
         frames = self.collecting.frames
         may_go_on = self.random_frames == "auto" and self._starts_at_random and not (self._source or self._hindsight)
-        is_undecided = bool(may_go_on) and self._owed is None
+        is_undecided = bool(may_go_on) and self._update_remainder is None
         return frames < self._warm_up_frames or (is_undecided and needs_more_random_play(self.sampling.replay, frames))
 
     @property
@@ -240,7 +247,7 @@ class Experience(ExperienceSettings):
 
     @property
     def offline_updates_left(self) -> int:
-        """They come before any play, or not at all."""
+        """Return how many offline updates remain. They come before any play, or not at all."""
         return max(self.offline_updates - self.scoreboard.offline_updates, 0) * (not self.scoreboard.frames)
 
     @property
@@ -299,7 +306,7 @@ class Experience(ExperienceSettings):
             "settings": self._settings,
             "seed": self.seed,
             "frames": self.collecting.frames,
-            "owed": self._owed,
+            "owed": self._update_remainder,
             "starts_at_random": self._starts_at_random,
             "hindsight": self._hindsight and self._hindsight.state_dict(),
             "scoreboard": self.scoreboard.state_dict(),
@@ -324,7 +331,7 @@ class Experience(ExperienceSettings):
         if any(share["replay"]["finished"]["rows"] for share in state["ranks"]):
             require_unchanged({"data": saved}, {"data": now}, FIXED_BY_FINISHED_ROWS)
         self.seed = self.collecting.seed = state["seed"]
-        self.collecting.frames, self._owed = state["frames"], state["owed"]
+        self.collecting.frames, self._update_remainder = state["frames"], state["owed"]
         self._starts_at_random, self._just_resumed = state["starts_at_random"], True
         self.scoreboard.load_state_dict(state["scoreboard"])
         if self.self_play and state["pool"]:

@@ -26,6 +26,7 @@ class DataSpec(NamedTuple):
     random_frames: int
     is_weighted: bool
     clones: bool
+    """These two say whether a batch has importance weights, and weights for behaviour cloning."""
     agents: int
     """This counts the agents on all the courts of one worker."""
 

@@ -50,7 +50,8 @@ class CompiledUpdate:
         may_be_whole = is_plain and all_learn and self.guard.is_traceable and not self.guard.runs_user_code
         if learner.cuda_graphs and self.guard.is_traceable and not (may_be_whole and device == "cuda"):
             warnings.warn(
-                "model.cuda_graphs is not used, since it needs one GPU, without DDP, and with our own optimisers.",
+                "model.cuda_graphs is not used, since it needs one GPU and our own optimisers, "
+                "and no DDP, profiler, objective, optimiser hook or frozen network.",
                 stacklevel=1,
             )
         self.adams = [each for each in trainer.optimizers if isinstance(each, FlatAdam)]

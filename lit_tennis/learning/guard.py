@@ -21,7 +21,7 @@ from lit_tennis.learning.optimisers import FlatAdam
 # The learner's methods that a trace runs.
 TRACED = (
     *("update_critics", "update_actor", "update_targets", "descend", "step_optimiser", "critic_target", "actor_loss"),
-    *("cloning_loss", "actor", "critics", "target_critics", "manual_backward", "backward"),
+    *("steps_due", "cloning_loss", "actor", "critics", "target_critics", "manual_backward", "backward"),
 )
 STEP_HOOKS = (
     "step",

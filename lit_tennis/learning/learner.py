@@ -15,7 +15,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from lit_tennis.core.changes import FixedSettings
-from lit_tennis.core.errors import naming, require
+from lit_tennis.core.errors import naming, require, require_range
 from lit_tennis.core.process_state import flushing_denormals
 from lit_tennis.core.ranks import Ranks
 from lit_tennis.experience.rounds import MakeEvaluation, Round
@@ -37,6 +37,8 @@ LIVE = r"weight_decay|lr_half_life|tau|policy_delay|action_penalty|averaging|max
 
 
 class Learner(LearnerModule):
+    """This makes the updates. Its settings, networks and checkpoints are set up in `LearnerModule`."""
+
     def steps_due(self, update: int) -> Iterator[Step]:
         """Yield the steps of the update with this number, as in algorithm 1 of Fujimoto et al. (2018)."""
         yield self.update_critics
@@ -107,7 +109,7 @@ class Learner(LearnerModule):
             return self.algorithm.within_range(target) if self.scale_rewards else target
 
     def actor_loss(self, observation: Tensor) -> Tensor:
-        """Return the number that the actor lowers, from normalised observations. A subclass may replace it."""
+        """Return the action penalty less the mean Q, on normalised observations. A subclass may replace it."""
         outputs = self.actor(observation).float()
         action, critics = self.networks.head(outputs), self.critics if self.climb_all_critics else [self.critics[0]]
         values = [self.algorithm.value(critic(observation, action).float()).mean() for critic in critics]
@@ -198,6 +200,8 @@ class Learner(LearnerModule):
 
     def _apply_changed_settings(self) -> None:
         self._fixed.require_unchanged()
+        require(self.action_penalty is not None, "model.action_penalty must stay a number during a fit")
+        require_range("model.policy_delay", self.policy_delay, 1)
         if changed := {name: getattr(self, name) for name in RATES if getattr(self, name) != self._rates[name]}:
             is_scheduled = self._schedulers and changed.keys() & {"actor_lr", "critic_lr"}
             require(not is_scheduled, f"model.{min(changed)} cannot change during a fit that has a scheduler")
@@ -269,7 +273,7 @@ class Learner(LearnerModule):
         return self.validation_step(make_evaluation)
 
     def metrics(self) -> dict[str, float]:
-        """Return those of the latest update. Reading them waits for the device, so it is done only for the log."""
+        """Return the latest update's metrics. Reading them waits for the device, so it is done only for the log."""
         if "update_critics" not in self._latest:
             return {}
         losses, outputs, target = self._latest["update_critics"]

@@ -155,7 +155,7 @@ class Run(Reporter):
         # Where rivals all learn, one team scores best when another is weak. Self-play has ratings instead.
         self._picks_the_best = not self.experience.spaces.has_rivals or bool(self.experience.self_play)
         self.best = self.best if self._picks_the_best else BestPolicy()
-        self.interruption.listen(lambda: self.experience.is_whole and not self._is_writing)
+        self.interruption.listen(lambda: self.experience.can_be_saved and not self._is_writing)
         if not trainer.fast_dev_run:  # type: ignore[attr-defined]
             self.run_id = self.ranks.on_first(lambda _: self._open())
             require(
@@ -227,7 +227,12 @@ class Run(Reporter):
         """Make any stop safe: if the learner is whole, save it."""
         self._close_progress()
         self.killed = bool(self.interruption) or isinstance(exception, KeyboardInterrupt | SystemExit)
-        if self._has_begun and self.ranks.share(exception) and self.experience.is_whole and self.learner.is_finite():
+        if (
+            self._has_begun
+            and self.ranks.share(exception)
+            and self.experience.can_be_saved
+            and self.learner.is_finite()
+        ):
             with suppress(UserError):  # the disk may be what failed
                 self._save()
         if self._tracker:

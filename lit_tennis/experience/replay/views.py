@@ -19,7 +19,7 @@ Rows = dict[str, Any]
 """A sample is tensors by name. B is its rows, S the agents that each shows, and H the history, newest first.
 
     slot, last_slot [B]: where the row's first and last steps are stored. These two stay on the CPU.
-    agent [B]: whose row it is
+    seat [B]: the index of the agent whose row it is
     reward, discount [B]: the target is reward + discount * Q(next_observation)
     observation, next_observation: each named part, [B, S, H, size], as it was stored. With a history, the part
         "/actions" holds the action that followed each observation, and zeros for the newest.
