@@ -251,11 +251,11 @@ class Learner(LearnerModule):
         self._optimisers = dict(zip(networks.weights, optimisers, strict=True))
         self._schedulers = [config.scheduler for config in self.trainer.lr_scheduler_configs]
         self._step_schedulers(0)
+        if not (networks.is_trained or self.trainer.fast_dev_run) and self._spec.random_frames >= LEAST_WARM_UP:  # type: ignore[attr-defined]
+            networks.actor_waits = CRITICS_HEAD_START
         self._had_noise = self.algorithm.target_noise > 0
         example = example_batch(networks.rows, self._spec, self.device, with_noise=self._had_noise)
         self._compiled = CompiledUpdate(self, example)
-        if not (networks.is_trained or self.trainer.fast_dev_run) and self._spec.random_frames >= LEAST_WARM_UP:  # type: ignore[attr-defined]
-            networks.actor_waits = CRITICS_HEAD_START
         dev_run_updates = self.policy_delay * bool(self.trainer.fast_dev_run)  # type: ignore[attr-defined]
         self._experience.begin(updates=self.updates, is_trained=networks.is_trained, dev_run_updates=dev_run_updates)
 

@@ -114,7 +114,7 @@ class Wager(gymnasium.Env):
 
 
 @pytest.mark.parametrize(("chance", "best_stake"), [(0.15, 0), (0.35, 1)])
-def test_the_defaults_take_a_risk_only_if_it_pays_on_average(chance, best_stake):
+def test_the_defaults_take_a_risk_only_if_it_pays_on_average(chance, best_stake, whole_rounds):
     """It takes the median of five seeds, since the critics' fit to noisy wins leaves some on a lesser stake."""
     stakes = []
     for seed in range(5):
@@ -123,6 +123,7 @@ def test_the_defaults_take_a_risk_only_if_it_pays_on_average(chance, best_stake)
         trainer().fit(learner := Learner(), data)
         stakes.append(learner(torch.zeros(3)).item())
         assert abs(learner.metrics()["q/bias"]) < 0.4
+    assert sum(whole_rounds) == 5 * learner.updates  # the defaults stay compiled
     assert np.median(stakes) == pytest.approx(best_stake, abs=0.2)
     assert stakes == pytest.approx([best_stake] * 5, abs=0.5)
 
