@@ -1,4 +1,4 @@
-"""TD3 and D4PG on Unity's Tennis and other continuous-control tasks."""
+"""TD3 and D4PG on Unity's Tennis and other control tasks."""
 
 from __future__ import annotations
 

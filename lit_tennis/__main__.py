@@ -21,7 +21,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         prog="lit-tennis",
         usage="lit-tennis COMMAND [--help] ...",
-        description="TD3 and D4PG on Unity's Tennis and other continuous-control tasks.",
+        description="TD3 and D4PG on Unity's Tennis and other control tasks.",
         epilog="commands:\n" + "\n".join(f"  {name:<10}{purpose}" for name, purpose in COMMANDS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )

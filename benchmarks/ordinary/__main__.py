@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 
 import lit_tennis
 from benchmarks.common import SECONDS, runs_named, spread
-from benchmarks.ordinary import borrowed, held_out, marks, tuning  # noqa: F401
+from benchmarks.ordinary import borrowed, discrete, held_out, marks, tuning  # noqa: F401
 from benchmarks.ordinary.base import TASKS
 from lit_tennis.runs.plots import render
 from lit_tennis.runs.store import Store
@@ -24,6 +24,7 @@ from lit_tennis.runs.store import Store
 SEEDS, FRAMES, BORROWED_FRAMES = (251, 252, 253), 25_000, 50_000
 CLOSED, TIMES_THE_COST = 0.9, 1.5  # the marks for a pass
 BORROWED = {"motor": "eval/fresh_score", "inventory": "eval/fresh_score", "parking": "eval/fresh_success_rate"}
+BORROWED["whole_inventory"] = "eval/fresh_score"
 SCORE = "benchmark/score"
 
 

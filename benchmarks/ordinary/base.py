@@ -13,7 +13,8 @@ class Ordinary(gymnasium.Env):
     """A task has a `start`, a `move` that returns the reward, and a scripted `rule` to be compared with."""
 
     length: int
-    actions: tuple[Any, Any] = (-1.0, 1.0)
+    actions: Any = (-1.0, 1.0)
+    """These are the bounds of a Box, or else another space."""
     is_regulator = False
     """Whether its score is a cost, which a policy must bring within 1.5 times the rule's."""
     rule_is_constant = has_failed = False
@@ -24,7 +25,8 @@ class Ordinary(gymnasium.Env):
         TASKS[cls.__name__] = cls
 
     def __init__(self) -> None:
-        self.action_space = Box(*(np.atleast_1d(np.float32(bound)) for bound in self.actions))
+        is_box = not isinstance(self.actions, gymnasium.Space)
+        self.action_space = Box(*(np.atleast_1d(np.float32(each)) for each in self.actions)) if is_box else self.actions
         self.observation_space = Box(-np.inf, np.inf, self.reset(seed=0)[0].shape)
 
     def reset(self, *, seed=None, options=None):
@@ -35,7 +37,7 @@ class Ordinary(gymnasium.Env):
 
     def step(self, action):
         self.time += 1
-        reward = float(self.move(*map(float, action)))
+        reward = float(self.move(*map(float, np.hstack(action if isinstance(action, tuple) else [action]))))
         return np.float32(self.observe()), reward, bool(self.has_failed), self.time == self.length, {}
 
     def start(self, rng: np.random.Generator) -> None:

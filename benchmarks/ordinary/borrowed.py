@@ -13,11 +13,16 @@ def motor() -> gymnasium.Env:
     return TimeLimit(gym_electric_motor.make("Cont-CC-PermExDc-v0", visualization=()), 200)
 
 
-def inventory() -> gymnasium.Env:
-    """Order stock along a supply chain. The orders are rounded to whole units."""
+def whole_inventory() -> gymnasium.Env:
+    """Order stock along a supply chain, in whole units."""
     from or_gym_inventory.inventory_management import InvManagementBacklogEnv
 
-    env = InvManagementBacklogEnv()
+    return InvManagementBacklogEnv()
+
+
+def inventory() -> gymnasium.Env:
+    """This is the same with continuous orders, which are rounded."""
+    env = whole_inventory()
     orders = Box(np.float32(env.action_space.low), np.float32(env.action_space.high))
     return TransformAction(env, lambda action: action.round().astype(np.int64), orders)
 

@@ -10,6 +10,7 @@ Layout = dict[str, Any]
 Path = tuple[Any, ...]
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"  # the keys of a task with goals
+MASK = "action_mask"  # the key of the options that are allowed
 FEATURES = 64  # that the networks get from each picture
 PICTURE_SIZE = 32
 PATCH = 8  # the sides of a shrunken picture are multiples of this

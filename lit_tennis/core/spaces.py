@@ -11,6 +11,7 @@ import numpy as np
 from lit_tennis.core.errors import UserError, require
 from lit_tennis.core.layouts import (
     FEATURES,
+    MASK,
     Layout,
     Path,
     box,
@@ -24,6 +25,14 @@ from lit_tennis.core.layouts import (
 
 LARGEST_BOUND = 1e30  # beyond it, a bound stands for infinity, and sums of actions overflow
 STATE, PAST_ACTIONS = "state", "/actions"
+
+
+class Branch(NamedTuple):
+    """This is one choice among the options in these columns. The task numbers them from `first`."""
+
+    start: int
+    stop: int
+    first: int
 
 
 @dataclass(frozen=True)
@@ -74,6 +83,40 @@ class Spaces:
     @property
     def action_size(self) -> int:
         return len(self.action_low)
+
+    @property
+    def branches(self) -> list[Branch]:
+        """Return one agent's discrete choices. Each is one-hot among the columns of an action."""
+        branches, start = [], 0
+        for part in innermost(self.action_layout or box(self.action_size)).values():
+            if part["type"] == "Box":
+                start += math.prod(part["shape"])
+            for options, first in zip(*(np.ravel(part.get(key, [])).tolist() for key in ("n", "start")), strict=True):
+                branches.append(Branch(start, start := start + options, first))
+        return branches
+
+    @property
+    def options(self) -> list[int]:
+        """Return the columns of all the branches, in the order that a mask has them."""
+        return [column for branch in self.branches for column in range(branch.start, branch.stop)]
+
+    @property
+    def integers(self) -> np.ndarray:
+        """Return for each column of one agent's action whether it is a whole number from a Box."""
+        layout = self.action_layout or box(self.action_size)
+        kinds = [each["type"] == "Box" and "float" not in each["dtype"] for each in innermost(layout).values()]
+        return np.repeat(kinds, list(sizes_of_parts(layout).values()))
+
+    @property
+    def is_continuous(self) -> bool:
+        return not any(each.branches or each.integers.any() for each in self.by_agent)
+
+    @property
+    def mask(self) -> range:
+        """Return the columns of one agent's observation that hold its action mask, which may be none."""
+        parts = parts_of(replace(self, agents=(), state_size=0)).values()
+        own = [part.columns for part in parts if part.path[:1] == (MASK,)]
+        return range(own[0].start, own[-1].stop) if own and self.branches else range(0)
 
     @property
     def is_padded(self) -> bool:
@@ -171,12 +214,13 @@ class Spaces:
         return replace(self, observation_layout=layout, observation_size=sum(sizes_of_parts(layout).values()))
 
     def stacked(self, history: int) -> "Spaces":
-        """Return these spaces as networks see them: some values for each number, and then each picture's features."""
-        if history == 1 and not self.has_pictures:
+        """Return these spaces as networks see them: the numbers with their history, pictures' features, any mask."""
+        if history == 1 and not self.has_pictures and not any(each.mask for each in self.by_agent):
             return self
         agents = tuple(replace(agent, spaces=agent.spaces.stacked(history)) for agent in self.agents)
         pixels = sum(math.prod(each["shape"]) for each in self.pictures.values())
         size = (self.observation_size + self.past_actions - pixels) * history + FEATURES * len(self.pictures)
+        size += len(self.mask)
         return replace(self, observation_size=size, frame_size=None, observation_layout=None, agents=agents)
 
     def shrunk(self, size: int | None) -> "Spaces":
@@ -256,7 +300,11 @@ class Spaces:
             return "; ".join([*(str(agent.spaces) for agent in self.agents), *state])
         bounds = [f"[{low:g}, {high:g}]" for low, high in zip(self.action_low, self.action_high, strict=True)]
         shown = ", ".join(bounds if len(set(bounds)) > 1 else bounds[:1])
-        return f"{self.observation_size} observations and {self.action_size} actions in {shown}"
+        if not (branches := self.branches):
+            return f"{self.observation_size} observations and {self.action_size} actions in {shown}"
+        others = f", beside other actions in {shown}" * (self.action_size > len(self.options))
+        choices = " and ".join(str(branch.stop - branch.start) for branch in branches)
+        return f"{self.observation_size} observations and choices among {choices} options{others}"
 
     def __str__(self) -> str:
         keys = [f"the keys {', '.join(map(str, self._keys))}"] * bool(self._keys)

@@ -19,7 +19,7 @@ from torchrl.data import Bounded, Categorical, Composite, Unbounded
 from torchrl.envs import EnvBase
 
 from lit_tennis.core.spaces import AgentSpec, Spaces
-from lit_tennis.envs.boundary import Readings, are_finite, checked, clipped
+from lit_tennis.envs.boundary import LegalActions, Readings, are_finite, checked, clipped
 from lit_tennis.envs.goals import Goals
 
 Scoring = Literal["max", "mean", "min", "sum"]
@@ -89,7 +89,7 @@ class BatchedEnv(EnvBase):
         self._scored: slice | list[int] = slice(None)  # the agents whose returns make the score
         self.frames_played, self._no_score = 0, np.zeros(courts)
         self._sound_layout: list[Any] = []
-        self.readings = Readings(spaces)
+        self.readings, self._legal = Readings(spaces), None if spaces.is_continuous else LegalActions(spaces)
         shape = (agents, spaces.action_size)
         self._action_low, self._action_high = (np.broadcast_to(each, shape).copy() for each in spaces.inner_bounds())
 
@@ -169,7 +169,15 @@ class BatchedEnv(EnvBase):
         within, is_finite = (
             clipped(action, self._action_low, self._action_high) if action.shape == shape else (action, False)
         )
-        return within if is_finite else checked(action, "the policy gave an action", shape, self.frames_played)
+        if not is_finite:
+            return checked(action, "the policy gave an action", shape, self.frames_played)
+        if self._legal:  # a subclass with masks keeps its latest `observation`
+            return self._legal(within, getattr(self, "observation", within), self._acting(), self.frames_played)
+        return within
+
+    def _acting(self) -> np.ndarray:
+        """Return which agents must choose an action now, as [N, A]."""
+        return np.ones((self.courts, self.agents), bool)
 
     def _checked_observation(self, observation: np.ndarray) -> np.ndarray:
         shape = (self.courts, self.agents, self.spaces.observation_size)

@@ -47,6 +47,47 @@ class Readings:
                 )
 
 
+class LegalActions:
+    """This turns any actions into those that a task takes: whole numbers, and an allowed option of each branch.
+
+    Every action passes through it, so neither noise, the warm-up nor a guide can play a masked option.
+    """
+
+    def __init__(self, spaces: Spaces) -> None:
+        self.integers, branches = np.zeros((spaces.rows, spaces.action_size), bool), []
+        for row, own in enumerate(spaces.by_agent):
+            self.integers[row, : own.action_size] = own.integers
+            masks = dict(zip(own.options, own.mask, strict=False))
+            branches += [(row, start, stop, masks.get(start, -1)) for start, stop, _ in own.branches]
+        self.branches, self.names = np.array(branches, int).reshape(-1, 4), spaces.names or ["the task"]
+
+    def __call__(self, action: np.ndarray, observation: np.ndarray, acting: np.ndarray, frame: int) -> np.ndarray:
+        """`acting` is [N, A], and says whose actions count."""
+        action = np.where(self.integers, action.round(), action)
+        court, row = _choose(action, self.branches, observation, acting)
+        if court >= 0:
+            raise UserError(
+                f"on court {court} at frame {frame + court + 1:,}, the action mask of {self.names[row]} allows nothing"
+            )
+        return action
+
+
+@jit
+def _choose(action: np.ndarray, branches: np.ndarray, observation: np.ndarray, acting: np.ndarray) -> tuple[int, int]:
+    """Make each branch the one-hot of its highest allowed column. Return a court and an agent that has none, or -1."""
+    for court in range(len(action)):
+        for row, start, stop, mask in branches:
+            own, best = action[court, row, start:stop], -1
+            for option in range(stop - start):
+                if (mask < 0 or observation[court, row, mask + option]) and (best < 0 or own[option] > own[best]):
+                    best = option
+            if best < 0 and acting[court, row]:
+                return court, row
+            own[:] = 0
+            own[max(best, 0)] = 1
+    return -1, -1
+
+
 def require_bytes(observation: np.ndarray, spaces: Spaces, by_step: bool = False) -> None:
     """Refuse other values in a picture that its space declares as bytes, since storing it would erase them."""
     for name, part in parts_of(spaces).items():

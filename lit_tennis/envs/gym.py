@@ -15,6 +15,7 @@ from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs import making
 from lit_tennis.envs.base import BatchedEnv, Task
 from lit_tennis.envs.copies import GymnasiumEnv, Rules
+from lit_tennis.envs.masks import with_masks_observed
 from lit_tennis.envs.parallel import PettingZooEnv
 from lit_tennis.envs.pictures import Channels, Rendered
 from lit_tennis.envs.vector import VectorCourts
@@ -114,6 +115,7 @@ class Gymnasium(Task):
         if self.pixels:
             require(isinstance(env, gymnasium.Env), "data.task.pixels is for a single gymnasium.Env")
             env = Rendered(cast(gymnasium.Env, env), self.id)
+        env = with_masks_observed(env)
         return making.for_filming(env, self.action_repeat) if to_render else env
 
 

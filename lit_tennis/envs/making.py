@@ -205,7 +205,8 @@ def _call(name: str, maker: Maker, options: dict[str, Any]) -> Env:
 def _require_playable(env: Any, subject: str) -> None:
     require(
         not isinstance(env, AECEnv),
-        f"{subject} is turn-based (an AECEnv), but all agents must act at once: name its parallel_env, if it has one",
+        f"{subject} is turn-based (an AECEnv), and turn-based games are not supported. "
+        "All agents must act at once: name its parallel_env, if it has one",
     )
     kind = f"{type(env).__module__}.{type(env).__name__}"
     require(

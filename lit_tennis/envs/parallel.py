@@ -87,6 +87,12 @@ class PettingZooEnv(Copies):
         played.ending[:, 2:][~self._has_played] = np.nan
         return played
 
+    def _acting(self) -> np.ndarray:
+        acting = np.zeros((self.courts, self.agents), bool)
+        for court, env in enumerate(self.envs):
+            acting[court, [*map(self._row, env.agents)]] = True
+        return acting
+
     def _score(self) -> np.ndarray:
         return mean_return(self.returns, self._is_scored & self._has_played)
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, Dict, Tuple, flatdim, flatten_space
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple, flatdim
 
 from lit_tennis.core.errors import UserError, require
-from lit_tennis.core.layouts import columns_of
+from lit_tennis.core.layouts import MASK, Layout, columns_of
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs.pictures import Channels, with_pictures_marked
 from lit_tennis.policy.layouts import flattened, layout_of
@@ -22,12 +22,34 @@ SUCCESS_KEYS = ("is_success", "success")
 def as_spaces(
     seen: gymnasium.Space, acted: gymnasium.Space, game: str | None, who: str = "the task", channels: Channels = "auto"
 ) -> Spaces:
-    declared, acted = acted, _ordered_by_name(acted, who)
-    layout = with_pictures_marked(layout_of(seen), seen, who, channels)
-    flat: Any = flatten_space(acted)
-    low, high = tuple(flat.low.tolist()), tuple(flat.high.tolist())
-    columns = columns_of(layout_of(declared), layout_of(acted)).tolist()
-    return Spaces(int(flatdim(seen)), low, high, None, game, layout, layout_of(acted), declared_columns=tuple(columns))
+    ordered = _ordered_by_name(acted, who)
+    layout, acts = with_pictures_marked(layout_of(seen), seen, who, channels), _action_layout(ordered)
+    low, high = (tuple(np.concatenate(each).tolist()) for each in zip(*_bounds(ordered), strict=True))
+    columns = tuple(columns_of(_action_layout(acted), acts).tolist())
+    spaces = Spaces(int(flatdim(seen)), low, high, None, game, layout, acts, declared_columns=columns)
+    require(
+        len(spaces.mask) in (0, len(spaces.options)),
+        f"data.task: {who} has an {MASK} of {len(spaces.mask)} values, and {len(spaces.options)} options to mask",
+    )
+    return spaces
+
+
+def _action_layout(acted: Any) -> Layout:
+    """Return the layout of an action, in which each bit of a MultiBinary is a branch of two options."""
+    if isinstance(acted, Dict | Tuple):
+        return layout_of(acted) | {
+            "parts": [*map(_action_layout, acted.values() if isinstance(acted, Dict) else acted)]
+        }
+    layout = layout_of(MultiDiscrete(np.full(acted.shape, 2)) if isinstance(acted, MultiBinary) else acted)
+    return layout if isinstance(acted, Box) else layout | {"given_as": str(acted.dtype)}
+
+
+def _bounds(acted: Any) -> list[tuple[np.ndarray, np.ndarray]]:
+    if isinstance(acted, Dict | Tuple):
+        return [each for part in (acted.values() if isinstance(acted, Dict) else acted) for each in _bounds(part)]
+    if isinstance(acted, Box):
+        return [(acted.low.ravel().astype(float), acted.high.ravel().astype(float))]
+    return [(np.zeros(options := int(np.sum(_action_layout(acted)["n"]))), np.ones(options))]
 
 
 def _ordered_by_name(acted: gymnasium.Space, who: str) -> gymnasium.Space:
@@ -37,9 +59,9 @@ def _ordered_by_name(acted: gymnasium.Space, who: str) -> gymnasium.Space:
     if isinstance(acted, Tuple) and len(acted):
         return Tuple(_ordered_by_name(part, who) for part in acted)
     require(
-        isinstance(acted, Box) and np.issubdtype(acted.dtype, np.floating),
-        f"data.task: {who} acts in {acted}, but TD3 and D4PG need continuous actions "
-        "(a Box of floats, or a Dict or Tuple of those)",
+        isinstance(acted, Box | Discrete | MultiDiscrete | MultiBinary),
+        f"data.task: {who} acts in {acted}, but an action must be a Box, Discrete, MultiDiscrete or MultiBinary, "
+        "or a Dict or Tuple of those",
     )
     return acted
 

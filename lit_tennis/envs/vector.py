@@ -118,6 +118,9 @@ class VectorCourts(BatchedEnv):
         self.vector.close()
         super().close(raise_if_closed=raise_if_closed)
 
+    def _acting(self) -> np.ndarray:
+        return ~self._is_resetting[:, None]
+
     def _step_once(self, action: np.ndarray) -> tuple[np.ndarray, np.ndarray, Mapping[str, Any]]:
         """Return the rewards [N], the flags `terminated` and `truncated` [2, N], and the info."""
         result = self.vector.step(_on_device(as_action(self.spaces, action[:, 0]), self._tensor_device))
@@ -190,4 +193,4 @@ def _on_device(action: Any, device: torch.device | None) -> Any:
         return {key: _on_device(part, device) for key, part in action.items()}
     if isinstance(action, tuple):
         return tuple(_on_device(part, device) for part in action)
-    return action if device is None else torch.from_numpy(action).to(device)
+    return action if device is None else torch.as_tensor(action).to(device)

@@ -21,7 +21,7 @@ from lit_tennis.learning.optimisers import FlatAdam
 # The learner's methods that a trace runs.
 TRACED = (
     *("update_critics", "update_actor", "update_targets", "descend", "step_optimiser", "critic_target", "actor_loss"),
-    *("steps_due", "cloning_loss", "actor", "critics", "target_critics", "manual_backward", "backward"),
+    *("steps_due", "choice_loss", "cloning_loss", "actor", "critics", "target_critics", "manual_backward", "backward"),
 )
 STEP_HOOKS = (
     "step",
@@ -105,7 +105,7 @@ class Guard:
 
     def _layers(self) -> list[torch.nn.Module]:
         own = self.learner.networks
-        layers = (*own.modules(), *own.actor.modules(), *own.head.modules(), *self.learner.algorithm.modules())
+        layers = (*own.modules(), *own.actor.modules(), *self.learner.algorithm.modules())
         untraced = {own.return_scale, *own.objectives.modules()}
         return [layer for layer in layers if layer not in untraced]
 

@@ -28,6 +28,7 @@ from lit_tennis.learning.objectives import Objective
 from lit_tennis.learning.optimisers import FlatAdam, set_rates, without_decay
 from lit_tennis.learning.reporter import attach_reporter
 from lit_tennis.learning.weights import FlatWeights
+from lit_tennis.policy.heads import DiscreteHead
 
 # An actor that climbs untrained critics soon saturates, and is slow to return. So they first fit the warm-up's play.
 CRITICS_HEAD_START, LEAST_WARM_UP = 100, 1_000  # updates, and frames
@@ -66,6 +67,8 @@ class Learner(LearnerModule):
         """Move the actor towards the actions that the critics value more. Return its loss."""
         batch = self.networks.with_image_features(batch, looks_ahead=bool(self.objectives))
         loss = self.actor_loss(batch.observation)
+        if self.networks.has_branches:
+            loss = loss + self.choice_loss(batch)
         if batch.cloning is not None:
             loss = loss + self.cloning_loss(batch)
         self.descend(loss, self.networks.actor_weights, batch, self._terms_of("actor"))
@@ -101,9 +104,8 @@ class Learner(LearnerModule):
             next_action = self.networks.head(self.networks.target_actor(batch.next_observation))
             if batch.white_noise is not None:
                 scale, clip = self.algorithm.target_noise, self.algorithm.target_noise_clip
-                next_action = maths.smoothed_action(
-                    action=next_action, white_noise=batch.white_noise, scale=scale, clip=clip
-                )
+                noise = self.networks.head.target_noise(batch.white_noise)
+                next_action = maths.smoothed_action(action=next_action, white_noise=noise, scale=scale, clip=clip)
             next_outputs = self.target_critics(batch.next_observation, next_action)
             target = self.algorithm.target(reward=batch.reward, discount=batch.discount, next_outputs=next_outputs)
             return self.algorithm.within_range(target) if self.scale_rewards else target
@@ -111,14 +113,29 @@ class Learner(LearnerModule):
     def actor_loss(self, observation: Tensor) -> Tensor:
         """Return the action penalty less the mean Q, on normalised observations. A subclass may replace it."""
         outputs = self.actor(observation).float()
-        action, critics = self.networks.head(outputs), self.critics if self.climb_all_critics else [self.critics[0]]
+        action, critics = (
+            self.networks.head.relaxed(outputs),
+            self.critics if self.climb_all_critics else [self.critics[0]],
+        )
         values = [self.algorithm.value(critic(observation, action).float()).mean() for critic in critics]
-        return self.action_penalty * outputs.square().mean() - sum(values[1:], values[0]) / len(values)
+        penalty = cast(float, self.action_penalty) * self.networks.head.penalty(outputs)
+        return penalty - sum(values[1:], values[0]) / len(values)
+
+    def choice_loss(self, batch: Batch) -> Tensor:
+        """Return the loss that moves each discrete branch towards the better of its own option and a random one."""
+        head, observation = cast(DiscreteHead, self.networks.head), batch.observation
+        outputs, agent = self.actor(observation).float(), observation[:, -1:] if self.networks.has_joint_rows else None
+        with torch.no_grad():
+            own, other = head.relaxed(outputs), head.alternative(outputs, cast(Tensor, batch.white_noise), agent)
+            own_value, other_value = (
+                self.algorithm.value(self.critics(observation, each)).mean(0) for each in (own, other)
+            )
+        return maths.preference_loss(preference=((other - own) / 2 * outputs).sum(1), advantage=other_value - own_value)
 
     def cloning_loss(self, batch: Batch) -> Tensor:
         """Return what goals or demonstrations add to the actor's loss, as in TD3+BC (Fujimoto and Gu 2021)."""
         assert batch.cloning is not None
-        distance = (self.networks.head(self.actor(batch.observation).float()) - batch.action).square().mean(-1)
+        distance = self.networks.head.distance(self.actor(batch.observation).float(), batch.action)
         lowest, highest = self.algorithm.value_range  # so that a weight means the same beside any support
         return (highest - lowest) / 10 * (batch.cloning * distance).mean()
 
@@ -253,7 +270,7 @@ class Learner(LearnerModule):
         self._step_schedulers(0)
         if not (networks.is_trained or self.trainer.fast_dev_run) and self._spec.random_frames >= LEAST_WARM_UP:  # type: ignore[attr-defined]
             networks.actor_waits = CRITICS_HEAD_START
-        self._had_noise = self.algorithm.target_noise > 0
+        self._had_noise = self.algorithm.target_noise > 0 or networks.has_branches
         example = example_batch(networks.rows, self._spec, self.device, with_noise=self._had_noise)
         self._compiled = CompiledUpdate(self, example)
         dev_run_updates = self.policy_delay * bool(self.trainer.fast_dev_run)  # type: ignore[attr-defined]

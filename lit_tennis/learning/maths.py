@@ -46,6 +46,16 @@ def expectation(*, logits: Tensor, atoms: Tensor) -> Tensor:
     return (logits.softmax(-1) * atoms).sum(-1)
 
 
+def preference_loss(*, preference: Tensor, advantage: Tensor) -> Tensor:
+    """Return a logistic loss on preferring one action to another, weighted by what is at stake. Both are [B].
+
+    It is lowest where the preference has the sign of the expected advantage. Unlike a policy gradient, it does not
+    vanish for an option that the actor has come to ignore.
+    """
+    logits, stakes = torch.stack([preference, 0 * preference], 1), torch.stack([advantage, -advantage], 1).relu()
+    return 4 * cross_entropy(logits=logits, target=stakes).mean()
+
+
 def value_bias(*, values: Tensor, reward: Tensor, discount: Tensor, next_values: Tensor) -> Tensor:
     """Return the mean of Q less the return, from long returns that are still cut short. Each argument is [B].
 

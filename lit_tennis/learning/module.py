@@ -24,6 +24,7 @@ from lit_tennis.learning.networks import Critics, Networks
 from lit_tennis.learning.objectives import Objective
 from lit_tennis.learning.optimisers import OptimizerFactory, SchedulerFactory, make_optimiser, settle_groups
 from lit_tennis.policy import MLP, ActionHead, Network, Patches, PictureEncoder, RunningStatistics, Statistics
+from lit_tennis.policy.heads import task_action
 from lit_tennis.policy.multi_agent import AnyPolicy, PolicyPer
 from lit_tennis.policy.saving import require_same_actor, spaces_of
 
@@ -71,7 +72,7 @@ class LearnerModule(LightningModule):
             algorithm: TD3 or D4PG. By default, D4PG.
             network: The architecture. By default, an MLP.
             encoder: The architecture for pictures. By default, Patches.
-            head: How the actor's outputs become an action. By default, through a tanh.
+            head: How the actor's outputs become an action. By default, the one that suits the action space.
             normalise: Running or fixed statistics for the observations. With null, they are used as they are.
             scale_rewards: Shift and scale the values so that they fit the critics' range, whatever the task.
             wait_for_frames: While a stacked observation still holds an empty frame, do nothing and store nothing.
@@ -178,7 +179,8 @@ class LearnerModule(LightningModule):
 
     def forward(self, observation: Tensor) -> Tensor:
         with torch.autocast(observation.device.type, enabled=False):
-            return self.policy(observation.float())
+            action = self.policy(observation.float())
+            return task_action(self.networks.spaces).to(action.device)(action)
 
     def predict_step(self, batch: Tensor | Sequence[Tensor]) -> Tensor:
         return self(torch.as_tensor(batch[0] if isinstance(batch, list | tuple) else batch, device=self.device))

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from lit_tennis.core.describe import describe
 from lit_tennis.core.errors import require
+from lit_tennis.core.layouts import MASK
 from lit_tennis.core.spaces import Spaces, parts_of
 from lit_tennis.learning.algorithm import Algorithm
 from lit_tennis.learning.batches import Batch
@@ -22,6 +23,7 @@ from lit_tennis.learning.teams import AgentCritic, JointActor
 from lit_tennis.learning.weights import FlatWeights, flatten_
 from lit_tennis.policy import ActionHead, FixedStatistics, Network, PictureEncoder, Policy, Statistics
 from lit_tennis.policy.acting import LivePolicy
+from lit_tennis.policy.heads import default_head
 from lit_tennis.policy.multi_agent import is_multi_agent, make_policy, members_of, policy_groups
 from lit_tennis.policy.policy import frozen_copy
 from lit_tennis.policy.saving import describe_policy
@@ -101,13 +103,14 @@ class Networks(nn.Module):
         )
         for normaliser in self.rows.normalisers if normalise else ():
             normalise.initialise(normaliser)  # type: ignore[union-attr]
-        # These three are the policy's own modules. As children, their weights would stand in a checkpoint twice.
+        # These two are the policy's own modules. As children, their weights would stand in a checkpoint twice.
         vars(self)["actor"], self.critics = self._build(network, algorithm, groups, centralised)
-        vars(self)["head"] = self.members[0].head
         vars(self)["vision"] = nn.ModuleList(image.camera.encoder for image in self.rows.images)
+        self.head = default_head(seen.by_agent) if self.has_joint_rows else self.members[0].head
         # The targets stay in training mode: like the online networks, their batch norm uses the batch's statistics.
         self.target_actor, self.target_critics = frozen_copy(nn.ModuleList([self.actor, self.critics]))  # type: ignore[assignment]
         self.target_vision = frozen_copy(self.vision)
+        self.has_branches = any(each.branches for each in seen.by_agent)
         self.dynamics = DynamicsLoss(self.rows.spaces) if self.rows.images else None
         self.objectives: Any = nn.ModuleList(objectives)
         for objective in objectives or ():
@@ -120,7 +123,6 @@ class Networks(nn.Module):
 
     actor: nn.Module
     target_critics: Critics
-    head: ActionHead
     vision: nn.ModuleList
     """These are the encoders of pictures. Only the critics train them."""
 
@@ -234,6 +236,7 @@ def actor_spaces(spaces: Spaces, critic_only: Sequence[str] | None) -> Spaces:
     keys = {part.path[0] for part in parts_of(spaces).values() if part.path}
     for key in critic_only or ():
         require(key in keys, f"model.critic_only: the task's observation has no key {key!r}. It has {spaces}.")
+    require(MASK not in (critic_only or ()), f"model.critic_only cannot name {MASK}, which the policy needs")
     seen = spaces.without(critic_only or ())
     require(all(each.observation_size for each in seen.by_agent), "model.critic_only leaves the policy nothing to see")
     return seen

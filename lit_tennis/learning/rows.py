@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lit_tennis.core.errors import require
-from lit_tennis.core.layouts import FEATURES
+from lit_tennis.core.layouts import FEATURES, MASK
 from lit_tennis.core.ranks import Ranks
 from lit_tennis.core.spaces import PAST_ACTIONS, STATE, Part, Spaces, parts_of
 from lit_tennis.experience.replay.views import Rows
@@ -29,6 +29,9 @@ class Input(NamedTuple):
     """The normaliser learns from this agent's rows, or else from everyone's."""
     encoder: Encoder | None = None
     """This is the policy's own, which it acts through. Parts that only the critics see have none."""
+
+    mask: Sequence[str] = ()
+    """These parts are its action mask, which the actor also needs as it is."""
 
     def unnormalised(self, observation: dict[str, Tensor]) -> Tensor:
         history = self.encoder.history if self.encoder else 1
@@ -56,7 +59,8 @@ class RowLayout:
             require(not any(parts[name].picture for name in hidden), "model.critic_only cannot name a picture")
             pictures = [(name, seen.pop(name)) for name in list(seen) if parts[name].picture]
             seen |= {PAST_ACTIONS: agent} if spaces.past_actions else {}
-            self.inputs.append(Input(seen, encoder.normaliser, owner, encoder))
+            mask = list(places_of(parts, agent, [MASK], among=True)) if spaces.by_agent[agent].mask else []
+            self.inputs.append(Input(seen, encoder.normaliser, owner, encoder, mask))
             for number, (picture, camera) in enumerate(zip(pictures, cameras_of(encoder), strict=True)):
                 self.images.append(
                     ImageInput(*picture, camera, column + len(encoder.normaliser.mean) + FEATURES * number)
@@ -82,6 +86,7 @@ class RowLayout:
             columns += [each.normaliser(each.unnormalised(parts))] if each.places else []
             if each.encoder and each.encoder.cameras:
                 columns.append(torch.zeros(len(agent), FEATURES * len(each.encoder.cameras), device=agent.device))
+            columns += [(parts[name][:, each.places[name], 0] != 0).float() for name in each.mask]
         if self.joint:
             columns += [in_play[:, : self.joint.agents].float(), agent[:, None].float()]
         return torch.cat(columns, 1) if len(columns) > 1 else columns[0]

@@ -34,6 +34,7 @@ class Encoder(nn.Module):
         self.observation_size, self.history = history * (spaces.observation_size + spaces.past_actions), history
         self.numbers += [(history * spaces.observation_size, self.observation_size)] * bool(spaces.past_actions)
         self.normaliser = Normaliser(sum(stop - start for start, stop in self.numbers))
+        self.mask = history * spaces.mask.start, history * spaces.mask.stop
         self.actor_inputs = spaces.stacked(history).observation_size
 
     def prepared(self, numbers: Tensor) -> Tensor:
@@ -41,11 +42,13 @@ class Encoder(nn.Module):
         return as_changes(as_way_to_goal(numbers, self.goals), self.history)
 
     def encoded(self, rows: Tensor) -> Tensor:
-        """Return the normalised numbers, and then each picture's features."""
+        """Return the normalised numbers, each picture's features, and then any mask as it is."""
         columns = [camera(rows) for camera in self.cameras]
         if len(self.numbers) > 0:
             numbers = torch.cat([rows[:, start:stop] for start, stop in self.numbers], 1) if len(columns) > 0 else rows
             columns.insert(0, self.normaliser(self.prepared(numbers)))
+        if self.mask[0] < self.mask[1]:
+            columns.append((rows[:, self.mask[0] : self.mask[1] : self.history] != 0).float())
         return torch.cat(columns, 1) if len(columns) > 1 else columns[0]
 
 

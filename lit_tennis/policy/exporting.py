@@ -16,7 +16,7 @@ from lit_tennis.policy.saving import Description, SavedPolicy, as_function, quie
 # Exports are passed around. A task's other arguments, such as its options or a build's path, may be secret.
 SHAREABLE = {"id", "courts", "solved_score", "one_at_a_time", "teams", "state", "feed_chance"}
 SHAREABLE |= {"action_repeat", "side_by_side", "pixels", "channels"}
-SHAREABLE |= {"behaviour", "agents", "scoring", "roll_call_steps"}
+SHAREABLE |= {"behaviour", "agents", "scoring", "roll_call_steps", "two_sides"}
 
 
 def exporters() -> dict[str, Exporter]:

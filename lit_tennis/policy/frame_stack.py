@@ -32,22 +32,27 @@ def state_after(observation: Tensor, stack: Tensor, action: Tensor, past_actions
 
 
 class Stateless(nn.Module):
-    """This is a policy with no history, behind its preprocessing."""
+    """This is a policy with no history, between what adapts it to its task."""
 
-    def __init__(self, preprocess: nn.Module, policy: nn.Module) -> None:
+    def __init__(self, preprocess: nn.Module, policy: nn.Module, postprocess: nn.Module) -> None:
         super().__init__()
-        self.preprocess, self.policy = preprocess, policy
+        self.preprocess, self.policy, self.postprocess = preprocess, policy, postprocess
 
     def forward(self, observation: Tensor) -> Tensor:
-        return self.policy(self.preprocess(observation))
+        return self.postprocess(self.policy(self.preprocess(observation)))
 
 
 class Recurrent(nn.Module):
     """It maps an observation and a state to the action and the next state."""
 
-    def __init__(self, preprocess: nn.Module, policy: nn.Module, past_actions: int) -> None:
+    def __init__(self, preprocess: nn.Module, policy: nn.Module, postprocess: nn.Module, past_actions: int) -> None:
         super().__init__()
-        self.preprocess, self.policy, self.past_actions = preprocess, policy, past_actions
+        self.preprocess, self.policy, self.postprocess, self.past_actions = (
+            preprocess,
+            policy,
+            postprocess,
+            past_actions,
+        )
 
     def forward(self, observation: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         return self.step(observation, state)
@@ -60,14 +65,16 @@ class Recurrent(nn.Module):
         """This takes an observation that has been preprocessed."""
         stack = stack_of(observation, state, self.past_actions)
         action = self.policy(stack)
-        return action, state_after(observation, stack, action, self.past_actions)
+        return self.postprocess(action), state_after(observation, stack, action, self.past_actions)
 
 
 class FrameStack(Recurrent):
     """It keeps the state from call to call, until `reset`. `step` is for a caller that keeps it instead."""
 
-    def __init__(self, preprocess: nn.Module, policy: nn.Module, past_actions: int, history: int) -> None:
-        super().__init__(preprocess, policy, past_actions)
+    def __init__(
+        self, preprocess: nn.Module, policy: nn.Module, postprocess: nn.Module, past_actions: int, history: int
+    ) -> None:
+        super().__init__(preprocess, policy, postprocess, past_actions)
         self.history, self.state = history, torch.zeros(0)
 
     def forward(self, observation: Tensor) -> Tensor:  # type: ignore[override]

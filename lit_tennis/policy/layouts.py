@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import torch
 from gymnasium import Space, spaces
 
 from lit_tennis.core.errors import UserError, require
-from lit_tennis.core.layouts import Layout, box, sizes_of_parts
+from lit_tennis.core.layouts import MASK, Layout, box, sizes_of_parts
 from lit_tennis.core.spaces import Spaces
 
 
@@ -64,6 +64,14 @@ def as_action(spaces: Spaces, action: np.ndarray) -> Any:
     return _part(spaces, spaces.action_layout or box(spaces.action_size), action, 0)
 
 
+def with_mask(observation: Any, mask: Any) -> dict[str, Any]:
+    """Return an observation with an action mask among its parts. A mask for each branch is joined into one."""
+    parts = [mask[key] for key in sorted(mask, key=str)] if isinstance(mask, Mapping) else mask
+    if isinstance(parts, tuple | list) and any(map(np.ndim, parts)) and not isinstance(mask, list):
+        mask = np.concatenate([as_numpy(part) for part in parts if part is not None], -1)
+    return {**(observation if isinstance(observation, Mapping) else {"observation": observation}), MASK: mask}
+
+
 def as_observation(spaces: Spaces, rows: np.ndarray) -> Any:
     """Turn [rows, size], with any padding, into a batch in the task's own form."""
     return _unflattened(spaces.observation_layout or box(spaces.observation_size), rows)
@@ -86,9 +94,14 @@ def _part(spaces: Spaces, layout: Layout, action: np.ndarray, start: int) -> Any
         starts = accumulate((sum(sizes_of_parts(part).values()) for part in layout["parts"]), initial=start)
         parts = [_part(spaces, part, action, first) for part, first in zip(layout["parts"], starts, strict=False)]
         return dict(zip(layout["keys"], parts, strict=True)) if "keys" in layout else tuple(parts)
+    if layout["type"] != "Box":
+        ends = start + np.cumsum([0, *np.ravel(layout["n"])])
+        chosen = np.stack([action[..., begin:end].argmax(-1) for begin, end in pairwise(ends)], -1)
+        chosen = chosen.reshape((*action.shape[:-1], *np.shape(layout["n"]))) + layout["start"]
+        return chosen.astype(layout.get("given_as", "int64"))[()]
     columns = slice(start, start + math.prod(layout["shape"]))
     # A narrower type rounds to the nearest, which its own bounds contain.
-    action = action[..., columns].astype(layout["dtype"])
+    action = (action if "float" in layout["dtype"] else action.round())[..., columns].astype(layout["dtype"])
     if action.dtype == np.float64:  # in which an action may be locked at a value that float32 lacks
         action = action.clip(spaces.action_low[columns], spaces.action_high[columns])
     return action.reshape([*action.shape[:-1], *layout["shape"]])

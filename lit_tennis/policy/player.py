@@ -1,6 +1,7 @@
 """What `lit_tennis.train` and `lit_tennis.load` return."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,11 @@ import torch
 
 from lit_tennis.core.errors import require
 from lit_tennis.core.files import write_atomically
-from lit_tennis.core.layouts import box
+from lit_tennis.core.layouts import MASK, box
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.policy.exporting import export, format_of
 from lit_tennis.policy.frame_stack import stack_of, state_after, state_size
-from lit_tennis.policy.layouts import as_action, flattened
+from lit_tennis.policy.layouts import as_action, flattened, with_mask
 from lit_tennis.policy.resize import shrinking
 from lit_tennis.policy.saving import SavedPolicy
 
@@ -27,12 +28,12 @@ class Player:
         self._shrink = shrinking(self._spaces, policy.picture_size)
         self._state: Any = None
 
-    def __call__(self, observation: Any) -> Any:
+    def __call__(self, observation: Any, action_masks: Any = None) -> Any:
         """Map one observation or a batch, as the task gives them, to noise-free actions that its `step` takes.
 
         A policy with a history remembers its observations until `reset`.
         """
-        action, self._state = self.predict(observation, self._state)
+        action, self._state = self.predict(observation, self._state, action_masks=action_masks)
         return action
 
     def reset(self) -> None:
@@ -40,11 +41,19 @@ class Player:
         self._state = None
 
     def predict(
-        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+        action_masks: Any = None,
     ) -> tuple[Any, Any]:
         """Return the action and the next state, as in Stable-Baselines3. It is deterministic, and keeps nothing."""
         if isinstance(observation, Mapping):
             if agents := {agent: each for agent, each in observation.items() if str(agent) in self._rows}:
+                agents |= {
+                    key: self._masked(agents[key], each) for key, each in (action_masks or {}).items() if key in agents
+                }
                 return self._for_agents(agents, state, episode_start)
             if not (self._policy.is_multi_agent or "keys" in (self._spaces.observation_layout or {})):
                 each = {
@@ -56,8 +65,14 @@ class Player:
             not (self._policy.is_multi_agent and (isinstance(observation, Mapping) or self._spaces.is_padded)),
             f"this policy takes a dict of observations by agent: {', '.join(self._rows)}",
         )
+        observation = observation if action_masks is None else self._masked(observation, action_masks)
         action, state = self._act(np.array(_flat(self._spaces, observation), order="C"), state, episode_start)
         return as_action(self._spaces, action), state
+
+    def _masked(self, observation: Any, mask: Any) -> Any:
+        has_masks = any(each.mask for each in self._spaces.by_agent)
+        require(has_masks, "this policy learnt without action masks, so it cannot follow one")
+        return with_mask(observation, mask)
 
     def _for_agents(self, observations: Mapping[Any, Any], state: Any, episode_start: Any) -> tuple[Any, Any]:
         rows = {agent: self._rows[str(agent)] for agent in observations}
@@ -99,6 +114,12 @@ class Player:
 
 
 def _flat(spaces: Spaces, observation: Any) -> np.ndarray:
+    if mask := spaces.mask:
+        first = observation[0] if isinstance(observation, list) and observation else observation
+        require(isinstance(first, Mapping) and MASK in first, "this policy needs the task's mask: pass action_masks")
     flat = flattened(spaces.observation_layout or box(spaces.observation_size), observation)
+    sizes = np.cumsum([0, *(branch.stop - branch.start for branch in spaces.branches)]) if mask else ()
+    for start, stop in pairwise(sizes):
+        require(flat[..., mask[start:stop]].any(-1).all(), "the action mask allows nothing, so there is no action")
     require(np.isfinite(flat).all(), "the observation has a value that is not finite, so there is no action for it")
     return flat

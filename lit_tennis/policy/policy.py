@@ -11,7 +11,7 @@ from lit_tennis.core.errors import ADVICE, require
 from lit_tennis.core.spaces import Spaces, narrow_radius_
 from lit_tennis.policy.cameras import PictureEncoder
 from lit_tennis.policy.encoder import Encoder
-from lit_tennis.policy.heads import ActionHead
+from lit_tennis.policy.heads import ActionHead, MaskedActor, default_head
 from lit_tennis.policy.networks import Network
 
 M = TypeVar("M", bound=nn.Module)
@@ -36,16 +36,19 @@ class Policy(Encoder):
         head: ActionHead | None = None,
     ) -> None:
         super().__init__(spaces, history, relative_goals, encoder)
+        require(not head or spaces.is_continuous, "model.head needs a task whose actions are all continuous")
         spaces = spaces.stacked(history)
         for key, is_set in (("wait_for_frames", wait_for_frames), ("fill_frames", fill_frames)):
             require(history == 1 or not is_set, f"model.{key} needs data.history to be 1")
             require(spaces.frame_size or not is_set, f"model.{key} needs a task with stacked frames. {ADVICE}")
         require(not (wait_for_frames and fill_frames), "model.wait_for_frames needs model.fill_frames to be false")
-        self.frame_size, self.head = spaces.frame_size or 0, copy.deepcopy(head) or ActionHead()
+        self.frame_size, self.head = spaces.frame_size or 0, copy.deepcopy(head) or default_head([spaces])
         self.wait_for_frames, self.fill_frames = wait_for_frames, fill_frames
         self.outputs = outputs = self.head.build(spaces)
         wanted = replace(spaces, action_low=(-1.0,) * outputs, action_high=(1.0,) * outputs)
         self.actor = network.actor(spaces if outputs == spaces.action_size else wanted)
+        if self.mask[0] < self.mask[1]:
+            self.actor = MaskedActor(self.actor, spaces)
         low, high = spaces.inner_bounds()
         narrow_radius_(centre := (high + low) / 2, radius := (high - low) / 2, spaces)
         self.register_buffer("action_centre", torch.from_numpy(centre))

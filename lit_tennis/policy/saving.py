@@ -152,7 +152,11 @@ def from_module(policy: AnyPolicy, description: Description) -> SavedPolicy:
 def probe(policy: AnyPolicy) -> Tensor:
     """Return what its actors make of a few fixed rows. A policy that is rebuilt must make the same of them."""
     members = members_of(policy)
-    rows = (torch.arange(4.0 * each.observation_size).sin().view(4, -1) for each in members)
+    sizes = (
+        each.actor_inputs if hasattr(each.actor, "placement") and not cameras_of(each) else each.observation_size
+        for each in members
+    )
+    rows = (torch.arange(4.0 * size).sin().view(4, -1) for size in sizes)
     return torch.cat(
         [
             (each(128 + 100 * own) if cameras_of(each) else each.actor(own)).flatten()

@@ -15,6 +15,7 @@ from lit_tennis.experience import Experience
 from lit_tennis.policy.exporting import export, load_exported, member_files
 from lit_tennis.policy.exports.base import example_input
 from lit_tennis.policy.frame_stack import state_size
+from lit_tennis.policy.heads import task_action
 from lit_tennis.policy.saving import SavedPolicy, input_shape
 from lit_tennis.runs import plots
 from lit_tennis.runs.files import POLICY
@@ -62,7 +63,7 @@ def log_model(tracker: Tracker, policy: SavedPolicy) -> None:
 
     (*rows, size), folder, has_state = input_shape(policy.description), tracker.folder / "model", policy.history > 1
     inputs: Any = example_input(policy.description, rows=1)
-    outputs: Any = np.zeros((1, *rows, policy.spaces.action_size), np.float32)
+    outputs: Any = task_action(policy.spaces)(torch.zeros(1, *rows, policy.spaces.action_size)).numpy()
     if has_state:
         state = np.zeros((1, *rows, state_size(size, policy.history)), np.float32)
         inputs, outputs = {"observation": inputs, "state": state}, {"action": outputs, "next_state": state}

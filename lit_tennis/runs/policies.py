@@ -136,7 +136,7 @@ def unity_task(policy: SavedPolicy, path: str, realtime: bool) -> Task:
     trained: dict[str, Any] = task["init_args"] if task["class_path"] == class_path(Unity) else {}
     kept = {
         key: trained[key]
-        for key in ("behaviour", "agents", "scoring", "parameters", "roll_call_steps")
+        for key in ("behaviour", "agents", "scoring", "parameters", "roll_call_steps", "two_sides")
         if key in trained
     }
     return Unity(path, realtime=realtime, **with_secrets(kept, "data.task"))

@@ -165,7 +165,6 @@ def test_a_tennis_preset_on_another_task_points_to_auto(preset, cli):
         (["--task=my_env:Reach", "--data.task.wrappers=[Nothing]"], "no wrapper Nothing"),
         (["--task=my_env:Reach", "--data.task.wrappers=[TimeLimit]"], "max_episode_steps"),
         (["--task=my_env:Reach", "--data.task.wrappers=[{a: 1, b: 2}]"], "write each as"),
-        (["--task=CartPole-v1"], "continuous actions"),
         (["--task=Pendulum-v1", "--unity=x"], "only one"),
     ],
 )

@@ -1,7 +1,7 @@
 """Small PettingZoo tasks with known answers."""
 
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete
+from gymnasium.spaces import Box, Dict, Discrete, Text
 from pettingzoo import ParallelEnv
 from pettingzoo.utils import parallel_to_aec
 
@@ -40,13 +40,13 @@ class Toy(ParallelEnv):
 class Patrol(Toy):
     """Two scouts and a base, each paid its first action. Each sees the time and its number. One scout falls early."""
 
-    def __init__(self, discrete=False):
+    def __init__(self, speaks=False):
         self.possible_agents, self.lives, self.length = ["scout_0", "base", "scout_1"], {"scout_1": 2}, 4
         scout, self.state_space = Box(0, 9, (2,)), Box(0, 99, (5,))
         self.seen = {"scout_0": scout, "scout_1": scout, "base": Dict(time=Box(0, 9, (1,)), flag=Discrete(2))}
         self.acted = {"scout_0": Box(0, 1, (1,)), "scout_1": Box(0, 1, (1,)), "base": Box(10, 12, (2, 1), np.float64)}
-        if discrete:
-            self.acted["base"] = Discrete(2)
+        if speaks:
+            self.acted["base"] = Text(2)
 
     def observe(self):
         scouts = {f"scout_{n}": np.float32([self.time, n + 1]) for n in range(2)}

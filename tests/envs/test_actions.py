@@ -3,7 +3,7 @@
 import gymnasium
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete, Tuple
+from gymnasium.spaces import Box, Dict, Text, Tuple
 from gymnasium.vector import SyncVectorEnv
 
 import lit_tennis
@@ -82,9 +82,9 @@ def test_the_parts_of_an_action_go_by_name(parts, is_vector):
     np.testing.assert_equal(crane.action, {"arm": (-0.5, [4.5]), "wheel": [[10.25], [10.75]]})
 
 
-@pytest.mark.parametrize("parts", [[*PARTS, ("horn", Discrete(2))], []])
-def test_every_part_must_be_continuous(parts):
-    with pytest.raises(UserError, match="continuous actions"):
+@pytest.mark.parametrize("parts", [[*PARTS, ("horn", Text(2))], []])
+def test_every_part_must_be_numbers(parts):
+    with pytest.raises(UserError, match="an action must be a Box"):
         as_task(Crane(parts)).make([0])
 
 

@@ -2,7 +2,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, Discrete, Text
+from gymnasium.spaces import Box, Text
 from tensordict.nn import TensorDictModule
 from torchrl.collectors import Collector
 from torchrl.envs import EnvBase, check_env_specs
@@ -82,7 +82,7 @@ def test_a_gymnasium_task_has_its_own_solved_score_or_none():
 @pytest.mark.parametrize(
     ("seen", "acted", "message"),
     [
-        (Box(0, 1, (3,)), Discrete(2), "continuous actions"),
+        (Box(0, 1, (3,)), Text(2), "an action must be a Box"),
         (Text(5), Box(0, 1, (1,)), "no fixed set of numbers"),
         (Box(0, 1, (3,)), Box(0, np.inf, (1,)), "finite range"),
     ],

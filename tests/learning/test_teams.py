@@ -179,7 +179,7 @@ def test_workers_play_every_policy():
     ("arguments", "message"),
     [
         (["--task=tests.envs.crowds:turn_based"], "turn-based"),
-        (["--data.task.options.discrete=true"], "base acts in Discrete(2)"),
+        (["--data.task.options.speaks=true"], "base acts in Text"),
         (["--data.task.teams={red: [scout]}"], "must put base in one team"),
         (["--data.task.teams={red: [scout, base], blue: [nobody]}"], "blue has none"),
         (["--data.task.state=true"], "needs model.centralised"),

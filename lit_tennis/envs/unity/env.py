@@ -24,11 +24,19 @@ class UnityEnv(BatchedEnv):
     A court's episode ends once each of its agents has ended one. An agent that ended several counts their mean.
     """
 
-    def __init__(self, scene: Scene, *, agents: int | None, scoring: Scoring, roll_call_steps: int) -> None:
+    def __init__(
+        self, scene: Scene, *, agents: int | None, scoring: Scoring, roll_call_steps: int, two_sides: bool
+    ) -> None:
         self.scene = scene
         self.groups: dict[Agent, int] = {}
         teams = self._roll_call(roll_call_steps)
         self.is_tennis = all(tennis.is_udacitys_build(team, scene.teams[team]) for team in teams)
+        self.sides = {agent: 2 * n // len(team) for team in teams.values() for n, agent in enumerate(team) if two_sides}
+        if two_sides:
+            require(not any(len(team) % 2 for team in teams.values()), "data.task.two_sides needs pairs of each brain")
+            teams = {
+                f"{name}/{n}": [each for each in teams[name] if self.sides[each] == n] for name in teams for n in (0, 1)
+            }
         courts = _as_courts(teams, self.groups, agents or (2 if self.is_tennis else None))
         spaces = self._spaces_of(courts[0])
         super().__init__(len(courts), len(courts[0]), spaces, scoring)
@@ -51,6 +59,10 @@ class UnityEnv(BatchedEnv):
                 else own
             )
         names = [agent.team.partition("?team=") for agent in court]
+        names = [
+            (kind, mark, str(self.sides.get(agent, team)))
+            for agent, (kind, mark, team) in zip(court, names, strict=True)
+        ]
         has_teams = len({team for _, _, team in names}) > 1
         agents = [
             AgentSpec(f"{kind}_{number}", kind, f"team_{team}" * has_teams, self.scene.teams[agent.team])
@@ -88,6 +100,12 @@ class UnityEnv(BatchedEnv):
         ending, self._lengths[done] = self._count_step(), 0
         ending[:, 2:] = returns
         return Played(outcome, self.action.copy(), status, score, done, ending)
+
+    def _acting(self) -> np.ndarray:
+        acting = np.zeros_like(self.in_episode)
+        for place in self.deciding.values():
+            acting[place] = True
+        return acting
 
     def carry_on(self, played: Played) -> np.ndarray:
         return self._checked_observation(self.observation.copy())

@@ -100,9 +100,9 @@ class LegacyScene(Scene):
                 require(not brain.cameras, f"{brain.name} has camera observations, which need ML-Agents 1.0 or later")
                 self._enlist(
                     brain.name,
-                    discrete=brain.action_type != CONTINUOUS,
                     observations=brain.frame_size * brain.frames,
-                    actions=brain.action_size,
+                    actions=brain.action_size * (brain.action_type == CONTINUOUS),
+                    branches=[brain.action_size] * (brain.action_type != CONTINUOUS),
                     frame_size=brain.frame_size if brain.frames > 1 else None,
                 )
         require(
@@ -148,7 +148,9 @@ class LegacyScene(Scene):
         return endings + (self.reset() if everyone_ended else self._decisions())
 
     def _action(self, brain: str, id: int, actions: dict[Agent, np.ndarray]) -> dict[str, list[float]]:
-        return {"values": actions.get(Agent(brain, id), self._idle[brain]).tolist()}
+        if (action := actions.get(Agent(brain, id))) is None:
+            return {"values": self._idle[brain].tolist()}
+        return {"values": np.hstack(self._in_parts(brain, action[None]))[0].tolist()}
 
     def _infos(self) -> dict[Agent, Any]:
         ours = (brain for brain in self._state.brains if brain.name in self.teams)

@@ -20,7 +20,7 @@ from mlagents_envs.side_channel.environment_parameters_channel import Environmen
 from mlagents_envs.side_channel.stats_side_channel import StatsSideChannel
 
 from lit_tennis.core.errors import require
-from lit_tennis.core.layouts import Layout, picture, planes_of
+from lit_tennis.core.layouts import MASK, Layout, box, picture, planes_of
 from lit_tennis.envs.base import Status
 from lit_tennis.envs.unity.player import OK, Player
 from lit_tennis.envs.unity.scene import Agent, Report, Scene
@@ -63,9 +63,8 @@ class ModernScene(Scene):
         for team, spaces in self.teams.items():
             if ids := self._client.get_steps(team)[0].agent_id.tolist():
                 idle = np.zeros(spaces.action_size, np.float32)
-                self._client.set_actions(
-                    team, ActionTuple(np.array([actions.get(Agent(team, id), idle) for id in ids]))
-                )
+                own = np.array([actions.get(Agent(team, id), idle) for id in ids])
+                self._client.set_actions(team, ActionTuple(*self._in_parts(team, own)))
         with self._explaining():
             self._client.step()
         self._statistics.get_and_reset_stats()  # or they would pile up
@@ -79,7 +78,12 @@ class ModernScene(Scene):
             for steps, statuses in ((ended, endings), (deciding, [Status.GOES_ON] * len(deciding))):
                 if statuses:
                     agents = [Agent(team, id) for id in steps.agent_id.tolist()]
-                    observations = np.concatenate([part.reshape(len(agents), -1) for part in steps.obs], 1)
+                    # mlagents-envs marks the options that are forbidden, and gives an ending no mask.
+                    forbidden = getattr(steps, "action_mask", None) or [
+                        np.zeros((len(agents), len(self.teams[team].mask)))
+                    ]
+                    parts = [*steps.obs, *((each == 0).astype(np.float32) for each in forbidden)]
+                    observations = np.concatenate([part.reshape(len(agents), part[0].size) for part in parts], 1)
                     rewards = (steps.reward + steps.group_reward).tolist()
                     reports += map(Report, agents, statuses, rewards, observations, map(int, steps.group_id))
         return reports
@@ -90,13 +94,17 @@ class ModernScene(Scene):
             parts = [
                 _layout_of(shape, self._communicator.has_channels_first(team, n)) for n, shape in enumerate(shapes)
             ]
-            has_pictures = any("picture" in part for part in parts)
+            size, branches = sum(map(math.prod, shapes)), [*map(int, spec.action_spec.discrete_branches)]
+            layout = {"type": "Tuple", "parts": parts} if any("picture" in part for part in parts) else None
+            if branches:
+                mask = box(sum(branches)) | {"dtype": "int8"}
+                layout = {"type": "Dict", "keys": ["observation", MASK], "parts": [layout or box(size), mask]}
             self._enlist(
                 team,
-                discrete=spec.action_spec.discrete_size > 0,
-                observations=sum(map(math.prod, shapes)),
+                observations=size + sum(branches),
                 actions=spec.action_spec.continuous_size,
-                observation_layout={"type": "Tuple", "parts": parts} if has_pictures else None,
+                branches=branches,
+                observation_layout=layout,
                 sensors=tuple(planes_of(part) if "picture" in part else tuple(part["shape"]) for part in parts),
             )
 

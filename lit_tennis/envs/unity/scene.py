@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lit_tennis.core.errors import require
+from lit_tennis.core.layouts import box
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs.base import Status
 from lit_tennis.envs.unity.player import Player
@@ -47,8 +48,17 @@ class Scene(ABC):
     def _is_chosen(self, team: str) -> bool:
         return self.behaviour in (None, team, team.partition("?")[0])
 
-    def _enlist(self, team: str, *, discrete: bool, observations: int, actions: int, **further: Any) -> None:
-        """`further` are arguments of its `Spaces`."""
-        require(not discrete, f"{team} has discrete actions, but TD3 and D4PG need continuous ones")
-        require(observations and actions, f"{team} needs at least one observation and one continuous action")
-        self.teams[team] = Spaces(observations, (-1.0,) * actions, (1.0,) * actions, **further)
+    def _enlist(self, team: str, *, observations: int, actions: int, branches: list[int], **further: Any) -> None:
+        """`actions` counts the continuous ones, and `further` are arguments of its `Spaces`."""
+        require(observations and (actions or branches), f"{team} needs at least one observation and one action")
+        if branches:
+            choices = {"type": "MultiDiscrete", "n": branches, "start": [0] * len(branches)}
+            further["action_layout"] = {"type": "Tuple", "parts": [box(actions), choices]} if actions else choices
+        low = (-1.0,) * actions + (0.0,) * sum(branches)
+        self.teams[team] = Spaces(observations, low, (1.0,) * len(low), **further)
+
+    def _in_parts(self, team: str, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Split a team's actions [agents, K] into the continuous ones, and the number of each branch's option."""
+        branches = self.teams[team].branches
+        chosen = np.array([actions[:, start:stop].argmax(1) for start, stop, _ in branches], np.int32)
+        return actions[:, : branches[0].start if branches else None], chosen.reshape(len(branches), len(actions)).T

@@ -29,6 +29,7 @@ class Unity(Task):
         timeout: The seconds to wait for the player to start, or to answer.
         port: By default, a free one for a build, and 5004 for the Editor.
         roll_call_steps: The least number of steps for which to watch for agents, before the first episode.
+        two_sides: Whether the first half of each brain's agents play the second half, as in Udacity's Soccer.
     """
 
     path: str | None = None
@@ -43,6 +44,7 @@ class Unity(Task):
     timeout: float = 60.0
     port: int | None = None
     roll_call_steps: int = 0
+    two_sides: bool = False
 
     def __post_init__(self) -> None:
         require_range("data.task.agents", 1 if self.agents is None else self.agents, 1)
@@ -81,7 +83,13 @@ class Unity(Task):
                 scene = ModernScene(
                     player, greeting, seed=seed, behaviour=self.behaviour, parameters=parameters, time_scale=speed
                 )
-            env = UnityEnv(scene, agents=self.agents, scoring=self.scoring, roll_call_steps=self.roll_call_steps)
+            env = UnityEnv(
+                scene,
+                agents=self.agents,
+                scoring=self.scoring,
+                roll_call_steps=self.roll_call_steps,
+                two_sides=self.two_sides,
+            )
         except BaseException:
             player.close()
             raise

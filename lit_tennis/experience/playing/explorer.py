@@ -23,6 +23,8 @@ from lit_tennis.policy.resize import shrinking
 from lit_tennis.policy.saving import Act, picking
 
 LONGEST_HOLD = 50  # steps
+LARGE_NOISE = 0.33  # which a Gaussian of scale 0.2 passes on one step in ten
+LEAST_WHOLE_SPAN = 3.5  # so that the usual noise moves a whole number to its neighbour about as often
 
 
 class Noise(ABC):
@@ -123,6 +125,32 @@ class Worker(NamedTuple):
     noise_factor: float
 
 
+class ActionNoise:
+    """This adds noise, in units of half an action's range, to actions of any kind.
+
+    A branch takes a random option whenever its noise is large, which is ε-greedy with an ε of 0.1 at the usual scale.
+    """
+
+    def __init__(self, spaces: Spaces) -> None:
+        self.spans = np.broadcast_to(
+            np.diff(spaces.bounds().astype(np.float32), axis=0)[0], (spaces.rows, spaces.action_size)
+        ).copy()
+        self.firsts = np.full(self.spans.shape, -1)  # for each option, the first column of its branch
+        for row, own in enumerate(spaces.by_agent):
+            integers = np.flatnonzero(own.integers)
+            self.spans[row, integers] = self.spans[row, integers].clip(min=LEAST_WHOLE_SPAN)
+            for start, stop, _ in own.branches:
+                self.firsts[row, start:stop] = start
+        self.has_branches = bool((self.firsts >= 0).any())
+
+    def added(self, action: np.ndarray, noise: np.ndarray, scale: float, rng: np.random.Generator) -> np.ndarray:
+        noisy = action + noise * (scale / 2 * self.spans)
+        if not self.has_branches:
+            return noisy
+        is_random = scale * np.abs(np.take_along_axis(noise, self.firsts[None], -1)) > LARGE_NOISE
+        return np.where(self.firsts < 0, noisy, np.where(is_random, rng.random(action.shape, np.float32), action))
+
+
 def exploring_copy(policy: AnyPolicy) -> AnyPolicy:
     copy = frozen_copy(policy).eval()  # so that batch norm acts on its running statistics
     for member in members_of(copy):
@@ -157,6 +185,7 @@ class Explorer(nn.Module):
         self.seen, self.shrink = (seen or spaces).shrunk(picture_size), shrinking(spaces, picture_size)
         self.opponent = frozen_copy(self.policy) if has_opponent else None
         self.low, self.high = spaces.bounds().astype(np.float32)
+        self.action_noise = ActionNoise(spaces)
         self.acts = self._acting(compiled_for) if compiled_for else None
         self.copying: tuple[list[Tensor], list[Tensor]] | None = None
         self.followed: dict[str, float] = {}
@@ -205,7 +234,7 @@ class Explorer(nn.Module):
 
     def exploring(self) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
         """Return one round's function from observations, and which courts start, to unclipped actions."""
-        scale = self.noise_level.item() * self.noise_factor / 2 * (self.high - self.low)
+        scale, add = self.noise_level.item() * self.noise_factor, self.action_noise.added
         warming_up, hold, guide_chance = bool(self.warming_up), self.random_hold.item(), self.guide_chance.item()
         hold_chance = self.hold_chance.item() * (not warming_up)
         if not self.acts:
@@ -217,15 +246,17 @@ class Explorer(nn.Module):
             if np.count_nonzero(starting):
                 last_noise[starting] = 0
             last_noise[...] = self.noise(last_noise, rng.standard_normal(last_noise.shape, np.float32))
-            noise, seen = last_noise * scale, self.history(observation)
-            action = self._random_action(starting, hold) if warming_up else act(seen) + noise
+            seen = self.history(observation)
+            action = self._random_action(starting, hold) if warming_up else add(act(seen), last_noise, scale, rng)
 
             if hold_chance:
-                action = self._with_held_actions(action, starting, hold_chance * noise.any(-1))
+                action = self._with_held_actions(action, starting, hold_chance * np.any(scale * last_noise, -1))
             if guidance and self.guide:
                 self.guided = guided = np.where(starting, rng.random(len(starting)) < guide_chance, self.guided)
                 if guided.any():
-                    action[guided] = self.guide(observation[guided]) + guidance.noise * noise[guided]
+                    action[guided] = add(
+                        self.guide(observation[guided]), last_noise[guided], guidance.noise * scale, rng
+                    )
             if waits:
                 has_frames = observation[..., : self.policy.frame_size].any(-1, keepdims=True)
                 action = np.where(has_frames, action, (self.high + self.low) / 2)
@@ -233,7 +264,7 @@ class Explorer(nn.Module):
                 sides.change_sides(starting)
                 self.ours = sides.ours
                 if not warming_up:  # without noise, the opponent would show the learner only a few lines of play
-                    action = sides.actions(action, opponent(seen) + noise)
+                    action = sides.actions(action, add(opponent(seen), last_noise, scale, rng))
             return action
 
         return explore

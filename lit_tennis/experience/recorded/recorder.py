@@ -17,6 +17,7 @@ from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs import BatchedEnv, Task
 from lit_tennis.envs.base import Played, Status
 from lit_tennis.experience.playing.evaluation import require_an_end
+from lit_tennis.experience.playing.explorer import ActionNoise
 from lit_tennis.experience.playing.match import Match
 from lit_tennis.experience.recorded.minari_files import free_folder, write_dataset
 from lit_tennis.experience.recorded.source import NOTES
@@ -49,13 +50,13 @@ def _episodes(
     policy: SavedPolicy, env: BatchedEnv, noise: float, rng: np.random.Generator, episodes: int | None
 ) -> Iterator[tuple[dict[str, Any], float]]:
     """Yield one episode of each court in turn, since the first ones to end would be the shortest."""
-    low, high = env.spaces.bounds().astype(np.float32)
+    action_noise = ActionNoise(env.spaces)
     turn, courts = 0, min(episodes or env.courts, env.courts)
     playing = [_Episode(env.spaces) for _ in range(courts)]
     finished: list[deque[tuple[dict[str, Any], float]]] = [deque() for _ in range(courts)]
 
     def with_noise(action: np.ndarray) -> np.ndarray:
-        return action + noise * (high - low) / 2 * rng.standard_normal(action.shape, np.float32)
+        return action_noise.added(action, rng.standard_normal(action.shape, np.float32), noise, rng)
 
     for observation, played in Match(env, policy).steps(env.begin(), with_noise):
         for court in range(courts):

@@ -14,7 +14,7 @@ from lit_tennis.core.errors import UserError
 from lit_tennis.core.layouts import box
 from lit_tennis.policy.cameras import PictureEncoder
 from lit_tennis.policy.frame_stack import Recurrent, Stateless, state_of, state_size
-from lit_tennis.policy.heads import ActionHead
+from lit_tennis.policy.heads import ActionHead, TaskAction, task_action
 from lit_tennis.policy.multi_agent import AnyPolicy, make_policy, members_of
 from lit_tennis.policy.networks import MLP, Network
 from lit_tennis.policy.resize import Preprocess, shrinking
@@ -67,10 +67,10 @@ def traced(saved: SavedPolicy) -> tuple[torch.export.ExportedProgram, tuple[Any,
     (*rows, size), preprocess = input_shape(saved.description), preprocessing_of(saved.description)
     example = [torch.from_numpy(example_input(saved.description, rows=2))]
     if saved.history > 1:
-        policy = Recurrent(preprocess, policy, saved.spaces.past_actions).eval()
+        policy = Recurrent(preprocess, policy, task_action(saved.spaces), saved.spaces.past_actions).eval()
         example.append(torch.ones(2, *rows, state_size(size, saved.history)))
-    elif saved.spaces.has_pictures:
-        policy = Stateless(preprocess, policy).eval()
+    elif saved.spaces.has_pictures or not saved.spaces.is_continuous:
+        policy = Stateless(preprocess, policy, task_action(saved.spaces)).eval()
     any_batch = ({0: torch.export.Dim("batch")},) * len(example)
     program = torch.export.export(policy, tuple(example), dynamic_shapes=any_batch)
     for node in program.graph.nodes:
@@ -83,6 +83,7 @@ def as_act(run: Callable[..., np.ndarray], description: Description) -> Act:
     spaces, options, example = spaces_of(description), description["options"], example_input(description, rows=1)
     shape, history = (*input_shape(description)[:-1], spaces.observation_size + spaces.past_actions), options["history"]
     shrink = shrinking(spaces, options["picture_size"])
+    inverse = np.asarray if spaces.is_continuous else TaskAction(spaces).inverse
 
     def act(observation: np.ndarray) -> np.ndarray:
         frames = observation.reshape(-1, *shape, history)
@@ -91,7 +92,7 @@ def as_act(run: Callable[..., np.ndarray], description: Description) -> Act:
         newest = np.ascontiguousarray(frames[..., : spaces.observation_size, 0], example.dtype).reshape(
             -1, *example.shape[1:]
         )
-        return run(newest, *state).reshape(*observation.shape[:-1], -1)
+        return inverse(run(newest, *state).reshape(*observation.shape[:-1], -1))
 
     return act
 

@@ -10,12 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from lit_tennis.core.errors import UserError, first_line, require
-from lit_tennis.core.layouts import Layout, box, innermost, planes_of, sizes_of_parts
+from lit_tennis.core.layouts import MASK, Layout, box, innermost, planes_of, sizes_of_parts
 from lit_tennis.core.process_state import replaced
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.policy.exports.base import ENGINE, Exporter, as_python
 from lit_tennis.policy.exports.formats import session_of
 from lit_tennis.policy.frame_stack import Recurrent, state_size
+from lit_tennis.policy.heads import MaskedActor
 from lit_tennis.policy.resize import Resize
 from lit_tennis.policy.saving import SavedPolicy, input_shape
 
@@ -42,11 +43,12 @@ def sensors_of(spaces: Spaces) -> list[Sensor]:
     """Return the sensors in the order of their columns. Outside Unity, each part of an observation is one."""
     layout = spaces.observation_layout or box(spaces.observation_size)
     if spaces.sensors and not spaces.has_pictures:
-        return [Sensor(f"{number:04}", shape) for number, shape in enumerate(spaces.sensors)]
+        mask = [Sensor(MASK, (len(spaces.mask),))] * bool(spaces.mask)
+        return [Sensor(f"{number:04}", shape) for number, shape in enumerate(spaces.sensors)] + mask
     sensors, parts = [], innermost(layout)
     for number, (path, size) in enumerate(sizes_of_parts(layout).items()):
         part, key = parts[path], "/".join(f"{each:04}" if isinstance(each, int) else each for each in path)
-        shape = spaces.sensors[number] if spaces.sensors else (size,)
+        shape = spaces.sensors[number] if number < len(spaces.sensors) else (size,)
         sensors.append(Sensor(key, planes_of(part), part) if "picture" in part else Sensor(key, shape))
     return sensors
 
@@ -74,21 +76,38 @@ class _InEngine(nn.Module):
 
 
 class _InUnity(_InEngine):
+    """With discrete actions, a mask follows the sensors. It holds even for a policy that learnt without one."""
+
     def __init__(self, saved: SavedPolicy) -> None:
-        super().__init__(saved, sensors_of(saved.spaces))
+        super().__init__(saved, sensors_of(spaces := saved.spaces))
+        self.branches, self.options = spaces.branches, spaces.options
+        self.continuous = [column for column in range(spaces.action_size) if column not in self.options]
+        self.masks = [each for each in self.sensors if spaces.mask and each.key.partition("/")[0] == MASK]
+        self.inputs = [each for each in self.inputs if each not in self.masks] + self.masks
         self.memory = state_size(input_shape(saved.description)[-1], saved.history) if saved.history > 1 else 0
-        self.recurrent = Recurrent(nn.Identity(), self.policy, saved.spaces.past_actions)
-        self.constants = MLAGENTS_VERSION, self.memory, saved.spaces.action_size
+        self.recurrent = Recurrent(nn.Identity(), self.policy, nn.Identity(), spaces.past_actions)
+        self.masking = MaskedActor(nn.Identity(), spaces)
 
     def forward(self, *given: Tensor) -> tuple[Tensor, ...]:
-        observation, memories = self.observation(given), []
-        if self.memory:  # Unity zeroes it between episodes, which is how ours begins too
-            action, state = self.recurrent(observation, given[-1].reshape(-1, self.memory))
-            memories.append(state.reshape(-1, 1, self.memory))
-        else:
-            action = self.policy(observation)
-        version, memory, actions = (torch.tensor([float(each)]) for each in self.constants)
-        return version, memory, action, actions, action, *memories
+        count = len(self.inputs) - len(self.masks)
+        masks = given[count].split([each.shape[0] for each in self.masks], 1) if self.masks else ()
+        observation, memories = self.observation([*given[:count], *masks]), []
+        with self.policy.get_submodule("actor").register_forward_hook(
+            lambda *call: self.masking.masked(call[-1], given[count]) if self.options else None
+        ):
+            if self.memory:  # Unity zeroes it between episodes, which is how ours begins too
+                action, state = self.recurrent(observation, given[-1].reshape(-1, self.memory))
+                memories.append(state.reshape(-1, 1, self.memory))
+            else:
+                action = self.policy(observation)
+        outputs = [torch.tensor([float(each)]) for each in (MLAGENTS_VERSION, self.memory)]
+        if self.continuous:
+            own = action[:, self.continuous] if self.options else action
+            outputs += [own, torch.tensor([float(len(self.continuous))]), own]
+        if self.branches:
+            chosen = torch.stack([action[:, start:stop].argmax(1) for start, stop, _ in self.branches], 1)
+            outputs += [chosen, torch.tensor([[float(stop - start) for start, stop, _ in self.branches]]), chosen]
+        return *outputs, *memories
 
 
 class _InGodot(_InEngine):
@@ -115,15 +134,16 @@ class MLAgents(Exporter):
     name, suffix, is_for_an_engine = "mlagents", ".onnx", True
 
     def write(self, policy: SavedPolicy, description: str) -> bytes:
-        model, actions = _InUnity(policy), ["batch", policy.spaces.action_size]
-        inputs = {f"obs_{number}": each for number, each in enumerate(model.examples())}
-        outputs: dict[str, list[Any]] = {
-            "version_number": [1],
-            "memory_size": [1],
-            "continuous_actions": actions,
-            "continuous_action_output_shape": [1],
-            "deterministic_continuous_actions": actions,
-        }
+        model = _InUnity(policy)
+        sensors = model.examples()[: len(model.inputs) - len(model.masks)]
+        inputs = {f"obs_{number}": each for number, each in enumerate(sensors)}
+        inputs |= {"action_masks": torch.ones(2, len(model.options))} if model.options else {}
+        outputs: dict[str, list[Any]] = {"version_number": [1], "memory_size": [1]}
+        for kind, count in (("continuous", len(model.continuous)), ("discrete", len(model.branches))):
+            if count:
+                outputs[f"{kind}_actions"] = ["batch", count]
+                outputs[f"{kind}_action_output_shape"] = [1] if kind == "continuous" else [1, count]
+                outputs[f"deterministic_{kind}_actions"] = ["batch", count]
         if model.memory:
             inputs["recurrent_in"], outputs["recurrent_out"] = (
                 torch.ones(2, 1, model.memory),
@@ -172,7 +192,7 @@ def _onnx(model: nn.Module, inputs: dict[str, Tensor], outputs: dict[str, list[A
         ) from error
     written = onnx.load_from_string(file.getvalue())
     for output, (name, shape) in zip(written.graph.output, outputs.items(), strict=True):  # torch leaves sizes open
-        output.CopyFrom(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape))
+        output.CopyFrom(onnx.helper.make_tensor_value_info(name, output.type.tensor_type.elem_type, shape))
     onnx.helper.set_model_props(written, {ENGINE: engine})
     require(
         _acts_alike(model, content := written.SerializeToString(), inputs),
@@ -186,6 +206,7 @@ def _acts_alike(model: nn.Module, content: bytes, examples: dict[str, Tensor]) -
     """That exporter gets some operations wrong, and says nothing. So try a batch of another size."""
     generator = torch.Generator().manual_seed(0)
     given = {name: torch.rand(5, *each.shape[1:], generator=generator) for name, each in examples.items()}
+    given |= {name: given[name].round() for name in given if name.startswith(MASK)}
     found = session_of(content).run(None, {name: each.numpy() for name, each in given.items()})
     pairs = zip(map(torch.from_numpy, found), model(*given.values()), strict=True)
     # A shade may round the other way, which shows in a state and hardly in an action.

@@ -11,6 +11,7 @@ from lit_tennis.core.errors import require
 from lit_tennis.core.migrations import read_description, upgraded_weights
 from lit_tennis.policy.exports.base import DESCRIPTION, ENGINE, Exporter, as_act, preprocessing_of, traced
 from lit_tennis.policy.frame_stack import FrameStack, Stateless
+from lit_tennis.policy.heads import task_action
 from lit_tennis.policy.saving import SavedPolicy, as_function
 
 CHECKSUM = "sha256"
@@ -21,11 +22,12 @@ class TorchScript(Exporter):
 
     def write(self, policy: SavedPolicy, description: str) -> bytes:
         script, preprocess = policy.script, preprocessing_of(policy.description)
+        spaces = policy.spaces
         if policy.history > 1:
-            script = torch.jit.script(FrameStack(preprocess, script, policy.spaces.past_actions, policy.history))
-        elif policy.spaces.has_pictures:
-            script = torch.jit.script(Stateless(preprocess, script))
-        torch.jit.save(script, buffer := io.BytesIO(), _extra_files={DESCRIPTION: description})
+            script = FrameStack(preprocess, script, task_action(spaces), spaces.past_actions, policy.history)
+        elif spaces.has_pictures or not spaces.is_continuous:
+            script = Stateless(preprocess, script, task_action(spaces))
+        torch.jit.save(torch.jit.script(script), buffer := io.BytesIO(), _extra_files={DESCRIPTION: description})
         return buffer.getvalue()
 
 

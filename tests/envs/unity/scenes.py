@@ -122,3 +122,29 @@ class Staggered:
                 self.ticks[number] = -1
                 self.ids[number] += self.count * self.respawn
         return infos
+
+
+class Choosing:
+    """It has the spaces of one of Udacity's scenes: each brain's observations, options and agents.
+
+    An episode is one step, which pays the option's number. Over ML-Agents 1.x, an agent's last option is masked.
+    """
+
+    BRAINS = {"Banana": {"Banana": (37, 4, [0])}, "Soccer": {"Goalie": (336, 4, [0, 1]), "Striker": (336, 6, [2, 3])}}  # noqa: RUF012
+
+    def __init__(self, name):
+        self.brains = self.BRAINS[name]
+        self.names = {id: name for name, (*_, ids) in self.brains.items() for id in ids}
+
+    def behaviour(self, id):
+        return self.names[id], self.brains[self.names[id]][1]
+
+    def team(self, id):
+        return id % 2
+
+    def reset(self):
+        return [Info(id, np.full(self.brains[name][0], id)) for id, name in self.names.items()]
+
+    def step(self, actions):
+        assert all(actions[id].tolist() in ([n] for n in range(self.behaviour(id)[1])) for id in self.names)
+        return [info._replace(reward=float(actions[info.id][0]), done=True) for info in self.reset()] + self.reset()

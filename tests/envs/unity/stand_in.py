@@ -15,7 +15,7 @@ import grpc
 import numpy as np
 from PIL import Image
 
-from tests.envs.unity.scenes import Football, Spotting, Staggered, Tennis
+from tests.envs.unity.scenes import Choosing, Football, Spotting, Staggered, Tennis
 from tests.envs.unity.wire import decode, encode, first
 
 STEP, RESET, QUIT = range(3)
@@ -49,6 +49,8 @@ class Player:
     def make_scene(self, seed):
         if self.options.camera:
             return Spotting(seed)
+        if self.options.discrete:
+            return Choosing(self.options.discrete)
         if self.options.football:
             return Football()
         if self.options.staggered:
@@ -86,9 +88,14 @@ class Player:
     def read_actions(self, order):
         actions = {}
         for entry in map(decode, order[1]):
-            given = [np.frombuffer(decode(action)[self.action_field][0], "<f4") for action in decode(entry[2][0])[1]]
+            given = [self.action_in(decode(action)) for action in decode(entry[2][0])[1]]
             actions |= dict(zip(self.waiting.get(entry[1][0].decode(), []), given, strict=True))
         return actions
+
+    def action_in(self, action):
+        if action[7]:  # ML-Agents 1.x packs discrete actions as varints, which are single bytes here
+            return np.frombuffer(action[7][0], np.uint8)
+        return np.frombuffer(action[self.action_field][0], "<f4")
 
     def misbehave(self, infos):
         if self.options.fault == "crash":
@@ -103,8 +110,13 @@ class Legacy(Player):
 
     def greeting(self):
         scene, fault = self.scene, self.options.fault
+        if self.options.discrete:
+            brains = [
+                {1: size, 2: 1, 3: options, 6: 0, 8: name, 9: 2} for name, (size, options, _) in scene.brains.items()
+            ]
+            return {1: "Academy", 2: "API-4", 5: brains}
         brain = {1: scene.frame_size, 2: scene.frames, 3: scene.actions, 5: [""] * scene.actions}
-        brain |= {4: [{1: 84, 2: 84}] * (fault == "camera"), 6: int(fault != "discrete"), 7: 1}
+        brain |= {4: [{1: 84, 2: 84}] * (fault == "camera"), 6: 1, 7: 1}
         brain |= {8: f"{scene.name}Brain", 9: 3 if fault == "idle" else 2}
         return {1: "Academy", 2: self.options.version or "API-4", 5: brain, 6: {1: {1: "gravity", 2: 9.81}}}
 
@@ -120,8 +132,12 @@ class Legacy(Player):
         for info in (info for info in infos if not info.done):
             end = endings.get(info.id, info)
             agents.append({1: floats(info.observation), 7: end.reward, 8: end.done, 9: end.time_limit, 10: info.id})
-        self.waiting = {f"{self.scene.name}Brain": [agent[10] for agent in agents]}
-        return {1: {1: False, 2: {1: f"{self.scene.name}Brain", 2: {1: agents}}}}
+        brains = {}
+        for agent in agents:
+            name = self.scene.behaviour(agent[10])[0] if self.options.discrete else f"{self.scene.name}Brain"
+            brains.setdefault(name, []).append(agent)
+        self.waiting = {name: [agent[10] for agent in own] for name, own in brains.items()}
+        return {1: {1: False, 2: [{1: name, 2: {1: own}} for name, own in brains.items()]}}
 
 
 class Modern(Player):
@@ -162,15 +178,18 @@ class Modern(Player):
         fault, teams, sizes, self.waiting = self.options.fault, {}, {}, {}
         for info in infos * (fault != "idle"):
             name, size = (
-                self.scene.behaviour(info.id) if self.options.football else (self.scene.name, self.scene.actions)
+                self.scene.behaviour(info.id)
+                if hasattr(self.scene, "behaviour")
+                else (self.scene.name, self.scene.actions)
             )
             sizes[team := f"{name}?team={self.scene.team(info.id)}"] = size
             seen = [{1: [len(info.observation)], 4: {1: floats(info.observation)}}]
             seen = [self.camera(info.picture), *seen] if self.options.camera else seen
             agent = {7: info.reward, 8: info.done, 9: info.time_limit, 10: info.id, 13: seen}
+            agent |= {11: bytes([0] * (size - 1) + [1])} if self.options.discrete else {}
             teams.setdefault(team, []).append(agent)
             self.waiting.setdefault(team, []).extend([info.id] * (not info.done))
-        actions = {team: {2: 1, 3: [3]} if fault == "discrete" else {1: size} for team, size in sizes.items()}
+        actions = {team: {2: 1, 3: [size]} if self.options.discrete else {1: size} for team, size in sizes.items()}
         brains = [{7: team, 8: True, 9: actions[team]} for team in teams if team not in self.announced]
         self.announced |= set(teams)
         output = {1: {2: [{1: team, 2: {1: agents}} for team, agents in teams.items()]}}
@@ -203,9 +222,10 @@ if __name__ == "__main__":
     for flag in ("--port", "--mlagents-port", "--staggered", "--after", "--episodes"):
         parser.add_argument(flag, type=int)
     parser.add_argument("--courts", type=int, default=1)
+    parser.add_argument("--discrete", choices=Choosing.BRAINS)
     parser.add_argument("--football", action="store_true")
     parser.add_argument("--respawn", action="store_true", help="an agent's next episode has a new id")
-    parser.add_argument("--fault", choices=["camera", "discrete", "idle", "crash", "hang", "nan", "linger"])
+    parser.add_argument("--fault", choices=["camera", "idle", "crash", "hang", "nan", "linger"])
     parser.add_argument("--camera", choices=["png", "none"], help="a scene that has one, with this compression")
     parser.add_argument("--model", help="play with this ONNX file, and no trainer")
     parser.add_argument("--version")

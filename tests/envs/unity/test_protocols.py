@@ -15,9 +15,10 @@ from lit_tennis.envs import TennisEnv, Unity
 from lit_tennis.envs.base import Status
 from lit_tennis.envs.unity.legacy import CONTINUOUS, EXTERNAL, RESET, STEP, Envelope, LegacyScene
 from lit_tennis.experience import SelfPlay
+from lit_tennis.policy.exporting import export
 from lit_tennis.policy.multi_agent import policy_groups
 from lit_tennis.runs.policies import find_policy
-from tests.helpers import listening_addresses, play_episodes, stored_rows, train_plain
+from tests.helpers import listening_addresses, play_episodes, stored_rows, train, train_plain
 
 
 def heard():
@@ -91,6 +92,21 @@ def test_behaviours_and_teams_become_kinds_and_sides(build):
     assert (rows["observation"][:, :8] == torch.tensor([3, 4, 1, 1, 1, 2, 2, 2])).all()
     paid = rows["action"] @ torch.block_diag(*(torch.ones(size, 1) for size in (1, 1, 2, 2)))
     torch.testing.assert_close(rows["reward"], paid.gather(1, rows["observation"][:, -1:].long())[:, 0])
+
+
+@pytest.mark.parametrize("scene", ["Banana", "Soccer"])
+def test_discrete_brains_get_their_options_and_never_a_masked_one(build, protocol, scene):
+    is_soccer = scene == "Soccer"
+    task = Unity(build(protocol, "--discrete", scene), two_sides=is_soccer and protocol == "legacy")
+    learner = train(data={"task": task, "self_play": SelfPlay() if is_soccer else None, "max_frames": 160})
+    spaces, steps = learner.trainer.datamodule.spaces, learner.trainer.datamodule.sampling.replay.steps
+    assert spaces.teams() == ({"team_0": [0, 2], "team_1": [1, 3]} if is_soccer else {})
+    played = steps.status[: len(steps)] < Status.CUT_OFF.value
+    chosen = steps.action[: len(steps)].argmax(-1).numpy()
+    assert learner.updates and (chosen == steps.reward[: len(steps)])[played].all()
+    for row, options in enumerate([4, 4, 6, 6] if is_soccer else [4]):
+        assert set(chosen[played[:, row], row]) == set(range(options - (protocol == "modern")))
+    assert is_soccer or export(learner.networks.live.exported(), "mlagents")
 
 
 def test_settings_reach_the_player(build, protocol):

@@ -33,11 +33,9 @@ def idle_for(steps, task):
     ("protocol", "fault", "name"),
     [
         ("legacy", "camera", "camera observations"),
-        ("legacy", "discrete", "discrete actions"),
-        ("modern", "discrete", "discrete actions"),
     ],
 )
-def test_old_cameras_and_discrete_actions_are_refused_by_name(build, protocol, fault, name):
+def test_old_cameras_are_refused_by_name(build, protocol, fault, name):
     with pytest.raises(UserError, match=name):
         Unity(build(protocol, "--fault", fault)).make([0])
 

@@ -38,7 +38,7 @@ FORMULAS = {
     **dict.fromkeys(("clone", "_to_copy"), "{self}"),
     **dict.fromkeys(("zero", "zeros", "zeros_like", "new_zeros"), "zero"),
     **dict.fromkeys(("ones", "ones_like", "new_ones"), "one"),
-    **{name: name + "({self})" for name in ("sqrt", "exp", "log", "tanh", "sigmoid")},
+    **{name: name + "({self})" for name in ("floor", "sqrt", "exp", "log", "tanh", "sigmoid")},
     **{
         name: f"{{self}} {sign} {{other}} ? one : zero"
         for name, sign in {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}.items()
