@@ -1,7 +1,6 @@
 # D4PG on a Unity build of Tennis: add --unity PATH.
 # The networks are those of d4pg.yaml, so --init can take one of its runs.
-# For another game, also give --model.normalise RunningStatistics, --model.fill_frames false,
-# --model.network.change_gains null, and a support (v_min, v_max) and noise that suit it.
+# For any other scene, leave out --config.
 format_version: 4
 
 model:

@@ -22,9 +22,14 @@ def main(arguments: Sequence[str]) -> None:
         default=Path("comparison.png"),
         help="the curves as .png, .svg or .pdf, or the table as .csv; default: %(default)s",
     )
+    parser.add_argument(
+        "--rows", choices=("groups", "runs", "curves"), help="what a .csv has a row for; default: groups"
+    )
     args = parser.parse_args(arguments)
     format = args.output.suffix.lower().lstrip(".")
     require(format in ("png", "svg", "pdf", "csv"), f"--output {args.output} must end in .png, .svg, .pdf or .csv")
+
+    require(format == "csv" or not args.rows, "--rows needs an --output that ends in .csv")
 
     with quick_imports():
         from lit_tennis.runs.store import Store
@@ -33,9 +38,11 @@ def main(arguments: Sequence[str]) -> None:
     store = Store()
     groups = comparison.group(comparison.select(store, args.runs, args.experiment))
     print(tables.as_text(groups))
-    write_atomically(
-        args.output, tables.as_csv(groups) if format == "csv" else tables.comparison(store, groups, format)
-    )
+    if args.rows in ("runs", "curves"):
+        content = tables.runs_as_csv(store, groups, with_curves=args.rows == "curves")
+    else:
+        content = tables.groups_as_csv(groups) if format == "csv" else tables.comparison(store, groups, format)
+    write_atomically(args.output, content)
     print(f"Wrote {args.output}.")
 
 

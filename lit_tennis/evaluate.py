@@ -1,4 +1,4 @@
-"""Score a policy without noise, on seeds that no training uses."""
+"""Score policies without noise, on seeds that no training uses. Several play the same seeds, and get one table."""
 
 import argparse
 import contextlib
@@ -6,17 +6,20 @@ import json
 import statistics
 import sys
 from collections.abc import Sequence
+from typing import Any
 
+from lit_tennis.cli.arguments import parse_with_options
 from lit_tennis.cli.command import OPPONENT_HELP, POLICY_HELP, TASK_HELP, command, count, quick_imports
 from lit_tennis.core.errors import require, require_range
 
+NOT_FRESH = " They are not fresh: all courts played the same, so the task's `reset` ignores its seed."
 RESULTS = {"wins": 1, "losses": -1, "draws": 0}
 
 
 @command
 def main(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser("lit-tennis evaluate", description=__doc__, allow_abbrev=False)
-    parser.add_argument("policy", help=POLICY_HELP)
+    parser.add_argument("policies", nargs="+", metavar="POLICY", help=POLICY_HELP)
     parser.add_argument("--episodes", type=count, default=100, help="default: 100")
     parser.add_argument("--courts", type=count, help="how many share them; by default each plays ten in a row")
     parser.add_argument("--seed", type=int, default=0, help="default: 0")
@@ -26,7 +29,7 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("--opponent", metavar="POLICY", help=f"{OPPONENT_HELP}; in a duel, `scripted` by default")
     parser.add_argument("--realtime", action="store_true", help="with --unity: show the game, at its own speed")
     parser.add_argument("--json", action="store_true", help="print one JSON object, and nothing else")
-    args = parser.parse_args(arguments)
+    args, options = parse_with_options(parser, arguments)
     require_range("--seed", args.seed, 0)
     require_range("--episodes", args.episodes, 1, 1_000_000)
     require(args.unity or not args.realtime, "--realtime needs --unity. To see the simulator, use `watch`.")
@@ -34,38 +37,91 @@ def main(arguments: Sequence[str]) -> None:
     with quick_imports():
         import torch
 
-        from lit_tennis.cli.tasks import task_to_play
-        from lit_tennis.envs import Duel
-        from lit_tennis.experience.playing.evaluation import Evaluation, fresh_seeds
-        from lit_tennis.runs import policies
+        import lit_tennis.cli.tasks  # noqa: F401
+
     torch.set_num_threads(1)
-
+    settings = {name: each for name, each in vars(args).items() if name not in ("policies", "json")}
     with contextlib.redirect_stdout(sys.stderr):  # environments print what they like
-        policy = policies.find_policy(args.policy)
-        opponent = policies.find_policy(args.opponent) if args.opponent else None
-        if args.unity:
-            task = policies.unity_task(policy, args.unity, args.realtime)
-        else:
-            task = task_to_play(policy, args.task, opponent)
-        if isinstance(task, Duel):
-            opponent = opponent or policies.find_policy("scripted")
-        evaluation = Evaluation(
-            task, fresh_seeds(args.seed, args.episodes, args.courts), args.episodes, opponent=opponent
-        )
-        scores, endings = evaluation.scores(policy), evaluation.metrics()
-
-    score, spread = statistics.fmean(scores), statistics.pstdev(scores)
-    games = {name: evaluation.results.count(result) for name, result in RESULTS.items() if evaluation.results}
+        results = evaluate(*args.policies, **settings, options=options)
     if args.json:
-        result = {"score": score, "episodes": len(scores), "std": spread, "min": min(scores), "max": max(scores)}
-        print(json.dumps(result | games | endings | {"is_fresh": not evaluation.caveat}))
+        print(json.dumps(results[0] if len(results) == 1 else results[0] | {"policies": results}))
     else:
-        detail = f"standard deviation {spread:.2f}, from {min(scores):.2f} to {max(scores):.2f}"
-        print(f"Score {score:.3f} over {len(scores):,} episodes ({detail}).{evaluation.caveat}")
-        if games:
-            print(", ".join(f"{count:,} {name}" for name, count in games.items()) + ".")
-        if "success_rate" in endings:
-            print(f"{endings['success_rate']:.0%} of the episodes ended in success.")
+        print(_summary(results[0]) if len(results) == 1 else _table(results))
+
+
+def evaluate(
+    *policies: Any,
+    task: Any = None,
+    episodes: int = 100,
+    seed: int = 0,
+    courts: int | None = None,
+    opponent: Any = None,
+    unity: str | None = None,
+    realtime: bool = False,
+    options: Sequence[dict[str, Any]] = (),
+) -> list[dict[str, Any]]:
+    """Return what `--json` prints for each policy. A policy, the opponent and the task may also be objects."""
+    from lit_tennis.cli.tasks import task_to_play
+    from lit_tennis.envs import Duel, Unity
+    from lit_tennis.experience.playing.evaluation import Evaluation, fresh_seeds
+    from lit_tennis.policy.saving import SavedPolicy
+    from lit_tennis.runs.policies import find_player, unity_task
+
+    players, rival = [*map(find_player, policies)], opponent and find_player(opponent)
+    require(not (unity and options), "--data.task.options needs a Gymnasium or PettingZoo task")
+    if unity:
+        ours = [unity_task(each, unity, realtime) for each in players if isinstance(each, SavedPolicy)]
+        task = ours[0] if ours else Unity(unity, realtime=realtime)
+    else:
+        task = task_to_play(players, task, rival, options)
+    rival = rival or (find_player("scripted") if isinstance(task, Duel) else None)
+    seeds, results = fresh_seeds(seed, episodes, courts), []
+    first: list[float] = []
+    for player in players[1:]:  # so that a mistake in the last does not wait for the others' episodes
+        Evaluation(task, seeds[:1], 1, opponent=rival).try_one_step(player)
+    for given, player in zip(policies, players, strict=True):
+        evaluation = Evaluation(task, seeds, episodes, opponent=rival)
+        played = zip(evaluation.scores(player), evaluation.courts, strict=True)
+        scores = [score for score, _ in sorted(played, key=lambda pair: pair[1])]  # so that episodes pair up
+        result: dict[str, Any] = {"policy": getattr(player, "name", str(given))}
+        result |= {"score": statistics.fmean(scores), "error": _error(scores)}
+        result |= {"episodes": len(scores), "std": statistics.pstdev(scores), "min": min(scores), "max": max(scores)}
+        if first:
+            differences = [ours - theirs for ours, theirs in zip(scores, first, strict=True)]
+            result |= {"difference": statistics.fmean(differences), "difference_error": _error(differences)}
+        result |= {name: evaluation.results.count(each) for name, each in RESULTS.items() if evaluation.results}
+        results.append(result | evaluation.metrics() | {"is_fresh": not evaluation.caveat})
+        first = first or scores
+    return results
+
+
+def _error(values: Sequence[float]) -> float | None:
+    return statistics.stdev(values) / len(values) ** 0.5 if len(values) > 1 else None
+
+
+def _summary(result: dict[str, Any]) -> str:
+    detail = "standard deviation {std:.2f}, from {min:.2f} to {max:.2f}".format(**result)
+    caveat = "" if result["is_fresh"] else NOT_FRESH
+    lines = [f"Score {result['score']:.3f} over {result['episodes']:,} episodes ({detail}).{caveat}"]
+    lines += [", ".join(f"{result[name]:,} {name}" for name in RESULTS) + "."] if "wins" in result else []
+    lines += [f"{result['success_rate']:.0%} of the episodes ended in success."] if "success_rate" in result else []
+    return "\n".join(lines)
+
+
+def _table(results: list[dict[str, Any]]) -> str:
+    def shown(value: float, error: float | None, sign: str = "") -> str:
+        return f"{value:{sign},.5g}" + ("" if error is None else f" ± {float(f'{error:.2g}'):,g}")
+
+    extras = [key for key in ("episode_length", "success_rate", *RESULTS) if any(key in each for each in results)]
+    rows = [["policy", "score", "difference", *(key.replace("_", " ") for key in extras)]]
+    for each in results:
+        difference = shown(each["difference"], each["difference_error"], "+") if "difference" in each else ""
+        rows.append([each["policy"], shown(each["score"], each["error"]), difference])
+        rows[-1] += [f"{each.get(key, 0):,.4g}" for key in extras]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    note = f"Each played the same {results[0]['episodes']:,} episodes. Each ± is a standard error."
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return "\n".join([*lines, note + NOT_FRESH * (not all(each["is_fresh"] for each in results))])
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from lit_tennis.cli.command import POLICY_HELP, command, quick_imports
+from lit_tennis.cli.command import command, quick_imports
 from lit_tennis.core.errors import require
 from lit_tennis.core.files import write_atomically
 from lit_tennis.core.importing import import_object
@@ -14,7 +14,7 @@ from lit_tennis.core.importing import import_object
 @command
 def main(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser("lit-tennis export", description=__doc__, allow_abbrev=False)
-    parser.add_argument("policy", help=POLICY_HELP.replace(", `pretrained` or `scripted`", " or `pretrained`"))
+    parser.add_argument("policy", help="a run's id or name, `latest`, a checkpoint, an exported file or `pretrained`")
     parser.add_argument(
         "--format",
         help="torchscript, onnx, pt2, mlagents, godot or my_module.MyExporter. default: by the ending of --output",

@@ -75,9 +75,9 @@ class TennisGymEnv(gymnasium.Env):
         partner: str | os.PathLike[str] | Callable[[np.ndarray], np.ndarray] = "scripted",
         render_mode: str | None = None,
     ) -> None:
-        if not (callable(partner) or isinstance(partner, str | os.PathLike)):
+        if not (callable(partner) or hasattr(partner, "predict") or isinstance(partner, str | os.PathLike)):
             raise ValueError(f"partner must be a policy's name, its file or a function, not {partner!r}")
-        self.partner = partner if callable(partner) else _left_side_of(os.fspath(partner))
+        self.partner = partner if callable(partner) else _left_side_of(partner)
         self.render_mode = render_mode
         self._both = TennisParallelEnv(render_mode)
         self.observation_space, self.action_space = (
@@ -99,16 +99,16 @@ class TennisGymEnv(gymnasium.Env):
         return self._both.render()
 
 
-def _left_side_of(name: str) -> Callable[[np.ndarray], np.ndarray]:
+def _left_side_of(name: Any) -> Callable[[np.ndarray], np.ndarray]:
     if name == "scripted":
         return scripted_player
     from lit_tennis.envs.tennis import PARTNERS  # only a trained partner needs torch
-    from lit_tennis.runs.policies import find_policy
+    from lit_tennis.experience.playing.match import Playing
+    from lit_tennis.runs.policies import find_player
 
-    policy = find_policy(name)
-    require(policy.history == 1, f"{name} has a history, which a partner cannot have")
-    act = policy.playing(PARTNERS, "the partner")
-    return lambda observation: act(np.stack([observation, observation]))[SIDES.index("left")]
+    act = Playing(find_player(name), PARTNERS, "the partner")
+    require(act.history.length == 1, f"{name} has a history, which a partner cannot have")
+    return lambda observation: act(np.stack([[observation, observation]]))[0, SIDES.index("left")]
 
 
 def _by_side(values: Any) -> dict[str, Any]:

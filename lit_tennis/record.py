@@ -5,6 +5,7 @@ import statistics
 import sys
 from collections.abc import Sequence
 
+from lit_tennis.cli.arguments import parse_with_options
 from lit_tennis.cli.command import POLICY_HELP, TASK_HELP, command, count, quick_imports
 from lit_tennis.core.errors import require, require_range
 
@@ -27,7 +28,7 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("--noise", type=float, default=0.0, help="on each action, in half action ranges; default: 0")
     parser.add_argument("--task", help=TASK_HELP)
     parser.add_argument("--seed", type=int, default=0, help="default: 0")
-    args = parser.parse_args(arguments)
+    args, options = parse_with_options(parser, arguments)
     require_range("--noise", args.noise, 0)
     require_range("--seed", args.seed, 0)
 
@@ -37,11 +38,11 @@ def main(arguments: Sequence[str]) -> None:
         from lit_tennis.cli.tasks import task_to_play
         from lit_tennis.envs import Unity
         from lit_tennis.experience.recorded.recorder import record
-        from lit_tennis.runs.policies import find_policy
+        from lit_tennis.runs.policies import find_player
     torch.set_num_threads(1)
 
-    policy = find_policy(args.policy)
-    task = task_to_play(policy, args.task)
+    policy = find_player(args.policy)
+    task = task_to_play([policy], args.task, options=options)
     require(not isinstance(task, Unity), "a Unity scene cannot be recorded, since its agents do not step together")
     episodes = args.episodes or (None if args.frames else EPISODES)
     dataset, scores = record(

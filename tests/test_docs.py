@@ -30,7 +30,10 @@ RELEASED = {
 }
 
 
-@pytest.mark.parametrize("page", [path for path, text in PAGES.items() if "```python" in text], ids=lambda p: p.name)
+WITH_PROGRAMS = [path for path, text in PAGES.items() if "```python" in text and path.stem != "bring-your-own"]
+
+
+@pytest.mark.parametrize("page", WITH_PROGRAMS, ids=lambda path: path.name)
 def test_the_examples_run(page, cli, replays):
     reuse_empty_store()
     cli("export", "pretrained")

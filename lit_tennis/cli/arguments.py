@@ -1,7 +1,9 @@
 """The arguments of `fit`, as layers of settings."""
 
 import re
+from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -37,6 +39,18 @@ def layers(arguments: Sequence[str]) -> tuple[list[str], list[Config]]:
             require(not key.endswith("hidden+"), f"{word}: give all the widths, as in [128, 128]")
             overrides.append({key: typed(text, key.replace(".init_args", "").removesuffix("+"))})
     return files, with_variables(overrides)
+
+
+def parse_with_options(parser: ArgumentParser, arguments: Sequence[str]) -> tuple[Namespace, list[Config]]:
+    """Return a command's own arguments, and its overrides of the task's options."""
+    parser.epilog = "--data.task.options.KEY VALUE gives the task another keyword argument, as in `fit`."
+    own, options, words = [], [], iter(arguments)
+    for word in words:
+        if re.match(r"--data\.task\.options\b", word):
+            options += [word, *islice(words, "=" not in word)]
+        else:
+            own.append(word)
+    return parser.parse_args(own), layers(options)[1]
 
 
 def build_from(arguments: Sequence[str]) -> "Fit":

@@ -16,7 +16,9 @@ from lit_tennis.core.processes import stop_signals
 Main = Callable[[Sequence[str]], int | None]
 
 GRACE_SECONDS = 8
-POLICY_HELP = "a run's id or name, `latest`, a checkpoint, an exported file, `pretrained` or `scripted`"
+POLICY_HELP = (
+    "a run's id or name, `latest`, a checkpoint, a model file, `pretrained`, `scripted`, `random` or module:name"
+)
 OPPONENT_HELP = "who plays the other side; the two change sides after each episode"
 TASK_HELP = "Tennis, Duel, a Gymnasium id, module:name, or a config whose task to take; default: the policy's own"
 

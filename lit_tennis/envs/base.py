@@ -7,6 +7,7 @@
 A subclass works in numpy and never sees a TensorDict.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from enum import IntEnum
@@ -18,9 +19,11 @@ from tensordict import TensorDict, TensorDictBase
 from torchrl.data import Bounded, Categorical, Composite, Unbounded
 from torchrl.envs import EnvBase
 
+from lit_tennis.core.errors import require
 from lit_tennis.core.spaces import AgentSpec, Spaces
 from lit_tennis.envs.boundary import LegalActions, Readings, are_finite, checked, clipped
 from lit_tennis.envs.goals import Goals
+from lit_tennis.envs.spaces import one_number
 
 Scoring = Literal["max", "mean", "min", "sum"]
 
@@ -89,6 +92,7 @@ class BatchedEnv(EnvBase):
         self._scored: slice | list[int] = slice(None)  # the agents whose returns make the score
         self.frames_played, self._no_score = 0, np.zeros(courts)
         self._sound_layout: list[Any] = []
+        self.keep_info(())
         self.readings, self._legal = Readings(spaces), None if spaces.is_continuous else LegalActions(spaces)
         shape = (agents, spaces.action_size)
         self._action_low, self._action_high = (np.broadcast_to(each, shape).copy() for each in spaces.inner_bounds())
@@ -108,6 +112,18 @@ class BatchedEnv(EnvBase):
         self.action_spec = Bounded(low, high)
         self.reward_spec = Unbounded((courts, agents, 1))
         self.done_spec = Composite(done=flag(), terminated=flag(), truncated=flag(), shape=self.batch_size)
+
+    def keep_info(self, keys: Sequence[str]) -> None:
+        """From now on, `info` holds the latest step's values for these keys, as [N, A, keys]."""
+        self.info_keys, self.info = keys, np.zeros((self.courts, self.agents, len(keys)), np.float32)
+
+    def _add_info(self, court: int, row: int, info: Any) -> None:
+        """Add one of the task's own steps, so that a repeated action's values are summed as its rewards are."""
+        for place, key in enumerate(self.info_keys):
+            frame = self.frames_played
+            require(key in (info or ()), f"data.task.info_keys: the step after frame {frame:,} has no info[{key!r}]")
+            self.info[court, row, place] += (value := one_number(info[key], f"an info[{key!r}]", frame))
+            require(math.isfinite(value), f"data.task.info_keys: after frame {frame:,}, info[{key!r}] is {value}")
 
     @property
     def scored_teams(self) -> dict[str, list[int]]:
@@ -144,6 +160,7 @@ class BatchedEnv(EnvBase):
 
     def play(self, action: np.ndarray) -> Played:
         action = self._checked_action(action)
+        self.info.fill(0)
         outcome = self._checked_outcome(self.advance(action))
         np.add(self.returns, outcome.reward, out=self.returns)
         done, status = outcome.terminated | outcome.truncated, np.zeros((self.courts, self.agents), np.int8)
@@ -264,6 +281,8 @@ class Task(ABC):
     """This says for how many of the task's own steps each action is held."""
     exclusive: bool = False
     """This says whether only one environment can exist, and it cannot be made again. There are then no evaluations."""
+    info_keys: list[str] | None = None
+    """These keys of each step's `info` are stored with it."""
     one_at_a_time: bool = False
     """This says whether the training environment must be closed while an evaluation plays, on one court."""
 
@@ -277,7 +296,7 @@ class Task(ABC):
 
 
 class Rollout(NamedTuple):
-    """This is one worker's play, as arrays of [courts, time, ...]. `Played` says what the last five hold."""
+    """This is one worker's play, as arrays of [courts, time, ...]. `Played` says what most of them hold."""
 
     worker: np.ndarray
     observation: np.ndarray
@@ -292,6 +311,8 @@ class Rollout(NamedTuple):
     score: np.ndarray
     done: np.ndarray
     ending: np.ndarray
+    info: np.ndarray | None = None
+    """These are the values of the task's `info_keys`, if it has any."""
 
     @property
     def first_court(self) -> int:

@@ -147,6 +147,7 @@ class GymnasiumEnv(Copies):
             result = self.envs[court].step(as_action(self.spaces, action[court, 0]))  # anew, since a task may change it
             require(len(result) == 5, STEP_RETURNS)
             observation, paid, terminated, truncated, info = result
+            self._add_info(court, 0, info)
             earned += one_number(paid, "a reward", frame)
             ended = one_number(terminated, "`terminated`", frame), one_number(truncated, "`truncated`", frame)
             if any(ended):

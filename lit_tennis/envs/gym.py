@@ -38,6 +38,7 @@ class Gymnasium(Task):
         side_by_side: Whether the copies step at once, on threads. That suits slow ones which share no state.
         pixels: Whether a single Gymnasium task is seen through `render`, in place of its observation.
         channels: Where a picture has them, if its shape does not tell.
+        info_keys: Keys of `info`, each with one number, that are stored with every step for your own loss.
     """
 
     id: str
@@ -52,6 +53,7 @@ class Gymnasium(Task):
     side_by_side: bool = False
     pixels: bool = False
     channels: Channels = "auto"
+    info_keys: list[str] | None = None
 
     def __post_init__(self) -> None:
         require_range("data.task.courts", self.courts, 1, 10_000)
@@ -87,6 +89,7 @@ class Gymnasium(Task):
             if not isinstance(envs[0], VectorEnv):
                 envs += [opened.enter_context(closing(self.make_one())) for _ in seeds[1:]]
             env = self.as_courts(envs, seeds)
+            env.keep_info(self.info_keys or ())
             opened.pop_all()
         return env
 

@@ -45,7 +45,9 @@ def _lacking(seen: gymnasium.Space, acted: gymnasium.Space) -> int:
 
 
 def _space_with_mask(seen: gymnasium.Space, options: int) -> Dict:
-    return Dict([*(seen.items() if isinstance(seen, Dict) else [("observation", seen)]), (MASK, MultiBinary(options))])
+    space = Dict([*(seen.items() if isinstance(seen, Dict) else [("observation", seen)]), (MASK, MultiBinary(options))])
+    vars(space)["added_mask"] = "within" if isinstance(seen, Dict) else "beside"  # for its layout
+    return space
 
 
 class _Single(gymnasium.Wrapper):

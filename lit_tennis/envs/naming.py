@@ -1,17 +1,16 @@
 """A task as people name one in Python, and the stand-in for none."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from lit_tennis.core.errors import UserError
-from lit_tennis.core.spaces import Spaces
+from lit_tennis.core.errors import UserError, require
 from lit_tennis.envs.base import BatchedEnv, Task
 from lit_tennis.envs.gym import Gymnasium, name_of
 from lit_tennis.envs.making import Env, Maker
 from lit_tennis.envs.pictures import Channels
+from lit_tennis.envs.spaces import as_spaces
 from lit_tennis.envs.tennis import Duel, Tennis
 
 ADVICE = "this run has no environment: name one with --task"
@@ -24,25 +23,34 @@ else:
     TaskLike = Task
 
 
-@dataclass
 class Absent(Task):
-    """This stands for no environment. Its spaces are those of `data.demonstrations`, and nothing is played.
+    def __init__(
+        self,
+        channels: Channels = "auto",
+        action_repeat: int = 1,
+        *,
+        observation_space: Any = None,
+        action_space: Any = None,
+    ) -> None:
+        """Stand in for no environment, in a run that learns from `data.demonstrations` alone.
 
-    Args:
-        channels: Where a picture has them, if its shape does not tell.
-        action_repeat: That of the recording replaces it, if the recording states one.
-    """
-
-    channels: Channels = "auto"
-    action_repeat: int = 1
-
-    def __post_init__(self) -> None:
-        self.exclusive = True
-        self.spaces: Spaces | None = None
+        Args:
+            channels: Where a picture has them, if its shape does not tell.
+            action_repeat: That of the recording replaces it, if the recording states one.
+            observation_space: From Python, the Gymnasium space of a list of episodes. A Minari dataset states its own.
+            action_space: That of their actions.
+        """
+        require((observation_space is None) == (action_space is None), "give both observation_space and action_space")
+        self.channels, self.action_repeat, self.exclusive = channels, action_repeat, True
+        self.spaces = (
+            None if action_space is None else as_spaces(observation_space, action_space, None, channels=channels)
+        )
 
     def make(self, seeds: Sequence[int]) -> BatchedEnv:
         if self.spaces is None:
-            raise UserError(f"only a Minari dataset states its spaces, and {ADVICE}")
+            raise UserError(
+                f"only a Minari dataset states its spaces, and {ADVICE}, or pass Absent with the two spaces"
+            )
         return _SpacesAlone(1, self.spaces.rows, self.spaces)
 
 

@@ -66,6 +66,7 @@ class PettingZooEnv(Copies):
             for agent, value in rewards.items():
                 reward[court, self._row(agent)] += one_number(value, f"{agent} a reward", self.frames_played)
             for agent, row in rows.items():
+                self._add_info(court, row, infos.get(agent))
                 if terminations.get(agent) or not (truncations.get(agent) or agent in env.agents):
                     status[row] = Status.TERMINATED.value
                 elif truncations.get(agent):

@@ -24,6 +24,7 @@ def as_spaces(
 ) -> Spaces:
     ordered = _ordered_by_name(acted, who)
     layout, acts = with_pictures_marked(layout_of(seen), seen, who, channels), _action_layout(ordered)
+    layout |= {"added_mask": seen.added_mask} if hasattr(seen, "added_mask") else {}
     low, high = (tuple(np.concatenate(each).tolist()) for each in zip(*_bounds(ordered), strict=True))
     columns = tuple(columns_of(_action_layout(acted), acts).tolist())
     spaces = Spaces(int(flatdim(seen)), low, high, None, game, layout, acts, declared_columns=columns)

@@ -88,6 +88,9 @@ class VectorCourts(BatchedEnv):
             reward, step_ends, info = self._step_once(action)
             done = step_ends[0] | step_ends[1]
             earned += reward * in_play
+            for court in np.flatnonzero(in_play).tolist() if self.info_keys else ():
+                own = info.get("final_info", info) if done[court] else info
+                self._add_info(court, 0, _info_of(own, court, self.info_keys))
             reached[in_play], ends[:, in_play] = self.observation[in_play], step_ends[:, in_play]
             if (ended := done & in_play).any():
                 self._read_last_info(info, ended, reached)
@@ -173,11 +176,11 @@ def _autoreset_mode(env: VectorEnv) -> AutoresetMode | None:
         return AutoresetMode(env.metadata["autoreset_mode"])
 
 
-def _info_of(info: Any, court: int) -> Any:
-    """Return one court's keys for success. Beside each key, `_key` may say which courts gave it."""
+def _info_of(info: Any, court: int, wanted: Sequence[str] = SUCCESS_KEYS) -> Any:
+    """Return some keys of one court's info. Beside each key, `_key` may say which courts gave it."""
     if not isinstance(info, Mapping):
         return info[court]
-    keys = [key for key in SUCCESS_KEYS if key in info and (f"_{key}" not in info or info[f"_{key}"][court])]
+    keys = [key for key in wanted if key in info and (f"_{key}" not in info or info[f"_{key}"][court])]
     return {key: info[key][court] for key in keys if np.ndim(info[key])}
 
 

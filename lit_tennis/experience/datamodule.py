@@ -62,10 +62,8 @@ class Experience(ExperienceSettings):
         if isinstance(self.task, Absent):
             require(not self.max_frames, "run.max_frames is above 0, so name an environment with --task")
             if source:
-                self.task.spaces, self.task.action_repeat = (
-                    source.spaces,
-                    source.action_repeat or self.task.action_repeat,
-                )
+                self.task.spaces = source.spaces or self.task.spaces
+                self.task.action_repeat = source.action_repeat or self.task.action_repeat
         self.collecting = Collecting(self, seed=self.seed, rank=ranks.own)
         env, self.frames_per_round = self.collecting.env, self.collecting.frames_per_round * ranks.count
         self.solved_score, self.has_goals = env.solved_score, self._is_fitting and bool(env.goals())

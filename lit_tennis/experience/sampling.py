@@ -58,7 +58,8 @@ class Sampling:
         self.demonstrations = None
         if source:  # their replay never fills
             replay = self._new_replay(rows=8 * source.slots, rows_per_slot=1, frames_to_come=source.slots / 2, courts=1)
-            episodes = map(self.to_learn_from, source.rollouts(spaces, settings.picture_size, whole_court))
+            rollouts = source.rollouts(spaces, settings.picture_size, whole_court, settings.task.info_keys or ())
+            episodes = map(self.to_learn_from, rollouts)
             self.demonstrations = Demonstrations(replay, episodes, source.frames)
 
     def load_replay(self, saved: Sequence[dict[str, Any]]) -> None:
@@ -131,6 +132,7 @@ class Sampling:
             device=self.ranks.device,
             hindsight=self.hindsight,
             users_views=settings.views or (),
+            info_keys=settings.task.info_keys or (),
             **options,
         )
         return replay

@@ -63,7 +63,8 @@ def load_exported(path: Path) -> SavedPolicy:
         with quietly():
             return read(path.read_bytes())
     except UserError as error:
-        raise UserError(f"{path}: {error}") from error
+        error.args = (f"{path}: {error}",)
+        raise
     except Exception as error:  # each loader has its own errors
         raise UserError(
             f"{path} is cut off, damaged, or not a policy that lit-tennis exported: {first_line(error)}"

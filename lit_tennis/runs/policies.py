@@ -19,6 +19,8 @@ from lit_tennis.envs.naming import as_task
 from lit_tennis.envs.tennis import GAME, SPACES
 from lit_tennis.policy import MLP
 from lit_tennis.policy.exporting import load_exported
+from lit_tennis.policy.exports.formats import PlainModel
+from lit_tennis.policy.outside import AnyPlayer, OutsidePolicy, is_outside_name, load_policy
 from lit_tennis.policy.saving import (
     SavedPolicy,
     describe_policy,
@@ -33,6 +35,23 @@ from lit_tennis.tennis.scripted import scripted_player
 
 PRETRAINED = Path(__file__).parents[1] / "pretrained.pt"
 LACKS_OPTIONS = "this policy's task had options or wrappers, which an export lacks: name its config with --task CONFIG"
+
+
+def find_player(given: Any) -> AnyPlayer:
+    """Return what `find_policy` does, or else a policy from outside lit-tennis."""
+    if not isinstance(given, str | Path):
+        return load_policy(given)
+    if is_outside_name(name := str(given)) and not Path(name).expanduser().is_file():
+        try:
+            return load_policy(name)
+        except UserError as error:
+            with suppress(UserError):  # a run's name may have a colon too
+                return find_policy(name)
+            raise error from error.__cause__
+    try:
+        return find_policy(name)
+    except PlainModel as model:
+        return OutsidePolicy(name, model)
 
 
 def find_policy(name: str) -> SavedPolicy:
@@ -116,7 +135,7 @@ def _as_trained(policy: SavedPolicy, name: str) -> Task:
         warnings.warn(LACKS_OPTIONS, stacklevel=1)
     for key, value in () if policy.is_trusted else code_in({"data": {"task": trained | {"id": None}}}):
         raise UserError(f"this policy was trained with {key} {describe(value)}: name its config with --task CONFIG")
-    kept = ("options", "one_at_a_time", "wrappers", "teams", "state", "side_by_side", "pixels", "channels")
+    kept = ("options", "one_at_a_time", "wrappers", "teams", "state", "side_by_side", "pixels", "channels", "info_keys")
     return replace(task, **with_secrets({key: trained[key] for key in kept if key in trained}, "data.task"))
 
 

@@ -16,7 +16,7 @@ from lit_tennis.envs import Duel, Gymnasium, Task, Tennis
 from lit_tennis.envs.pictures import drawing_of, without_a_screen
 from lit_tennis.experience.playing.match import Match
 from lit_tennis.experience.replay.buffer import Replay
-from lit_tennis.policy.saving import SavedPolicy
+from lit_tennis.policy.outside import AnyPlayer
 from lit_tennis.tennis.drawing import draw_court
 
 MOST_PICTURES_A_SECOND = 20
@@ -26,7 +26,7 @@ MOMENTS, SIDE = 8, 128
 
 
 def rally_gif(
-    task: Tennis | Duel, policy: SavedPolicy, seed: int, steps: int, opponent: SavedPolicy | None = None
+    task: Tennis | Duel, policy: AnyPlayer, seed: int, steps: int, opponent: AnyPlayer | None = None
 ) -> bytes:
     """Draw Tennis in real time. The policy's racket is red, and changes sides with an opponent after each episode."""
     env, points, pictures = task.make([seed]), np.zeros(2), []
@@ -43,10 +43,10 @@ def rally_gif(
 
 def episode_gif(
     task: Task,
-    policy: SavedPolicy,
+    policy: AnyPlayer,
     seed: int,
     steps: int | None,
-    opponent: SavedPolicy | None = None,
+    opponent: AnyPlayer | None = None,
     patience: float = math.inf,
 ) -> bytes:
     """Draw so many steps, or else ten seconds, at the task's own speed. It ends after `patience` seconds of work."""

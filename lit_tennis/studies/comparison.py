@@ -13,6 +13,7 @@ from lit_tennis.runs.history import latest
 from lit_tennis.runs.store import THRESHOLD_TAG, VERSION_TAG, Store, settings_of
 
 UNFINISHED = {"RUNNING": "unfinished", "KILLED": "unfinished", "FAILED": "failed"}
+LONGEST_NAME = 80  # that is made of settings
 INCIDENTAL = (
     "format_version",
     "seed_everything",
@@ -102,6 +103,11 @@ def _by_settings(runs: Sequence[Run]) -> list[Group]:
         Group(_name([*members.values()]) + f" ({state})" * bool(state), [*members.values()], _brief(own - shared))
         for (own, state), members in alike.items()
     ]
+    for each in groups:
+        settings, state = settings_of(each.runs[0]), UNFINISHED.get(each.runs[0].info.status)
+        has_own_name = settings.get("run.name", "None") != "None" and MLFLOW_PARENT_RUN_ID not in each.runs[0].data.tags
+        if 0 < len(each.settings) <= LONGEST_NAME and not has_own_name:
+            each.name = each.settings + f" ({state})" * bool(state)
     uses = Counter(each.name for each in groups)
     for each in groups:
         if uses[each.name] > 1:

@@ -1,5 +1,6 @@
 """A sweep: `fit` processes side by side, as the children of one MLflow run. That run holds all its state."""
 
+import itertools
 import json
 import math
 import statistics
@@ -81,6 +82,11 @@ class Plan:
     space: dict[str, Any]
     trials: int
     metric: str
+    is_grid: bool = False
+
+    @property
+    def grid(self) -> list[Choice]:
+        return [dict(zip(self.space, values, strict=True)) for values in itertools.product(*self.space.values())]
 
 
 class Sweeper:
@@ -104,6 +110,8 @@ class Sweeper:
     def create(cls, store: Store, name: str | None, plan: Plan) -> "Sweeper":
         require(without_secrets(plan.space) == plan.space, "--search: a secret cannot be searched, as it is not stored")
         _search(plan, None)  # so that a wrong one leaves no run behind
+        for choice in plan.grid if plan.is_grid else ():
+            build(*_assembled(plan, choice, None))
         run = store.create_run(plan.config["run"]["experiment"], name, {SWEEP_TAG: "true"})
         return cls(store, run, plan, asdict(plan))
 
@@ -173,7 +181,8 @@ class Sweeper:
         finished = {job for job, run in self.children().items() if run.info.status == "FINISHED"}
         for trial in range(self.plan.trials):
             if trial == len(self.choices):
-                if (choice := self.search.suggest(self.choices, self.costs())) is None:
+                choice = self.plan.grid[trial] if self.plan.is_grid else self.search.suggest(self.choices, self.costs())
+                if choice is None:
                     print(f"The search has only {trial} different trials.", flush=True)
                     return
                 self.config(choice)  # refuse it before it is recorded

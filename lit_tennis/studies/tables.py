@@ -5,7 +5,7 @@ import io
 import math
 import re
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from textwrap import shorten
 
 from matplotlib.axes import Axes
@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from lit_tennis.runs.history import history
 from lit_tennis.runs.plots import as_curve, render, score_axes
-from lit_tennis.runs.store import Store
+from lit_tennis.runs.store import Store, settings_of
 from lit_tennis.studies.comparison import Group, Groups
 from lit_tennis.studies.statistics import band
 
@@ -33,8 +33,8 @@ def as_text(tasks: Groups) -> str:
     return "\n\n".join([*(_table(task, groups) for task, groups in tasks.items()), note])
 
 
-def as_csv(tasks: Groups) -> bytes:
-    """A run that did not solve counts as `inf`. The mark at the start tells Excel that this is UTF-8."""
+def groups_as_csv(tasks: Groups) -> bytes:
+    """Return a row for each group. A run that did not solve counts as `inf`."""
     rows = []
     for task, groups in tasks.items():
         for each in groups:
@@ -46,6 +46,33 @@ def as_csv(tasks: Groups) -> bytes:
             for figure, values in figures.items():
                 row |= {f"{figure}_{part}": value for part, value in zip(PARTS, _summary(values), strict=False)}
             rows.append(row | {"settings": _text(each.settings)})
+    return _csv(rows)
+
+
+def runs_as_csv(store: Store, tasks: Groups, with_curves: bool) -> bytes:
+    """Return a row for each run, or else for each point of its curves. Each differing setting has a column."""
+    rows: list[dict[str, object]] = []
+    members = [(task, each, run) for task, groups in tasks.items() for each in groups for run in each.runs]
+    for task, each, run in members:
+        row: dict[str, object] = {"task": _text(task), "name": _text(each.name), "run": _text(run.info.run_name)}
+        row["seed"] = _cell(settings_of(run).get("seed_everything", ""))
+        row |= {_text(key): _cell(value) for key, value in each.differences.items()}
+        if with_curves:
+            points = ((key, point) for key in PANELS for point in history(store, run, key))
+            rows += [row | {"metric": key, "frames": point.step, "value": point.value} for key, point in points]
+        elif each.has_fresh_scores:
+            rows.append(row | {"score": run.data.metrics.get("eval/fresh_score")})
+        else:
+            rows.append(row | {"score_during_training": run.data.metrics.get("eval/score")})
+    return _csv(rows)
+
+
+def _cell(value: str) -> str:
+    return value if re.fullmatch(r"-?\d+(\.\d+)?(e[-+]?\d+)?", value) else _text(value)
+
+
+def _csv(rows: Sequence[Mapping[str, object]]) -> bytes:
+    """The mark at the start tells Excel that this is UTF-8."""
     columns = dict.fromkeys(key for row in sorted(rows, key=len, reverse=True) for key in row)
     writer = csv.DictWriter(text := io.StringIO(), columns)
     writer.writeheader()
@@ -65,7 +92,9 @@ def _table(task: str, groups: Sequence[Group]) -> str:
         rows.append([each.name, *cells, score + ", during training" * bool(scores and not each.has_fresh_scores)])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    notes = [f"{each.name}: {shorten(each.settings, SETTINGS_LENGTH)}" for each in groups if each.differences]
+    notes = [
+        f"{each.name}: {shorten(each.settings, SETTINGS_LENGTH)}" for each in groups if each.settings not in each.name
+    ]
     return "\n".join(lines + [""] * bool(notes) + notes)
 
 

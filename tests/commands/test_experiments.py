@@ -55,9 +55,8 @@ def test_compare_groups_seeds_and_counts_failures(cli):
 
     printed = cli("compare", "it's $x_1$", "--output=curves.png").out
     first, second = (" ".join(line.split()) for line in printed.splitlines()[1:3])
-    assert first == "tau0.1-* 2/3 " + "500 (300 to never) " * 3 + "1.00 (0.00 to 2.00)"
-    assert second == "tau0.2-3 0/1 never never never 3.00"
-    assert "tau0.1-*: model.tau=0.1\ntau0.2-3: model.tau=0.2" in printed
+    assert first == "model.tau=0.1 2/3 " + "500 (300 to never) " * 3 + "1.00 (0.00 to 2.00)"
+    assert second == "model.tau=0.2 0/1 never never never 3.00"
     assert Image.open("curves.png").width > 1000
     assert "no run, sweep or experiment other" in cli.error("compare", "other")
 
@@ -67,12 +66,15 @@ def test_compare_parts_tasks_and_keeps_names_as_text(cli):
     names = ["=1+1", "007", "_été, $x_1$", "walker"]
     for tau, (name, task) in enumerate(zip(names, ["Pendulum-v1"] * 3 + ["BipedalWalker-v3"], strict=True)):
         tracker = Tracker(Store(), experiment="tasks", name=name, tags={}, resume=None)
-        tracker.log_config({"model": {"tau": tau}, "data": {"task": {"id": task, "solved_score": "own"}}})
+        tracker.log_config(
+            {"model": {"tau": tau}, "data": {"task": {"id": task, "solved_score": "own"}}, "run": {"name": name}}
+        )
         tracker.log({"eval/fresh_score": -100 - tau}, 10)
         tracker.finish("FINISHED")
 
     pendulum, walker = cli("compare", "--output=table.csv").out.split("BipedalWalker-v3")
     assert pendulum.split()[:6] == ["Pendulum-v1", "runs", "score", "=1+1", "1", "-100.00"]
+    assert "007: model.tau=1" in pendulum
     assert "never" not in pendulum and "never" in walker
     rows = list(csv.DictReader(Path("table.csv").read_text("utf-8-sig").splitlines()))
     assert [row["name"] for row in rows] == ["'=1+1", "'007", *names[2:]]

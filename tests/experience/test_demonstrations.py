@@ -101,7 +101,7 @@ def spoil(key, step, value):
         (spoil("terminations", 0, True), "in episode 3, at step 0, it ends, and then goes on"),
         (spoil("observations", 1, {"place": [0]}), "in episode 3, its observation must be a dict with the keys"),
         (spoil("actions", 1, [0, 0]), "in episode 3, its action must be numbers"),
-        (lambda episode: episode["observations"].pop(), "in episode 3, .* the last being the one that it ended on"),
+        (lambda episode: episode["observations"].extend(episode["observations"]), r"in episode 3, .* call for \d+ or"),
         (spoil("rewards", 1, [0, 0]), "in episode 3, it needs one reward for each"),
         (lambda episode: episode.pop("actions"), "in episode 3, it lacks `actions`"),
         (lambda episode: episode.update(dones=[]), "in episode 3, `dones` is not one of"),

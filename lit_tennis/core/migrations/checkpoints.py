@@ -159,6 +159,8 @@ def _from_format_3(checkpoint: dict[str, Any]) -> None:
     for data in _experiences(checkpoint):
         data["hindsight"] = {"is_on": False, "best_checked": 0.0} if data.pop("gave_up_hindsight") else None
         data["settings"] = in_turn(data["settings"]) | {"eval_task": None}
+        if (task := data["settings"].get("task")) and task["class_path"] == "lit_tennis.envs.Gymnasium":
+            task["init_args"]["info_keys"] = None
         returns, gamma = data["returns"], data["settings"].get("gamma", 0.99)
         is_endless = not data["scoreboard"]["has_terminated"] and gamma < 1
         centre, reach = returns["level"] / (1 - gamma) if is_endless else 0.0, returns["reach"]

@@ -99,6 +99,7 @@ class ModernScene(Scene):
             if branches:
                 mask = box(sum(branches)) | {"dtype": "int8"}
                 layout = {"type": "Dict", "keys": ["observation", MASK], "parts": [layout or box(size), mask]}
+                layout["added_mask"] = "beside"
             self._enlist(
                 team,
                 observations=size + sum(branches),

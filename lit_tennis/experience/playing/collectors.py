@@ -60,13 +60,14 @@ class LocalCollector(Collector):
             chosen = self.number, observation, played.action, explorer.guided, explorer.ours
             reached = self.shrink(played.outcome.observation)
             result = reached, played.outcome.reward, played.status, played.score, played.done, played.ending
-            steps.append((*chosen, *result))
-            explorer.history.update(played)
+            steps.append((*chosen, *result, *[env.info.copy()] * bool(env.info_keys)))
+            for history in explorer.histories.values():
+                history.update(played)
             following, starting = env.carry_on(played), played.done
             observation = reached if following is played.outcome.observation else self.shrink(following)
         self.observation, self.starting = observation, starting
         columns = (torch.from_numpy(np.array(column).swapaxes(0, 1)) for column in zip(*steps, strict=True))
-        return unchecked(dict(zip(Rollout._fields, columns, strict=True)), env.courts, len(steps))
+        return unchecked(dict(zip(Rollout._fields, columns, strict=False)), env.courts, len(steps))
 
     def remember_episodes(self) -> None:
         """Keep the open episodes as they are now. It runs before every round, so it leaves slow work to a save."""
@@ -98,7 +99,7 @@ class LocalCollector(Collector):
 
 def _as_rollout(batch: TensorDictBase) -> Rollout:
     columns: dict[Any, Any] = dict(batch.items())
-    return Rollout._make(columns[name].numpy() for name in Rollout._fields)
+    return Rollout(**{name: columns[name].numpy() for name in Rollout._fields if name in columns})
 
 
 @contextmanager

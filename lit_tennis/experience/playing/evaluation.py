@@ -14,7 +14,7 @@ from lit_tennis.envs import BatchedEnv, Task
 from lit_tennis.envs.base import Played
 from lit_tennis.experience.playing.match import Match
 from lit_tennis.experience.playing.scoreboard import Endings
-from lit_tennis.policy.saving import SavedPolicy
+from lit_tennis.policy.outside import AnyPlayer
 
 MAX_EPISODE_STEPS = 100_000
 
@@ -48,16 +48,18 @@ class Evaluation:
     close_training_env: Callable[[], bool] = lambda: True
     """This closes the training environment if that may keep another from opening, and says whether it may."""
     endings: Endings = field(default_factory=Endings)
-    opponent: SavedPolicy | None = None
+    opponent: AnyPlayer | None = None
     is_contest: bool = False
     """This says whether the two sides are rivals even if the task has no teams."""
     results: list[int] = field(default_factory=list)
     """This holds the result of each game against a rival: 1 for a win, 0 for a draw and -1 for a loss."""
     repeats: int = 1
     """This says how many courts played the very same episodes, as they do if the task ignores its seed."""
+    courts: list[int] = field(default_factory=list)
+    """This says on which court each score was made."""
     _has_moved: bool = False
 
-    def scores(self, policy: SavedPolicy, on_step: Callable[[], object] = bool) -> list[float]:
+    def scores(self, policy: AnyPlayer, on_step: Callable[[], object] = bool) -> list[float]:
         """`on_step` may end the trial, by raising."""
         try:
             env, observation = self._open()
@@ -66,6 +68,11 @@ class Evaluation:
                 return self._play(Match(env, policy, self.opponent), observation, on_step)
         except UserError as error:
             raise UserError(f"in an evaluation, {error}") from error
+
+    def try_one_step(self, policy: AnyPlayer) -> None:
+        env, observation = self._open()
+        with closing(env):
+            next(Match(env, policy, self.opponent).steps(observation))
 
     def metrics(self, prefix: str = "") -> dict[str, float]:
         """Return the metrics of the episodes played, beside their score."""
@@ -99,6 +106,7 @@ class Evaluation:
                     score, theirs = match.sides.returns(played.ending[:, 2:])
                     self.results += np.sign(score - theirs)[counted].astype(int).tolist()
                 scores += score[counted].tolist()
+                self.courts += np.flatnonzero(counted).tolist()
         return scores
 
     def _open(self) -> tuple[BatchedEnv, np.ndarray]:

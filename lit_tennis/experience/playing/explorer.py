@@ -14,10 +14,10 @@ from torchrl.data import Composite
 from lit_tennis.core.errors import require, require_range
 from lit_tennis.core.layouts import PICTURE_SIZE
 from lit_tennis.core.spaces import Spaces
-from lit_tennis.experience.playing.match import History, Sides
+from lit_tennis.experience.playing.match import History, Playing, Sides
 from lit_tennis.policy.acting import acting
-from lit_tennis.policy.exporting import load_exported
 from lit_tennis.policy.multi_agent import AnyPolicy, members_of
+from lit_tennis.policy.outside import is_outside_name, load_policy
 from lit_tennis.policy.policy import frozen_copy, tensors_of
 from lit_tennis.policy.resize import shrinking
 from lit_tennis.policy.saving import Act, picking
@@ -102,18 +102,19 @@ class Guidance(ABC):
 
 class PolicyGuidance(Guidance):
     def __init__(self, path: str, until_episode: int, fade: bool = False, noise: float = 0.0) -> None:
-        """Guide with an exported policy.
+        """Guide with a policy that you have.
 
         Args:
-            path: The file that `export` wrote, in any format.
+            path: A model's file, `random`, or `module:name`. From Python, also a function or an object.
         """
         super().__init__(until_episode, fade, noise)
-        self.path, self._file = path, Path(path).expanduser().absolute()  # a task may change the working folder
+        is_name = isinstance(path, str | Path)
+        self.path, self._given = str(path) if is_name else "given in Python", path
+        if is_name and not is_outside_name(self.path):
+            self._given = str(Path(path).expanduser().absolute())  # a task may change the working folder
 
     def guide(self, spaces: Spaces) -> Act:
-        policy = load_exported(self._file)
-        require(policy.history == 1, f"data.guidance.path: {self.path} has a history, which a guide cannot have")
-        return policy.playing(spaces, f"data.guidance.path: {self.path}")
+        return Playing(load_policy(self._given), spaces, f"data.guidance.path: {self.path}")
 
 
 class Worker(NamedTuple):
@@ -209,6 +210,8 @@ class Explorer(nn.Module):
         self.sides = Sides(self.spaces, courts) if self.opponent else None
         self.ours = np.ones((courts, agents), bool)  # the agents that the learner played in the last step
         self.guide: Act | None = self.guidance.guide(self.spaces) if self.guidance else None
+        self.histories = {"": self.history}  # by the prefix of their names in a checkpoint
+        self.histories |= {"guide_": self.guide.history} if isinstance(self.guide, Playing) else {}
 
     @torch.no_grad()
     def update(self, policy: AnyPolicy, **settings: float) -> None:
@@ -255,7 +258,7 @@ class Explorer(nn.Module):
                 self.guided = guided = np.where(starting, rng.random(len(starting)) < guide_chance, self.guided)
                 if guided.any():
                     action[guided] = add(
-                        self.guide(observation[guided]), last_noise[guided], guidance.noise * scale, rng
+                        self.guide(observation)[guided], last_noise[guided], guidance.noise * scale, rng
                     )
             if waits:
                 has_frames = observation[..., : self.policy.frame_size].any(-1, keepdims=True)
@@ -290,14 +293,16 @@ class Explorer(nn.Module):
     def episode_state(self) -> tuple[Mapping[str, Any], dict[str, np.ndarray]]:
         arrays = {"noise": self.last_noise.copy(), "guided": self.guided.copy(), "held": self.held.copy()}
         arrays["hold_left"] = self.hold_left.copy()
-        if self.history.length > 1:
-            arrays |= {"frames": self.history.frames, "status": self.history.status}
+        for prefix, history in self.histories.items():
+            if history.length > 1:
+                arrays |= {f"{prefix}frames": history.frames, f"{prefix}status": history.status}
         return self.rng.bit_generator.state, arrays | ({"side": self.sides.side} if self.sides else {})
 
     def load_episode_state(self, random: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
         self.rng.bit_generator.state, self.last_noise, self.guided = random, arrays["noise"], arrays["guided"]
         self.held, self.hold_left = arrays["held"], arrays["hold_left"]
-        if self.history.length > 1:
-            self.history.frames, self.history.status = arrays["frames"], arrays["status"]
+        for prefix, history in self.histories.items():
+            if history.length > 1 and f"{prefix}frames" in arrays:  # a resume may bring a new guide
+                history.frames, history.status = arrays[f"{prefix}frames"], arrays[f"{prefix}status"]
         if self.sides:
             self.sides.side = arrays["side"]

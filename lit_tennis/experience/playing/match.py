@@ -6,8 +6,8 @@ import numpy as np
 
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs.base import BatchedEnv, Played, Status, mean_return
+from lit_tennis.policy.outside import AnyPlayer, OutsidePolicy
 from lit_tennis.policy.resize import shrinking
-from lit_tennis.policy.saving import SavedPolicy
 
 
 class History:
@@ -32,9 +32,14 @@ class History:
         self.frames = np.where(status == Status.GOES_ON.value, moved_on, otherwise)
         return self.frames.reshape(*observation.shape[:-1], -1)
 
+    @property
+    def begins(self) -> np.ndarray:
+        """Return for each agent whether its next observation is an episode's first."""
+        return (self.status != Status.GOES_ON.value) & (self.status != Status.WAITING.value)
+
     def update(self, played: Played) -> None:
         self.status = played.status
-        if self.past_actions:
+        if self.past_actions and self.frames.shape[2] > 1:  # a guide may not have acted yet
             self.frames[..., -self.past_actions :, 0] = played.action
 
 
@@ -62,30 +67,40 @@ class Sides:
         return np.array([mean_return(returns, self.rows_of_side[side]) for side in (self.side, 1 - self.side)])
 
 
+class Playing:
+    """This is any policy at a task. It is called with every court's observations, and then told what came of them."""
+
+    def __init__(self, policy: AnyPlayer, spaces: Spaces, name: str) -> None:
+        """`name` is for the message, if the policy is for another task."""
+        if isinstance(policy, OutsidePolicy):
+            self.history, outside = History(1, 0), policy.playing(spaces)
+            self.act = lambda seen: outside(seen, np.broadcast_to(self.history.begins, seen.shape[:2]))
+        else:
+            self.history, act = History(policy.history, policy.spaces.past_actions), policy.playing(spaces, name)
+            shrink = shrinking(spaces.read_as(policy.spaces), policy.picture_size)
+            self.act = lambda seen: act(self.history(shrink(seen)))
+
+    def __call__(self, observation: np.ndarray) -> np.ndarray:
+        return self.act(observation)
+
+
 class Match:
     """A policy plays every court of an environment, alone or against an opponent."""
 
-    def __init__(self, env: BatchedEnv, policy: SavedPolicy, opponent: SavedPolicy | None = None) -> None:
+    def __init__(self, env: BatchedEnv, policy: AnyPlayer, opponent: AnyPlayer | None = None) -> None:
         self.env, self.sides = env, Sides(env.spaces, env.courts) if opponent else None
-        self.players = [
-            (
-                each.playing(env.spaces, name),
-                History(each.history, each.spaces.past_actions),
-                shrinking(env.spaces.read_as(each.spaces), each.picture_size),
-            )
-            for name, each in (("the policy", policy), ("the opponent", opponent))
-            if each
-        ]
+        named = ("the policy", policy), ("the opponent", opponent)
+        self.players = [Playing(each, env.spaces, name) for name, each in named if each]
 
     def steps(
         self, observation: np.ndarray, disturb: Callable[[np.ndarray], np.ndarray] = np.asarray
     ) -> Iterator[tuple[np.ndarray, Played]]:
         """Yield each observation with what came of it. A finished court restarts after its step is yielded."""
         while True:
-            actions = [act(history(shrink(observation))) for act, history, shrink in self.players]
+            actions = [player(observation) for player in self.players]
             played = self.env.play(disturb(self.sides.actions(*actions) if self.sides else actions[0]))
-            for _, history, _ in self.players:
-                history.update(played)
+            for player in self.players:
+                player.history.update(played)
             yield observation, played
             if self.sides:
                 self.sides.change_sides(played.done)

@@ -13,6 +13,7 @@ from lit_tennis.core.errors import require_range
 from lit_tennis.core.seeds import Stream, derive_seeds
 from lit_tennis.experience.playing.evaluation import Evaluation
 from lit_tennis.experience.playing.scoreboard import Endings
+from lit_tennis.policy.outside import AnyPlayer
 from lit_tennis.policy.saving import SavedPolicy
 
 Weights = dict[str, Tensor]
@@ -79,7 +80,7 @@ class RatedEvaluation(Evaluation):
     elo: float | None = None
     is_contest: bool = True
 
-    def scores(self, policy: SavedPolicy, on_step: Callable[[], object] = bool) -> list[float]:
+    def scores(self, policy: AnyPlayer, on_step: Callable[[], object] = bool) -> list[float]:
         pool = self.pool
         while len(pool.ratings) < len(pool.snapshots):
             seeds = derive_seeds(self.seed, Stream.SELECTION, len(pool.ratings), 0, count=len(self.seeds))
@@ -88,7 +89,7 @@ class RatedEvaluation(Evaluation):
         self.elo, scores = self.rate(policy, on_step)
         return scores
 
-    def rate(self, policy: SavedPolicy, on_step: Callable[[], object]) -> tuple[float, list[float]]:
+    def rate(self, policy: AnyPlayer, on_step: Callable[[], object]) -> tuple[float, list[float]]:
         """Play the rated snapshots, and return the rating and the games' scores."""
         count, scores, shares = len(self.pool.ratings), [], []
         older = np.linspace(0, max(count - RECENT_RIVALS, 0), OLDER_RIVALS, endpoint=False).astype(int).tolist()

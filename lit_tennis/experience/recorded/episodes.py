@@ -1,13 +1,13 @@
 """An episode in Minari's form, with T + 1 observations and T actions, checked against a task."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from lit_tennis.core.errors import UserError, require
-from lit_tennis.core.layouts import box
+from lit_tennis.core.layouts import ACHIEVED, box
 from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs.base import Rollout, Status
 from lit_tennis.envs.boundary import require_bytes
@@ -38,7 +38,11 @@ def length_of(episode: Any) -> int:
 
 
 def as_rollout(
-    episode: Any, spaces: Spaces, shrink: Callable[[np.ndarray], np.ndarray], needs_whole_court: bool
+    episode: Any,
+    spaces: Spaces,
+    shrink: Callable[[np.ndarray], np.ndarray],
+    needs_whole_court: bool,
+    info_keys: Sequence[str],
 ) -> Rollout:
     """Return an episode as one court's rollout. An episode that has not terminated ends as if at a time limit."""
     fields, steps = fields_of(episode), length_of(episode)
@@ -52,10 +56,16 @@ def as_rollout(
     )
     for row, agent in enumerate(agents):
         own = spaces.by_agent[row]
-        seen = _rows(own.observation_layout, own.observation_size, agent["observations"], "observation", steps + 1)
+        layout = own.observation_layout or box(own.observation_size)
+        seen = _rows(layout, own.observation_size, agent["observations"], "observation", steps, steps + 1)
         acted = _rows(own.action_layout, own.action_size, agent["actions"], "action", steps)
-        observation[:, row, : own.observation_size], action[:, row, : own.action_size] = seen, _within(acted, own)
+        observation[: len(seen), row, : own.observation_size] = seen
+        action[:, row, : own.action_size] = _within(acted, own)
         reward[:, row], status[:, row] = _column(agent["rewards"], "reward", steps), _status(agent, steps)
+        if len(seen) == steps:  # with no final observation the last step is lost, unless nothing could follow it
+            needs_none = status[-1, row] == Status.TERMINATED and ACHIEVED not in layout.get("keys", ())
+            observation[-1, row] = observation[-2, row]
+            status[-1, row] = Status.TERMINATED if needs_none else Status.CUT_OFF
 
     require_bytes(observation, spaces, by_step=True)
     observation, unscored = shrink(observation), np.zeros((1, steps))
@@ -71,7 +81,17 @@ def as_rollout(
         score=unscored,
         done=unscored.astype(bool),
         ending=unscored,
+        info=_info(fields, info_keys, steps, spaces.rows) if info_keys else None,
     )
+
+
+def _info(fields: Mapping[str, Any], keys: Sequence[str], steps: int, agents: int) -> np.ndarray:
+    """Return the chosen keys as [1, steps, agents, keys]. Minari's infos begin with an entry for the reset."""
+    infos = fields.get("infos") or {}
+    for key in keys:
+        require(key in infos, f"its `infos` lack {key}, which data.task.info_keys names")
+    columns = [_column(np.ravel(infos[key])[-steps:], key, steps) for key in keys]
+    return np.stack(columns, 1)[None, :, None].repeat(agents, 2)
 
 
 def _by_agent(fields: Mapping[str, Any], spaces: Spaces) -> list[Mapping[str, Any]]:
@@ -103,12 +123,12 @@ def _by_agent(fields: Mapping[str, Any], spaces: Spaces) -> list[Mapping[str, An
     ]
 
 
-def _rows(layout: dict[str, Any] | None, size: int, values: Any, name: str, count: int) -> np.ndarray:
+def _rows(layout: dict[str, Any] | None, size: int, values: Any, name: str, *counts: int) -> np.ndarray:
     with np.errstate(over="ignore"):  # the infinity that results is named below
         rows = flattened(layout or box(size), values, f"its {name}")
-    if rows.shape != (count, size):
-        advice = ", the last being the one that it ended on" * (name == "observation")
-        raise UserError(f"its {name}s have the shape {rows.shape}, and its rewards call for {count} of them{advice}")
+    if rows.shape not in [(count, size) for count in counts]:
+        wanted = " or ".join(map(str, counts))
+        raise UserError(f"its {name}s have the shape {rows.shape}, and its rewards call for {wanted} of them")
     return _finite(rows, name)
 
 

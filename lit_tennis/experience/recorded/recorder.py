@@ -22,11 +22,11 @@ from lit_tennis.experience.playing.match import Match
 from lit_tennis.experience.recorded.minari_files import free_folder, write_dataset
 from lit_tennis.experience.recorded.source import NOTES
 from lit_tennis.policy.layouts import as_action, as_observation
-from lit_tennis.policy.saving import SavedPolicy
+from lit_tennis.policy.outside import AnyPlayer
 
 
 def record(
-    policy: SavedPolicy, task: Task, name: str, *, episodes: int | None, frames: int | None, noise: float, seed: int
+    policy: AnyPlayer, task: Task, name: str, *, episodes: int | None, frames: int | None, noise: float, seed: int
 ) -> tuple[Any, list[float]]:
     """Record whole episodes up to a number of them, or of frames. Return the Minari dataset, and their scores."""
     folder, scores = free_folder(name), []
@@ -47,7 +47,7 @@ def record(
 
 
 def _episodes(
-    policy: SavedPolicy, env: BatchedEnv, noise: float, rng: np.random.Generator, episodes: int | None
+    policy: AnyPlayer, env: BatchedEnv, noise: float, rng: np.random.Generator, episodes: int | None
 ) -> Iterator[tuple[dict[str, Any], float]]:
     """Yield one episode of each court in turn, since the first ones to end would be the shortest."""
     action_noise = ActionNoise(env.spaces)
@@ -60,7 +60,8 @@ def _episodes(
 
     for observation, played in Match(env, policy).steps(env.begin(), with_noise):
         for court in range(courts):
-            playing[court].add(observation[court], played, court)
+            info = dict(zip(env.info_keys, env.info[court].mean(0), strict=True))
+            playing[court].add(observation[court], played, court, info)
             if played.done[court]:
                 finished[court].append(
                     (playing[court].fields(played.outcome.terminated[court]), played.score[court].item())
@@ -76,9 +77,10 @@ class _Episode:
 
     def __init__(self, spaces: Spaces) -> None:
         self.spaces, self.steps = spaces, list[tuple[np.ndarray, ...]]()
+        self.infos: dict[str, list[float]] = {}
         self.seen: dict[int, bytearray] = defaultdict(bytearray)
 
-    def add(self, observation: np.ndarray, played: Played, court: int) -> None:
+    def add(self, observation: np.ndarray, played: Played, court: int, info: dict[str, float]) -> None:
         if not (self.steps or (played.status[court] < Status.CUT_OFF.value).any()):
             return  # a VectorEnv may spend a step on a reset
         rows = np.stack([*[observation] * (not self.steps), played.outcome.observation[court]])
@@ -86,6 +88,8 @@ class _Episode:
         for place, part in enumerate(self.parts):
             self.seen[place] += part.tobytes()
         self.steps.append((played.action[court], played.outcome.reward[court], played.status[court]))
+        for key, value in info.items():
+            self.infos.setdefault(key, [0.0]).append(value)  # Minari's infos begin with the reset
         require_an_end(len(self.steps))
 
     def fields(self, terminated: bool) -> dict[str, Any]:
@@ -100,6 +104,8 @@ class _Episode:
                 "status": np.insert(status, 0, Status.WAITING, axis=0),
             }
             episode["infos"] = {key: dict(zip(spaces.names, each.T, strict=False)) for key, each in columns.items()}
+        if self.infos:
+            episode["infos"] = episode.get("infos", {}) | {key: np.array(each) for key, each in self.infos.items()}
         rewards, is_last = (
             reward[:, : len(spaces.by_agent)].mean(1, dtype=float),
             np.arange(len(reward)) == len(reward) - 1,

@@ -1,7 +1,7 @@
 """What `data.demonstrations` names."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -77,7 +77,9 @@ class Source:
                 require(has_agents, f"it has the agents {', '.join(self.spaces.names)}, which are not this task's")
                 require(spaces.fits(self.spaces), f"it has {self.spaces}, and the task has {spaces}")
 
-    def rollouts(self, spaces: Spaces, picture_size: int, needs_whole_court: bool) -> Iterator[Rollout]:
+    def rollouts(
+        self, spaces: Spaces, picture_size: int, needs_whole_court: bool, info_keys: Sequence[str]
+    ) -> Iterator[Rollout]:
         shrink = shrinking(spaces, picture_size)
         episodes, frames = iter(self._given), 0
         for number in range(self.episodes):
@@ -86,7 +88,7 @@ class Source:
                     episode = next(episodes)
                 frames += length_of(episode)
                 require(frames <= self.frames, f"it passes the {self.frames:,} steps that the dataset says it has")
-                rollout = as_rollout(episode, spaces, shrink, needs_whole_court)
+                rollout = as_rollout(episode, spaces, shrink, needs_whole_court, info_keys)
             yield rollout
 
 

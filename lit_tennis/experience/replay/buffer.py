@@ -45,6 +45,7 @@ class Replay:
         saved: Sequence[dict[str, Any]] = (),
         hindsight: Hindsight | None = None,
         users_views: Sequence[View] = (),
+        info_keys: Sequence[str] = (),
     ) -> None:
         """It keeps up to `rows`, and begins with those of the `saved` states.
 
@@ -55,7 +56,9 @@ class Replay:
         finished = FinishedRows([each["finished"] for each in saved])
         least = max(stored * rows_per_slot * (stored > self.capacity), finished.least_capacity)
         require(least <= rows, f"data.buffer_size must be at least {least:,}, to hold the saved replay")
-        self.steps = Steps(spaces, int(min(self.capacity, stored + 2 * frames_to_come + 2)), torch.device(device))
+        self.steps = Steps(
+            spaces, int(min(self.capacity, stored + 2 * frames_to_come + 2)), torch.device(device), info_keys
+        )
         self._returns, self._observations = views
         self.new_goals = NewGoals(hindsight, self.steps.size, self._observations, shaped_reward) if hindsight else None
         self._own_views = [*views, self.new_goals] if self.new_goals else views
@@ -105,7 +108,7 @@ class Replay:
         courts, steps = played.status.shape[:2]
         if steps > (most := max(self.capacity // (2 * courts), 1)):  # the last courts' steps would replace all others
             pieces = [np.s_[:, start : start + most] for start in range(0, steps, most)]
-            rollouts = (Rollout._make(column[at] for column in played) for at in pieces)
+            rollouts = (Rollout._make(None if column is None else column[at] for column in played) for at in pieces)
             return np.unique(np.concatenate([*map(self.add, rollouts, (shaped_reward[at] for at in pieces))]))
         if not (new := self.chains.extend(played, shaped_reward)):
             return np.zeros(0, int)

@@ -39,6 +39,7 @@ class Chains:
             "status": np.where(begins, Status.WAITING.value, status[at]),
             "back": back[:count],
         }
+        columns |= {} if played.info is None else {"info": played.info[at]}
         observation = self.steps.split(np.where(begins[..., None], seen[at], reached[at]))
         return {name: torch.from_numpy(column) for name, column in columns.items()} | {"observation": observation}
 

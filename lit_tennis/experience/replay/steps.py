@@ -4,7 +4,7 @@ An episode's first observation has a slot of its own, in which every agent is WA
 so each slot says how far `back` its court's previous one lies. Row `slot * agents + agent` is one agent's step.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from lit_tennis.envs.base import Status
 class Steps:
     """Observations and actions are tensors on the learner's device. The rest is small, and walked on the CPU."""
 
-    def __init__(self, spaces: Spaces, size: int, device: torch.device) -> None:
+    def __init__(self, spaces: Spaces, size: int, device: torch.device, info_keys: Sequence[str] = ()) -> None:
         self.spaces, self.parts, self.agents = spaces, parts_of(spaces), spaces.rows
         self.size, self.device = size, device
         self.observation = {
@@ -33,6 +33,7 @@ class Steps:
         self.reward = np.zeros((size, self.agents), np.float32)
         """These are the task's own rewards."""
 
+        self.info_keys, self.info = info_keys, np.zeros((size, self.agents, len(info_keys)), np.float32)
         # What a walk along an episode reads lies side by side, so that a step costs it one visit to the memory.
         fields = [("back", "i4"), ("ahead", "i4"), ("shaped", "f4", self.agents), ("status", "i1", self.agents)]
         walked = np.zeros(size, np.dtype(fields, align=True))
@@ -82,6 +83,8 @@ class Steps:
         self.rows += gained
         self.reward[slots], self.shaped_reward[slots] = new["reward"].numpy(), new["shaped_reward"].numpy()
 
+        if self.info_keys:
+            self.info[slots] = new["info"].numpy()
         index = self.tensor(slots)
         self.action.index_copy_(0, index, new["action"].to(self.device))
         for name, stored in self.observation.items():
@@ -92,8 +95,8 @@ class Steps:
 
     def read(self, slots: np.ndarray, parts: Collection[str] | None = None) -> dict[str, Any]:
         """Return copies, on the CPU, with these parts of the observations or else all."""
-        index = self.tensor(slots)
-        columns = {name: torch.from_numpy(getattr(self, name)[slots]) for name in ("reward", "status", "back")}
+        index, names = self.tensor(slots), ["reward", "status", "back", *["info"] * bool(self.info_keys)]
+        columns = {name: torch.from_numpy(getattr(self, name)[slots]) for name in names}
         observation = {
             name: self.observation[name].index_select(0, index).cpu()
             for name in (self.parts if parts is None else parts)

@@ -25,6 +25,7 @@ Rows = dict[str, Any]
         "/actions" holds the action that followed each observation, and zeros for the newest.
     action [B, S, K]: within [-1, 1]
     in_play, next_in_play [B, S]
+    info/KEY [B]: for each of the task's `info_keys`, its value on the row's first step
     cloning [B]: with goals or demonstrations, how firmly the actor is held to the row's action
 """
 
@@ -79,6 +80,9 @@ class Observations(View):
             "action": (2 * steps.take(steps.action, first, agents) - sums) / spans,
             "in_play": steps.tensor(in_play),
             "next_in_play": steps.tensor(next_in_play),
+        } | {
+            f"info/{key}": steps.tensor(steps.info[first[:, 0], _agents(rows), n])
+            for n, key in enumerate(steps.info_keys)
         }
 
     def _frames(self, steps: Steps, slots: np.ndarray, agents: np.ndarray) -> np.ndarray:

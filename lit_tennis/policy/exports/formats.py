@@ -2,12 +2,14 @@
 
 import hashlib
 import io
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_leaves
 
-from lit_tennis.core.errors import require
+from lit_tennis.core.errors import UserError, require
 from lit_tennis.core.migrations import read_description, upgraded_weights
 from lit_tennis.policy.exports.base import DESCRIPTION, ENGINE, Exporter, as_act, preprocessing_of, traced
 from lit_tennis.policy.frame_stack import FrameStack, Stateless
@@ -15,6 +17,14 @@ from lit_tennis.policy.heads import task_action
 from lit_tennis.policy.saving import SavedPolicy, as_function
 
 CHECKSUM = "sha256"
+
+
+class PlainModel(UserError):
+    """The file holds a model that lit-tennis did not export. It can play, but says nothing of its task."""
+
+    def __init__(self, run: Callable[[np.ndarray], Any]) -> None:
+        super().__init__("it is not a policy that lit-tennis exported, so it can only be played, with --task")
+        self.run = run
 
 
 class TorchScript(Exporter):
@@ -34,6 +44,8 @@ class TorchScript(Exporter):
 def read_torchscript(content: bytes) -> SavedPolicy:
     extra = {DESCRIPTION: ""}
     script = torch.jit.load(io.BytesIO(content), map_location="cpu", _extra_files=extra)
+    if not extra[DESCRIPTION]:
+        raise PlainModel(as_function(lambda rows: tree_leaves(script.eval()(rows))[0]))
     description = read_description(extra[DESCRIPTION])
     script = getattr(script, "policy", script)
     return SavedPolicy(as_function(script), description, upgraded_weights(script.state_dict()), script)
@@ -89,6 +101,9 @@ def read_onnx(content: bytes) -> SavedPolicy:
     session = session_of(content)
     notes = session.get_modelmeta().custom_metadata_map
     require(ENGINE not in notes, f"this file is for {notes.get(ENGINE)} alone: name its run, or another export of it")
+    if DESCRIPTION not in notes:
+        [first, *_] = session.get_inputs()
+        raise PlainModel(lambda rows: session.run(None, {first.name: rows})[0])
     description = read_description(notes[DESCRIPTION])
 
     def run(*inputs: np.ndarray) -> np.ndarray:

@@ -148,3 +148,26 @@ class Choosing:
     def step(self, actions):
         assert all(actions[id].tolist() in ([n] for n in range(self.behaviour(id)[1])) for id in self.names)
         return [info._replace(reward=float(actions[info.id][0]), done=True) for info in self.reset()] + self.reset()
+
+
+class Reaching:
+    """It has the spaces and agents of a body of Udacity's. A step pays for a first action near the first reading."""
+
+    BODIES = {"Reacher": (33, 4, 20), "Crawler": (129, 20, 12)}  # noqa: RUF012
+    frames = 1
+
+    def __init__(self, name, seed):
+        self.name, (self.frame_size, self.actions, self.count) = name, self.BODIES[name]
+        self.rng = np.random.default_rng(seed)
+
+    def team(self, id):
+        return 0
+
+    def reset(self):
+        self.seen = self.rng.uniform(-1, 1, (self.count, self.frame_size))
+        return [Info(id, seen) for id, seen in enumerate(self.seen)]
+
+    def step(self, actions):
+        assert all(len(action) == self.actions for action in actions.values())
+        paid = [-abs(float(actions[id][0] - seen[0])) for id, seen in enumerate(self.seen)]
+        return [Info(id, seen, paid[id], True) for id, seen in enumerate(self.seen)] + self.reset()

@@ -15,7 +15,7 @@ import grpc
 import numpy as np
 from PIL import Image
 
-from tests.envs.unity.scenes import Choosing, Football, Spotting, Staggered, Tennis
+from tests.envs.unity.scenes import Choosing, Football, Reaching, Spotting, Staggered, Tennis
 from tests.envs.unity.wire import decode, encode, first
 
 STEP, RESET, QUIT = range(3)
@@ -51,6 +51,8 @@ class Player:
             return Spotting(seed)
         if self.options.discrete:
             return Choosing(self.options.discrete)
+        if self.options.body:
+            return Reaching(self.options.body, seed)
         if self.options.football:
             return Football()
         if self.options.staggered:
@@ -223,6 +225,7 @@ if __name__ == "__main__":
         parser.add_argument(flag, type=int)
     parser.add_argument("--courts", type=int, default=1)
     parser.add_argument("--discrete", choices=Choosing.BRAINS)
+    parser.add_argument("--body", choices=Reaching.BODIES)
     parser.add_argument("--football", action="store_true")
     parser.add_argument("--respawn", action="store_true", help="an agent's next episode has a new id")
     parser.add_argument("--fault", choices=["camera", "idle", "crash", "hang", "nan", "linger"])
