@@ -1,9 +1,14 @@
 // A matrix product for small layers. It serves our own loops, and replaces the BLAS calls in Inductor's.
 //
 // At these sizes BLAS spends much of its time on dispatch and packing. Here a tile of the result stays in vector
-// registers while the whole inner dimension streams past it. No header is included, so that it builds quickly.
+// registers while the whole inner dimension streams past it. It includes no large header, so that it builds quickly.
 
 #pragma once
+
+#include <utility>
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
 
 #pragma GCC push_options
 #pragma GCC optimize("O3", "fp-contract=fast", "tree-loop-vectorize")
@@ -17,7 +22,7 @@ constexpr long LANES = 8;
 #else
 constexpr long LANES = 4;
 #endif
-constexpr long TILE_ROWS = 6, TILE_COLUMNS = 2 * LANES;
+constexpr long TILE_ROWS = LANES == 16 ? 8 : 6, TILE_COLUMNS = 2 * LANES;  // AVX-512 has twice the registers
 constexpr long LARGEST = 1 << 18;  // values in the right-hand matrix, beyond which it no longer stays in the cache
 
 typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
@@ -26,6 +31,7 @@ struct Matrix {
   float* data;
   long rows, columns, down, across;  // the last two are strides
   float& at(long row, long column) const { return data[row * down + column * across]; }
+  Matrix part(long first, long width) const { return {&at(0, first), rows, width, down, across}; }
   Matrix transposed() const { return {data, columns, rows, across, down}; }
 };
 
@@ -41,87 +47,83 @@ static float* scratch(long size) {
   return reinterpret_cast<float*>((reinterpret_cast<unsigned long>(memory.data) + 63) & ~63ul);
 }
 
-// ROWS rows of `a` times one panel, which is [inner][TILE_COLUMNS] and is followed by a row of biases.
-template <long ROWS>
-static void tile(const Matrix& a, const float* panel, const Matrix& out) {
-  const long inner = a.columns, down = a.down, across = a.across;
-  const Vector* b = reinterpret_cast<const Vector*>(panel);
-  const float* column = a.data;
-  Vector sums[ROWS][2];
-#pragma GCC unroll 6
-  for (long row = 0; row < ROWS; row++) sums[row][0] = b[2 * inner], sums[row][1] = b[2 * inner + 1];
-#pragma GCC unroll 2
-  for (long k = 0; k < inner; k++, column += across, b += 2) {
-    const Vector left = b[0], right = b[1];
-#pragma GCC unroll 6
-    for (long row = 0; row < ROWS; row++) {
-      const float value = column[row * down];
-      sums[row][0] += value * left, sums[row][1] += value * right;
-    }
+INLINE Vector& vector_at(const float* first) { return *reinterpret_cast<Vector*>(const_cast<float*>(first)); }
+
+// ROWS rows of `a` times a panel, whose rows are VECTORS wide.
+template <long ROWS, long VECTORS>
+INLINE void tile(const Matrix& a, long first, const float* panel, const float* bias, const Matrix& out) {
+  const float* column = &a.at(first, 0);
+  Vector sums[ROWS][VECTORS];
+  UNROLLED for (long row = 0; row < ROWS; row++)
+    UNROLLED for (long v = 0; v < VECTORS; v++) sums[row][v] = vector_at(bias + v * LANES);
+  for (long k = 0; k < a.columns; k++, column += a.across, panel += VECTORS * LANES) {
+    Vector right[VECTORS];
+    UNROLLED for (long v = 0; v < VECTORS; v++) right[v] = vector_at(panel + v * LANES);
+    UNROLLED for (long row = 0; row < ROWS; row++)
+      UNROLLED for (long v = 0; v < VECTORS; v++) sums[row][v] += column[row * a.down] * right[v];
   }
-  const bool is_whole = out.across == 1 && out.columns == TILE_COLUMNS;
-  Vector partial[ROWS][2];
-#pragma GCC unroll 6
-  for (long row = 0; row < ROWS; row++) {
-    Vector* to = is_whole ? reinterpret_cast<Vector*>(&out.at(row, 0)) : partial[row];
-    to[0] = sums[row][0], to[1] = sums[row][1];
-  }
+  const bool is_whole = out.across == 1 && out.columns == VECTORS * LANES;
+  float partial[ROWS][VECTORS * LANES];
+  UNROLLED for (long row = 0; row < ROWS; row++)
+    UNROLLED for (long v = 0; v < VECTORS; v++)
+      vector_at((is_whole ? &out.at(first + row, 0) : partial[row]) + v * LANES) = sums[row][v];
   for (long row = 0; !is_whole && row < ROWS; row++)
-    for (long j = 0; j < out.columns; j++) out.at(row, j) = reinterpret_cast<float*>(partial[row])[j];
+    for (long j = 0; j < out.columns; j++) out.at(first + row, j) = partial[row][j];
 }
 
-typedef float Four __attribute__((vector_size(16), aligned(4), may_alias));
-
-// Copy `width` columns of `b` into a panel. A layer's weights come transposed, and are turned four by four.
-static void pack(const Matrix& b, long width, const float* bias, float* panel) {
-  long k = 0;
-  if (width < TILE_COLUMNS) __builtin_memset(panel, 0, 4 * b.rows * TILE_COLUMNS);
-  for (long j = 0; j < TILE_COLUMNS; j++) panel[b.rows * TILE_COLUMNS + j] = bias && j < width ? bias[j] : 0.f;
-  if (width == TILE_COLUMNS && b.across == 1)
-    for (; k < b.rows; k++) __builtin_memcpy(panel + k * TILE_COLUMNS, &b.at(k, 0), 4 * TILE_COLUMNS);
-  if (width == TILE_COLUMNS && b.down == 1) {
-    k = b.rows / 4 * 4;
-    for (long j = 0; j < TILE_COLUMNS; j += 4)
-      for (long i = 0; i < k; i += 4) {
-        const auto four = [&](long n) { return *reinterpret_cast<const Four*>(&b.at(i, j + n)); };
-        const Four p = four(0), q = four(1), r = four(2), s = four(3);
-        const Four pq0{p[0], q[0], p[1], q[1]}, pq1{p[2], q[2], p[3], q[3]};
-        const Four rs0{r[0], s[0], r[1], s[1]}, rs1{r[2], s[2], r[3], s[3]};
-        Four* to = reinterpret_cast<Four*>(panel + i * TILE_COLUMNS + j);
-        to[0] = Four{pq0[0], pq0[1], rs0[0], rs0[1]};
-        to[TILE_COLUMNS / 4] = Four{pq0[2], pq0[3], rs0[2], rs0[3]};
-        to[TILE_COLUMNS / 2] = Four{pq1[0], pq1[1], rs1[0], rs1[1]};
-        to[3 * TILE_COLUMNS / 4] = Four{pq1[2], pq1[3], rs1[2], rs1[3]};
-      }
+// Transpose a square of LANES rows. Each pass interleaves the rows of its upper half with those of its lower half.
+template <int... LANE>
+INLINE void transpose(const float* from, long from_down, float* to, long to_down, std::integer_sequence<int, LANE...>) {
+  Vector rows[LANES], mixed[LANES];
+  UNROLLED for (long n = 0; n < LANES; n++) rows[n] = vector_at(from + n * from_down);
+  UNROLLED for (long pass = 1; pass < LANES; pass *= 2) {
+    UNROLLED for (long n = 0; n < LANES / 2; n++) {
+      const Vector upper = rows[n], lower = rows[n + LANES / 2];
+      mixed[2 * n] = Vector{(LANE % 2 ? lower : upper)[LANE / 2]...};
+      mixed[2 * n + 1] = Vector{(LANE % 2 ? lower : upper)[(LANES + LANE) / 2]...};
+    }
+    UNROLLED for (long n = 0; n < LANES; n++) rows[n] = mixed[n];
   }
+  UNROLLED for (long n = 0; n < LANES; n++) vector_at(to + n * to_down) = rows[n];
+}
+
+// Copy `b` into a panel of this width. A layer's weights come transposed.
+static void pack(const Matrix b, long width, float* panel) {
+  long k = 0;
+  if (b.columns < width) __builtin_memset(panel, 0, 4 * b.rows * width);
+  else if (b.across == 1)
+    for (; k < b.rows; k++)
+      for (long j = 0; j < width; j += LANES) vector_at(panel + k * width + j) = vector_at(&b.at(k, j));
+  else if (b.down == 1)
+    for (; k + LANES <= b.rows; k += LANES)
+      for (long j = 0; j < width; j += LANES)
+        transpose(&b.at(k, j), b.across, panel + k * width + j, width, std::make_integer_sequence<int, LANES>());
   for (; k < b.rows; k++)
-    for (long j = 0; j < width; j++) panel[k * TILE_COLUMNS + j] = b.at(k, j);
+    for (long j = 0; j < b.columns; j++) panel[k * width + j] = b.at(k, j);
+}
+
+// All of `a` times at most VECTORS vectors' worth of columns, which stay in the nearest cache meanwhile.
+template <long VECTORS>
+static void by_panel(const Matrix a, const Matrix b, const float* bias, const Matrix out) {
+  constexpr long WIDTH = VECTORS * LANES;
+  float *panel = scratch(b.rows * WIDTH), biases[WIDTH] = {};
+  if (bias) __builtin_memcpy(biases, bias, 4 * b.columns);
+  pack(b, WIDTH, panel);
+  long row = 0;
+  for (; row + TILE_ROWS <= a.rows; row += TILE_ROWS) tile<TILE_ROWS, VECTORS>(a, row, panel, biases, out);
+  for (; row + 2 <= a.rows; row += 2) tile<2, VECTORS>(a, row, panel, biases, out);
+  if (row < a.rows) tile<1, VECTORS>(a, row, panel, biases, out);
 }
 
 static void tiled(const Matrix& a, const Matrix& b, const float* bias, const Matrix& out) {
-  const long inner = a.columns, panel_size = (inner + 1) * TILE_COLUMNS;
-  const long panels = (b.columns + TILE_COLUMNS - 1) / TILE_COLUMNS;
-  float* packed = scratch(panels * panel_size + 8 * inner);
-  for (long n = 0; n < panels; n++) {
-    const long first = n * TILE_COLUMNS;
-    const Matrix part{&b.at(0, first), b.rows, 0, b.down, b.across};
-    pack(part, least(TILE_COLUMNS, b.columns - first), bias ? bias + first : nullptr, packed + n * panel_size);
-  }
-  constexpr decltype(&tile<1>) TILES[] = {tile<1>, tile<2>, tile<3>, tile<4>, tile<5>, tile<6>};
-  for (long row = 0; row < a.rows; row += TILE_ROWS) {
-    Matrix rows{&a.at(row, 0), least(TILE_ROWS, a.rows - row), inner, a.down, a.across};
-    if (a.down == 1 && a.across > 16 && panels > 1 && rows.rows == TILE_ROWS) {
-      // Values a power of two apart would evict one another from the cache, so bring them together.
-      float* near = packed + panels * panel_size;
-      for (long k = 0; k < inner; k++) __builtin_memcpy(near + 8 * k, &rows.at(0, k), 4 * TILE_ROWS);
-      rows.data = near, rows.across = 8;
-    }
-    for (long n = 0; n < panels; n++) {
-      const long first = n * TILE_COLUMNS, width = least(TILE_COLUMNS, b.columns - first);
-      TILES[rows.rows - 1](rows, packed + n * panel_size, {&out.at(row, first), rows.rows, width, out.down, out.across});
-    }
+  for (long first = 0; first < b.columns; first += TILE_COLUMNS) {
+    const long width = least(TILE_COLUMNS, b.columns - first);
+    const auto multiply = width > LANES ? by_panel<2> : by_panel<1>;
+    multiply(a, b.part(first, width), bias ? bias + first : nullptr, out.part(first, width));
   }
 }
+
+typedef float Four __attribute__((vector_size(16), aligned(4), may_alias));
 
 // For a result with few rows or columns, where a tile would be mostly empty. Both inner strides are 1.
 static void dots(const Matrix& a, const Matrix& b, const float* bias, const Matrix& out) {

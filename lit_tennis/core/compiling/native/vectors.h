@@ -4,7 +4,6 @@
 
 #define SCALARS typedef float T; const T zero = 0.f, one = 1.f
 #define VECTORS typedef Vector T; const T zero = {}, one = zero + 1.f
-#define INLINE static inline __attribute__((always_inline))
 
 namespace vectors {
 
