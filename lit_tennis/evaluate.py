@@ -5,12 +5,13 @@ import contextlib
 import json
 import statistics
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lit_tennis.cli.arguments import parse_with_options
 from lit_tennis.cli.command import OPPONENT_HELP, POLICY_HELP, TASK_HELP, command, count, quick_imports
 from lit_tennis.core.errors import require, require_range
+from lit_tennis.core.secrets import without_secrets
 
 NOT_FRESH = " They are not fresh: all courts played the same, so the task's `reset` ignores its seed."
 RESULTS = {"wins": 1, "losses": -1, "draws": 0}
@@ -42,7 +43,7 @@ def main(arguments: Sequence[str]) -> None:
     torch.set_num_threads(1)
     settings = {name: each for name, each in vars(args).items() if name not in ("policies", "json")}
     with contextlib.redirect_stdout(sys.stderr):  # environments print what they like
-        results = evaluate(*args.policies, **settings, options=options)
+        results = evaluate(*args.policies, **settings, overrides=options)
     if args.json:
         print(json.dumps(results[0] if len(results) == 1 else results[0] | {"policies": results}))
     else:
@@ -58,9 +59,13 @@ def evaluate(
     opponent: Any = None,
     unity: str | None = None,
     realtime: bool = False,
-    options: Sequence[dict[str, Any]] = (),
+    options: Mapping[str, Any] | None = None,
+    overrides: Sequence[dict[str, Any]] = (),
 ) -> list[dict[str, Any]]:
-    """Return what `--json` prints for each policy. A policy, the opponent and the task may also be objects."""
+    """Return what `--json` prints for each policy. A policy, the opponent and the task may also be objects.
+
+    `options` changes some of the task's keyword arguments, as in `{"g": 12}`. `overrides` are the command line's.
+    """
     from lit_tennis.cli.tasks import task_to_play
     from lit_tennis.envs import Duel, Unity
     from lit_tennis.experience.playing.evaluation import Evaluation, fresh_seeds
@@ -68,22 +73,24 @@ def evaluate(
     from lit_tennis.runs.policies import find_player, unity_task
 
     players, rival = [*map(find_player, policies)], opponent and find_player(opponent)
-    require(not (unity and options), "--data.task.options needs a Gymnasium or PettingZoo task")
+    require(isinstance(options, Mapping | None), "options must be a dict of the task's keyword arguments")
+    overrides = [*overrides, *({f"data.task.options.{key}": value} for key, value in (options or {}).items())]
+    require(not (unity and overrides), "--data.task.options needs a Gymnasium or PettingZoo task")
     if unity:
         ours = [unity_task(each, unity, realtime) for each in players if isinstance(each, SavedPolicy)]
-        task = ours[0] if ours else Unity(unity, realtime=realtime)
+        tasks = [ours[0] if ours else Unity(unity, realtime=realtime)] * len(players)
     else:
-        task = task_to_play(players, task, rival, options)
-    rival = rival or (find_player("scripted") if isinstance(task, Duel) else None)
+        tasks = [task_to_play(each, task, rival, overrides, players) for each in players]
+    rival = rival or (find_player("scripted") if isinstance(tasks[0], Duel) else None)
     seeds, results = fresh_seeds(seed, episodes, courts), []
     first: list[float] = []
-    for player in players[1:]:  # so that a mistake in the last does not wait for the others' episodes
-        Evaluation(task, seeds[:1], 1, opponent=rival).try_one_step(player)
-    for given, player in zip(policies, players, strict=True):
-        evaluation = Evaluation(task, seeds, episodes, opponent=rival)
+    for player, own in zip(players[1:], tasks[1:], strict=True):  # so that a mistake does not wait for the first
+        Evaluation(own, seeds[:1], 1, opponent=rival).try_one_step(player)
+    for given, player, own in zip(policies, players, tasks, strict=True):
+        evaluation = Evaluation(own, seeds, episodes, opponent=rival)
         played = zip(evaluation.scores(player), evaluation.courts, strict=True)
         scores = [score for score, _ in sorted(played, key=lambda pair: pair[1])]  # so that episodes pair up
-        result: dict[str, Any] = {"policy": getattr(player, "name", str(given))}
+        result: dict[str, Any] = {"policy": getattr(player, "name", str(given)), "task": _name_of(own)}
         result |= {"score": statistics.fmean(scores), "error": _error(scores)}
         result |= {"episodes": len(scores), "std": statistics.pstdev(scores), "min": min(scores), "max": max(scores)}
         if first:
@@ -93,6 +100,11 @@ def evaluate(
         results.append(result | evaluation.metrics() | {"is_fresh": not evaluation.caveat})
         first = first or scores
     return results
+
+
+def _name_of(task: Any) -> str:
+    options = without_secrets(getattr(task, "options", None) or {})
+    return getattr(task, "id", type(task).__name__) + "".join(f", {key}={value!r}" for key, value in options.items())
 
 
 def _error(values: Sequence[float]) -> float | None:
@@ -119,9 +131,11 @@ def _table(results: list[dict[str, Any]]) -> str:
         rows.append([each["policy"], shown(each["score"], each["error"]), difference])
         rows[-1] += [f"{each.get(key, 0):,.4g}" for key in extras]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    note = f"Each played the same {results[0]['episodes']:,} episodes. Each ± is a standard error."
+    note = f"Each played the same {results[0]['episodes']:,} episodes of {results[0]['task']}."
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    return "\n".join([*lines, note + NOT_FRESH * (not all(each["is_fresh"] for each in results))])
+    return "\n".join(
+        [*lines, note, "Each ± is a standard error." + NOT_FRESH * (not all(each["is_fresh"] for each in results))]
+    )
 
 
 if __name__ == "__main__":

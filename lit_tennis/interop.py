@@ -77,7 +77,9 @@ class TennisGymEnv(gymnasium.Env):
     ) -> None:
         if not (callable(partner) or hasattr(partner, "predict") or isinstance(partner, str | os.PathLike)):
             raise ValueError(f"partner must be a policy's name, its file or a function, not {partner!r}")
-        self.partner = partner if callable(partner) else _left_side_of(partner)
+        self.partner = (
+            scripted_player if partner == "scripted" else partner if callable(partner) else _LeftSide(partner)
+        )
         self.render_mode = render_mode
         self._both = TennisParallelEnv(render_mode)
         self.observation_space, self.action_space = (
@@ -88,6 +90,8 @@ class TennisGymEnv(gymnasium.Env):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
         self._seen, _ = self._both.reset(seed)
+        if isinstance(self.partner, _LeftSide):
+            self.partner.begins = True
         return self._seen["right"], {}
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
@@ -99,16 +103,21 @@ class TennisGymEnv(gymnasium.Env):
         return self._both.render()
 
 
-def _left_side_of(name: Any) -> Callable[[np.ndarray], np.ndarray]:
-    if name == "scripted":
-        return scripted_player
-    from lit_tennis.envs.tennis import PARTNERS  # only a trained partner needs torch
-    from lit_tennis.experience.playing.match import Playing
-    from lit_tennis.runs.policies import find_player
+class _LeftSide:
+    """This plays any POLICY on the left side."""
 
-    act = Playing(find_player(name), PARTNERS, "the partner")
-    require(act.history.length == 1, f"{name} has a history, which a partner cannot have")
-    return lambda observation: act(np.stack([[observation, observation]]))[0, SIDES.index("left")]
+    def __init__(self, name: Any) -> None:
+        from lit_tennis.envs.tennis import PARTNERS  # only a trained partner needs torch
+        from lit_tennis.experience.playing.match import Playing
+        from lit_tennis.runs.policies import find_player
+
+        self.playing, self.begins = Playing(find_player(name), PARTNERS, "the partner"), True
+        require(self.playing.history.length == 1, f"{name} has a history, which a partner cannot have")
+
+    def __call__(self, observation: np.ndarray) -> np.ndarray:
+        both, is_left = np.stack([[observation, observation]]), np.array([SIDES]) == "left"
+        outside, begins, self.begins = self.playing.outside, self.begins, False
+        return (outside(both, is_left & begins, is_left) if outside else self.playing(both))[is_left][0]
 
 
 def _by_side(values: Any) -> dict[str, Any]:

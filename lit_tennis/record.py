@@ -42,7 +42,7 @@ def main(arguments: Sequence[str]) -> None:
     torch.set_num_threads(1)
 
     policy = find_player(args.policy)
-    task = task_to_play([policy], args.task, options=options)
+    task = task_to_play(policy, args.task, options=options)
     require(not isinstance(task, Unity), "a Unity scene cannot be recorded, since its agents do not step together")
     episodes = args.episodes or (None if args.frames else EPISODES)
     dataset, scores = record(

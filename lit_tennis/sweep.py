@@ -83,8 +83,8 @@ def main(arguments: Sequence[str]) -> int:
 
 def _grid(path: Path) -> dict[str, list[Any]]:
     """Read a list of values for each setting, whose name may be dotted or lie within its section."""
-    grid = dict(dotted(read_settings(path)))
-    grid.pop("data.task.options", None)  # its keys are there one by one
+    given = dotted(read_settings(path))  # it gives a mapping of options whole, and then key by key
+    grid = {key: values for key, values in given if not isinstance(values, dict)}
     for key, values in grid.items():
         require(isinstance(values, list) and values, f"--grid: {key} needs a list of values, such as [1, 2]")
         require(key != "seed_everything", "--grid: give the seeds with --seeds")

@@ -37,7 +37,7 @@ def main(arguments: Sequence[str]) -> None:
     policy, opponent = find_player(args.policy), find_player(args.opponent) if args.opponent else None
     own = policy.description if isinstance(policy, SavedPolicy) and not (args.task or options) else None
     is_copy_of_tennis = own and own["game"] == GAME and not own["task"]["class_path"].endswith((".Tennis", ".Duel"))
-    task = Tennis() if is_copy_of_tennis else task_to_play([policy], args.task, opponent, options)
+    task = Tennis() if is_copy_of_tennis else task_to_play(policy, args.task, opponent, options)
     if isinstance(task, Tennis | Duel):
         output, gif = Path("rally.gif"), rally_gif(task, policy, args.seed, args.steps or 150, opponent)
     else:

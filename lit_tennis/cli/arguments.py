@@ -42,11 +42,11 @@ def layers(arguments: Sequence[str]) -> tuple[list[str], list[Config]]:
 
 
 def parse_with_options(parser: ArgumentParser, arguments: Sequence[str]) -> tuple[Namespace, list[Config]]:
-    """Return a command's own arguments, and its overrides of the task's options."""
+    """Return a command's own arguments, and its overrides of the task's options and `info_keys`."""
     parser.epilog = "--data.task.options.KEY VALUE gives the task another keyword argument, as in `fit`."
     own, options, words = [], [], iter(arguments)
     for word in words:
-        if re.match(r"--data\.task\.options\b", word):
+        if re.match(r"--data\.task\.(options|info_keys)\b", word):
             options += [word, *islice(words, "=" not in word)]
         else:
             own.append(word)

@@ -299,10 +299,11 @@ class Spaces:
             state = [f"a state of {self.state_size}"] * bool(self.state_size)
             return "; ".join([*(str(agent.spaces) for agent in self.agents), *state])
         bounds = [f"[{low:g}, {high:g}]" for low, high in zip(self.action_low, self.action_high, strict=True)]
+        bounds = np.delete(bounds, self.options).tolist()
         shown = ", ".join(bounds if len(set(bounds)) > 1 else bounds[:1])
         if not (branches := self.branches):
             return f"{self.observation_size} observations and {self.action_size} actions in {shown}"
-        others = f", beside other actions in {shown}" * (self.action_size > len(self.options))
+        others = f", beside actions in {shown}" * bool(bounds)
         choices = " and ".join(str(branch.stop - branch.start) for branch in branches)
         return f"{self.observation_size} observations and choices among {choices} options{others}"
 

@@ -189,10 +189,10 @@ class BatchedEnv(EnvBase):
         if not is_finite:
             return checked(action, "the policy gave an action", shape, self.frames_played)
         if self._legal:  # a subclass with masks keeps its latest `observation`
-            return self._legal(within, getattr(self, "observation", within), self._acting(), self.frames_played)
+            return self._legal(within, getattr(self, "observation", within), self.acting(), self.frames_played)
         return within
 
-    def _acting(self) -> np.ndarray:
+    def acting(self) -> np.ndarray:
         """Return which agents must choose an action now, as [N, A]."""
         return np.ones((self.courts, self.agents), bool)
 

@@ -89,6 +89,10 @@ class Gymnasium(Task):
             if not isinstance(envs[0], VectorEnv):
                 envs += [opened.enter_context(closing(self.make_one())) for _ in seeds[1:]]
             env = self.as_courts(envs, seeds)
+            require(
+                self.action_repeat == 1 or not any(agent.mask for agent in env.spaces.by_agent),
+                "data.task.action_repeat must be 1 with an action mask, since a held action may become masked",
+            )
             env.keep_info(self.info_keys or ())
             opened.pop_all()
         return env

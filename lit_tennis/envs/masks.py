@@ -6,11 +6,12 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Dict, MultiBinary
-from gymnasium.vector import VectorEnv, VectorWrapper
+from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 from pettingzoo import ParallelEnv
 from pettingzoo.utils import BaseParallelWrapper
 
+from lit_tennis.core.errors import require
 from lit_tennis.core.layouts import MASK
 from lit_tennis.envs.spaces import as_spaces, first_observation
 from lit_tennis.policy.layouts import with_mask
@@ -34,7 +35,12 @@ def with_masks_observed(env: Any) -> Any:
     first_observation(result := env.reset(seed=0))
     if is_vector:
         has_method = hasattr(env.unwrapped, "call") and all(env.unwrapped.call("has_wrapper_attr", METHOD))
-        return _Vector(env, options) if MASK in result[1] or has_method or hasattr(env.unwrapped, METHOD) else env
+        asks = MASK not in result[1] and (has_method or hasattr(env.unwrapped, METHOD))
+        require(
+            not asks or env.metadata.get("autoreset_mode") not in (AutoresetMode.SAME_STEP, "SameStep"),
+            f"data.task: this VectorEnv resets before `{METHOD}` can give an episode's last mask. Put it in `info`.",
+        )
+        return _Vector(env, options) if asks or MASK in result[1] else env
     return _Single(env, options) if MASK in (result[1] or ()) or env.has_wrapper_attr(METHOD) else env
 
 
@@ -103,12 +109,19 @@ class _Vector(VectorWrapper):
         """Return the masks that an info has. Beside them, `_action_mask` may say which courts gave one."""
         if not (isinstance(info, Mapping) and MASK in info):
             return others
-        masks, given = with_mask(0, info[MASK])[MASK], np.asarray(info.get(f"_{MASK}", [True] * len(others)))
+        masks = with_mask(0, _without_flags(info[MASK]))[MASK]
+        given = np.asarray(info.get(f"_{MASK}", [True] * len(others)))
         if getattr(masks, "dtype", None) == np.dtype(object):  # of lists or tuples
             masks = [
                 with_mask(0, own)[MASK] if has else old for own, has, old in zip(masks, given, others, strict=True)
             ]
         return np.where(given[:, None], masks, others) if np.shape(masks) == others.shape else masks
+
+
+def _without_flags(masks: Any) -> Any:
+    if not isinstance(masks, Mapping):
+        return masks
+    return {key: _without_flags(each) for key, each in masks.items() if key[:1] != "_" or key[1:] not in masks}
 
 
 class _Parallel(BaseParallelWrapper):

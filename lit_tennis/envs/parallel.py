@@ -88,7 +88,7 @@ class PettingZooEnv(Copies):
         played.ending[:, 2:][~self._has_played] = np.nan
         return played
 
-    def _acting(self) -> np.ndarray:
+    def acting(self) -> np.ndarray:
         acting = np.zeros((self.courts, self.agents), bool)
         for court, env in enumerate(self.envs):
             acting[court, [*map(self._row, env.agents)]] = True

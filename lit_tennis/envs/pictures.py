@@ -12,7 +12,7 @@ from gymnasium.spaces import Box, Dict
 from gymnasium.vector import SyncVectorEnv
 
 from lit_tennis.core.errors import UserError, first_line, require
-from lit_tennis.core.layouts import Layout, picture
+from lit_tennis.core.layouts import MASK, Layout, picture
 from lit_tennis.core.process_state import environment_defaults
 from lit_tennis.core.spaces import LARGEST_BOUND
 from lit_tennis.envs.making import is_borrowed
@@ -87,13 +87,17 @@ class Rendered(gymnasium.Wrapper):
             self.observation_space = Box(0, 255, self.reset(seed=0)[0].shape, np.uint8)
 
     def reset(self, **arguments: Any) -> tuple[np.ndarray, dict[str, Any]]:
-        _, info = self.env.reset(**arguments)
-        return drawing_of(self.env, self.name), info
+        hidden, info = self.env.reset(**arguments)
+        return drawing_of(self.env, self.name), _with_mask_of(hidden, info)
 
     def step(self, action: Any) -> Any:
         """Drawing is slow, and only the last step of a repeated action is seen. So it waits to be asked."""
-        _, *outcome = self.env.step(action)
-        return _Drawing(self.env), *outcome
+        hidden, *outcome, info = self.env.step(action)
+        return _Drawing(self.env), *outcome, _with_mask_of(hidden, info)
+
+
+def _with_mask_of(observation: Any, info: Any) -> Any:
+    return {**(info or {}), MASK: observation[MASK]} if isinstance(observation, dict) and MASK in observation else info
 
 
 class _Drawing:

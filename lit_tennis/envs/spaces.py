@@ -23,6 +23,8 @@ def as_spaces(
     seen: gymnasium.Space, acted: gymnasium.Space, game: str | None, who: str = "the task", channels: Channels = "auto"
 ) -> Spaces:
     ordered = _ordered_by_name(acted, who)
+    if isinstance(seen, Dict) and isinstance(seen.get(MASK), Dict | Tuple):  # its parts must follow the action's
+        seen = Dict([(key, _ordered_by_name(part, who) if key == MASK else part) for key, part in seen.items()])
     layout, acts = with_pictures_marked(layout_of(seen), seen, who, channels), _action_layout(ordered)
     layout |= {"added_mask": seen.added_mask} if hasattr(seen, "added_mask") else {}
     low, high = (tuple(np.concatenate(each).tolist()) for each in zip(*_bounds(ordered), strict=True))

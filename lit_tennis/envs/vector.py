@@ -121,7 +121,7 @@ class VectorCourts(BatchedEnv):
         self.vector.close()
         super().close(raise_if_closed=raise_if_closed)
 
-    def _acting(self) -> np.ndarray:
+    def acting(self) -> np.ndarray:
         return ~self._is_resetting[:, None]
 
     def _step_once(self, action: np.ndarray) -> tuple[np.ndarray, np.ndarray, Mapping[str, Any]]:

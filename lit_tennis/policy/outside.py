@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from torch.utils._pytree import tree_map
 
-from lit_tennis.core.errors import UserError, first_line, require
+from lit_tennis.core.errors import UserError, first_line, naming, require
 from lit_tennis.core.importing import import_module, member
 from lit_tennis.core.layouts import MASK, box
 from lit_tennis.core.spaces import Spaces
@@ -20,6 +20,7 @@ from lit_tennis.policy.exporting import load_exported
 from lit_tennis.policy.exports.formats import PlainModel
 from lit_tennis.policy.heads import TaskAction
 from lit_tennis.policy.layouts import as_observation, flattened
+from lit_tennis.policy.player import Player
 from lit_tennis.policy.saving import SavedPolicy
 
 RANDOM = "random"
@@ -34,22 +35,26 @@ class OutsidePolicy:
     name: str
     source: Any
 
-    def playing(self, spaces: Spaces) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
-        """Return a function from observations [N, A, O], and where episodes begin [N, A], to actions."""
+    def playing(self, spaces: Spaces) -> Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]:
+        """Return a function from observations [N, A, O], where episodes begin, and who must act, to actions."""
         agents: dict[tuple[int, int], AgentPolicy] = {}
-        rng, own, (low, high) = np.random.default_rng(0), spaces.by_agent, spaces.bounds()
+        under_way: set[tuple[int, int]] = set()  # those that have acted in their episode
+        rng, (low, high) = np.random.default_rng(0), spaces.bounds()
 
-        def act(observation: np.ndarray, begins: np.ndarray) -> np.ndarray:
+        def act(observation: np.ndarray, begins: np.ndarray, acting: np.ndarray) -> np.ndarray:
             action = np.zeros((*observation.shape[:2], spaces.action_size), np.float32)
             if self.source is RANDOM:
                 return rng.uniform(low, high, action.shape).astype(np.float32)
-            for court, row in np.ndindex(len(observation), len(own)):
-                if (court, row) not in agents:
-                    agents[court, row] = self._for_agent(own[row])
-                seen = observation[court, row, : own[row].observation_size]
-                chosen = agents[court, row](seen, bool(begins[court, row]))
-                require(chosen.shape == (own[row].action_size,), f"{self.name} gave {len(chosen)} actions, and not one")
-                action[court, row, : len(chosen)] = chosen
+            under_way.difference_update(zip(*np.nonzero(begins), strict=True))
+            for place in np.ndindex(len(observation), len(spaces.by_agent)):
+                own = spaces.by_agent[place[1]]
+                seen, at = observation[place][: own.observation_size], (place[0], place[1])
+                if acting[at] and (not own.mask or seen[own.mask].any()):
+                    agents[at] = agents.get(at) or self._for_agent(own)
+                    chosen = agents[at](seen, at not in under_way)
+                    require(chosen.shape == (own.action_size,), f"{self.name} gave {len(chosen)} actions, and not one")
+                    action[at][: len(chosen)] = chosen
+                    under_way.add(at)
             return action
 
         return act
@@ -61,7 +66,7 @@ class OutsidePolicy:
         has_state = hasattr(self.source, "reset") and not hasattr(self.source, "predict")
         source, state = copy.deepcopy(self.source) if has_state else self.source, None
         function, added = getattr(source, "predict", source), (spaces.observation_layout or {}).get("added_mask")
-        taken = inspect.signature(function).parameters
+        taken = list(inspect.signature(function).parameters)[1:]  # the observation itself may be called `state`
 
         def act(row: np.ndarray, begins: bool) -> np.ndarray:
             nonlocal state
@@ -76,14 +81,21 @@ class OutsidePolicy:
             if function is not source:
                 require(isinstance(action, tuple) and len(action) == 2, f"{self.name} must predict (action, state)")
                 action, state = action
-            return flattened(spaces.action_layout or box(spaces.action_size), action, f"the action of {self.name}")
+            try:
+                flat = flattened(spaces.action_layout or box(spaces.action_size), action, f"the action of {self.name}")
+                require(np.isfinite(flat).all(), f"the action of {self.name} is not finite")
+            except UserError as error:
+                raise UserError(f"{error}. It was {action!r:.200}") from error
+            return flat
 
         return act
 
     def _of_model(self, row: np.ndarray, spaces: Spaces) -> np.ndarray:
-        """A model gives a number for each column of an action, or else the numbers of its discrete options."""
+        """A model gives a score for each discrete option, such as its Q value, or else the chosen option's number."""
         output = np.ravel(self._call(self.source.run, row[None])).astype(np.float32)
         if len(output) == spaces.action_size:
+            scores = output[spaces.options]  # their ranks lie within the bounds of a one-hot
+            output[spaces.options] = 1 - (-scores).argsort(kind="stable").argsort() / len(output) + 0 * scores
             return output
         count = spaces.action_size - len(spaces.options) + len(spaces.branches)
         require(len(output) == count, f"{self.name} gives {len(output)} values, and this task has {spaces}")
@@ -108,6 +120,8 @@ def is_outside_name(name: str) -> bool:
 
 def load_policy(given: Any) -> AnyPlayer:
     """Return the policy of a file, of `random` or `module:name`, or of an object. Only the user may choose this."""
+    if isinstance(given, Player):
+        return given.saved
     if not isinstance(given, str | Path):
         require(callable(given) or hasattr(given, "predict"), "a policy must be a function, or have `predict`")
         return OutsidePolicy(getattr(given, "__name__", type(given).__name__), given)
@@ -121,5 +135,7 @@ def load_policy(given: Any) -> AnyPlayer:
         return OutsidePolicy(name, RANDOM)
     module, _, inner = name.rpartition(":")
     found = member(import_module(module), inner)
+    require(found is not None, f"{module} has no {inner}")
     require(callable(found) or hasattr(found, "predict"), f"{name} is no function, and no object with `predict`")
-    return OutsidePolicy(name, found() if isinstance(found, type) else found)
+    with naming(name):
+        return OutsidePolicy(name, found() if isinstance(found, type) else found)

@@ -23,7 +23,7 @@ class Player:
     """This is a policy that speaks its task's own spaces."""
 
     def __init__(self, policy: SavedPolicy) -> None:
-        self._policy, self._spaces = policy, policy.spaces
+        self.saved, self._spaces = policy, policy.spaces
         self._rows = {agent.name: row for row, agent in enumerate(self._spaces.agents)}
         self._shrink = shrinking(self._spaces, policy.picture_size)
         self._state: Any = None
@@ -55,14 +55,14 @@ class Player:
                     key: self._masked(agents[key], each) for key, each in (action_masks or {}).items() if key in agents
                 }
                 return self._for_agents(agents, state, episode_start)
-            if not (self._policy.is_multi_agent or "keys" in (self._spaces.observation_layout or {})):
+            if not (self.saved.is_multi_agent or "keys" in (self._spaces.observation_layout or {})):
                 each = {
                     key: self.predict(own, (state or {}).get(key), episode_start) for key, own in observation.items()
                 }
                 actions, states = ({key: pair[place] for key, pair in each.items()} for place in (0, 1))
-                return actions, states if self._policy.history > 1 else None
+                return actions, states if self.saved.history > 1 else None
         require(
-            not (self._policy.is_multi_agent and (isinstance(observation, Mapping) or self._spaces.is_padded)),
+            not (self.saved.is_multi_agent and (isinstance(observation, Mapping) or self._spaces.is_padded)),
             f"this policy takes a dict of observations by agent: {', '.join(self._rows)}",
         )
         observation = observation if action_masks is None else self._masked(observation, action_masks)
@@ -89,9 +89,9 @@ class Player:
 
     def _act(self, observation: np.ndarray, state: Any, episode_start: Any) -> tuple[np.ndarray, np.ndarray | None]:
         observation, past_actions = self._shrink(observation), self._spaces.past_actions
-        if self._policy.history == 1:
-            return self._policy.act(observation), None
-        shape = (*observation.shape[:-1], state_size(observation.shape[-1] + past_actions, self._policy.history))
+        if self.saved.history == 1:
+            return self.saved.act(observation), None
+        shape = (*observation.shape[:-1], state_size(observation.shape[-1] + past_actions, self.saved.history))
         state = np.zeros(shape, np.float32) if state is None else np.array(state, np.float32)
         require(
             state.shape == shape,
@@ -101,16 +101,16 @@ class Player:
         require(begins.size == 1 or begins.shape == shape[: begins.ndim], "episode_start needs one flag for each row")
         state[begins.item() if begins.size == 1 else begins] = 0
         stack = stack_of(newest := torch.from_numpy(observation), torch.from_numpy(state), past_actions)
-        action = self._policy.act(stack.numpy())
+        action = self.saved.act(stack.numpy())
         return action, state_after(newest, stack, torch.tensor(action), past_actions).numpy()
 
     def save(self, path: str | Path) -> None:
         """Write the policy as ONNX if the name ends in `.onnx`, as torch.export if `.pt2`, or else as TorchScript."""
         path = Path(path).expanduser()
-        write_atomically(path, export(self._policy, format_of(path)))
+        write_atomically(path, export(self.saved, format_of(path)))
 
     def __repr__(self) -> str:
-        return f"<A lit-tennis policy with {self._policy.spaces}>"
+        return f"<A lit-tennis policy with {self.saved.spaces}>"
 
 
 def _flat(spaces: Spaces, observation: Any) -> np.ndarray:

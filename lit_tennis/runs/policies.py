@@ -34,6 +34,7 @@ from lit_tennis.runs.files import CONFIG, POLICY, is_checkpoint
 from lit_tennis.tennis.scripted import scripted_player
 
 PRETRAINED = Path(__file__).parents[1] / "pretrained.pt"
+KEPT = ("options", "one_at_a_time", "wrappers", "teams", "state", "side_by_side", "pixels", "channels", "info_keys")
 LACKS_OPTIONS = "this policy's task had options or wrappers, which an export lacks: name its config with --task CONFIG"
 
 
@@ -128,15 +129,14 @@ def _as_trained(policy: SavedPolicy, name: str) -> Task:
     task, trained = as_task(name), policy.description["task"]["init_args"]
     if not isinstance(task, Gymnasium):
         return task
-    task = replace(task, action_repeat=trained.get("action_repeat", 1))  # under any name, since it is how it acts
     if str(trained.get("id")).rpartition(":")[2] != name.rpartition(":")[2]:
         return task
     if policy.description.get("lacks_options"):
         warnings.warn(LACKS_OPTIONS, stacklevel=1)
-    for key, value in () if policy.is_trusted else code_in({"data": {"task": trained | {"id": None}}}):
+    kept = {key: trained[key] for key in KEPT if key in trained}
+    for key, value in () if policy.is_trusted else code_in({"data": {"task": kept}}):
         raise UserError(f"this policy was trained with {key} {describe(value)}: name its config with --task CONFIG")
-    kept = ("options", "one_at_a_time", "wrappers", "teams", "state", "side_by_side", "pixels", "channels", "info_keys")
-    return replace(task, **with_secrets({key: trained[key] for key in kept if key in trained}, "data.task"))
+    return replace(task, **with_secrets(kept, "data.task"))
 
 
 def _imported_task(description: dict[str, Any]) -> Task:

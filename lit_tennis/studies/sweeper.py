@@ -23,6 +23,7 @@ from lit_tennis.core.migrations import upgraded_record
 from lit_tennis.core.processes import ask_to_stop, own_group, python_command
 from lit_tennis.core.secrets import without_secrets
 from lit_tennis.core.yaml_files import dump_yaml, read_settings
+from lit_tennis.envs import Gymnasium, Task
 from lit_tennis.runs.building import build, completed
 from lit_tennis.runs.config.merging import Config
 from lit_tennis.runs.config.sources import Past, assemble
@@ -110,8 +111,12 @@ class Sweeper:
     def create(cls, store: Store, name: str | None, plan: Plan) -> "Sweeper":
         require(without_secrets(plan.space) == plan.space, "--search: a secret cannot be searched, as it is not stored")
         _search(plan, None)  # so that a wrong one leaves no run behind
+        tasks: list[Task] = []
         for choice in plan.grid if plan.is_grid else ():
-            build(*_assembled(plan, choice, None))
+            task = build(*_assembled(plan, choice, None)).datamodule.task
+            if isinstance(task, Gymnasium) and task not in tasks:  # only the task itself knows its options
+                task.make_one().close()
+                tasks.append(task)
         run = store.create_run(plan.config["run"]["experiment"], name, {SWEEP_TAG: "true"})
         return cls(store, run, plan, asdict(plan))
 

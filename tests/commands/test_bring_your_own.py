@@ -21,7 +21,10 @@ from lit_tennis.envs import Gymnasium
 from lit_tennis.envs.base import Status
 from lit_tennis.evaluate import evaluate
 from lit_tennis.experience import PolicyGuidance
+from lit_tennis.interop import TennisGymEnv
 from lit_tennis.policy.exporting import export
+from lit_tennis.policy.player import Player
+from lit_tennis.sweep import _grid
 from tests.envs.unity import stand_in
 from tests.helpers import BRIEF, ROOT, checkpoint, reuse_empty_store, saved_steps, steps_of, train
 
@@ -77,6 +80,7 @@ def test_options_change_the_task_that_is_played(follow, cli, all_artifacts):
     assert (
         printed[1] == cli("evaluate", "latest", "--episodes=10", "--task=Pendulum-v1", "--data.task.options.g=12").out
     )
+    assert f"{evaluate('latest', options={'g': 12}, episodes=10)[0]['score']:.3f}" in printed[1]
     cli("record", "latest", "--episodes=1", "--output=few", "--data.task.options.max_episode_steps=7")
     assert json.loads(Path("few/data/metadata.json").read_text())["total_steps"] == 7
     assert "gravity" in cli.error("watch", "latest", "--data.task.options.gravity=1")
@@ -91,7 +95,7 @@ def test_a_log_without_final_observations_trains_offline(follow):
 
 
 def test_a_value_of_info_reaches_a_loss_with_its_own_step(follow):
-    follow("Values from `info`")
+    follow("Values from info")
     assert steps_of("objective/CostModel")
     steps = saved_steps()
     torch.testing.assert_close(steps["info"][..., 0], -1e-3 * steps["action"].square().sum(-1))
@@ -114,6 +118,8 @@ def test_a_grid_runs_each_combination_and_names_its_groups(follow, cli, monkeypa
     assert "0/2" not in cli("sweep", "--resume=latest").out
     Path("grid.yaml").write_text("model: {tua: [1, 2]}")
     assert "tua" in cli.error("sweep", "--task=Pendulum-v1", "--grid=grid.yaml")
+    Path("grid.yaml").write_text("data.task.options.gravity: [1, 2]")
+    assert "gravity" in cli.error("sweep", "--task=Pendulum-v1", "--grid=grid.yaml")
 
 
 @pytest.mark.parametrize(("body", "protocol"), [("Reacher", "legacy"), ("Crawler", "modern")])
@@ -182,9 +188,71 @@ def test_a_function_gets_the_tasks_own_observation_and_mask():
     [
         ("raises", "1 / 0", "ZeroDivisionError at raises.py:1"),
         ("wide", "[0, 0]", "wide:act"),
-        ("odd", "[1e999 * 0]", "nan"),
+        ("odd", "[1e999 * 0]", "not finite"),
     ],
 )
 def test_a_wrong_function_is_named_before_the_others_play(cli, module, body, message):
     Path(f"{module}.py").write_text(f"act = lambda observation: {body}")
     assert message in cli.error("evaluate", "random", f"{module}:act", "--task=Pendulum-v1", "--episodes=1000000")
+
+
+@pytest.mark.parametrize("offset", [-50, 50])
+def test_a_model_of_q_values_plays_its_best_option(offset):
+    def lean(state):
+        return int(state[2] + state[3] > 0)
+
+    model = torch.nn.Linear(4, 2).requires_grad_(False)
+    model.weight[:], model.bias[:] = torch.tensor([[0, 0, 0, 0], [0, 0, 100, 100]]), offset
+    torch.jit.trace(model, torch.zeros(1, 4)).save("q.pt")
+    task = Gymnasium("CartPole-v1", options={"max_episode_steps": 60})
+    assert [each["score"] for each in evaluate(lean, "q.pt", task=task, episodes=2)] == [60, 60]
+
+
+def test_each_compared_policy_keeps_its_own_action_repeat():
+    tasks = [Gymnasium("Pendulum-v1", action_repeat=repeat) for repeat in (4, 8)]
+    policies = [Player(train(data={"task": task, "max_frames": 8}).networks.live.exported()) for task in tasks]
+    assert [each["episode_length"] for each in evaluate(*policies, episodes=1)] == [50, 25]
+
+
+def test_a_partner_with_a_state_is_reset_once_an_episode():
+    class Rising:
+        def predict(self, observation, state=None):
+            states.append(state)
+            return [0, 0], (state or 0) + 1
+
+    states, env = [], TennisGymEnv(Rising())
+    for _ in range(2):
+        env.reset(seed=0)
+        for _ in range(3):
+            env.step(np.zeros(2))
+    assert states == [None, 1, 2] * 2
+
+
+def test_a_grid_may_list_whole_sets_of_options():
+    Path("grid.yaml").write_text("data.task.options: [{g: 5}, {g: 12}]\ndata: {eval_task: {options: {g: [9]}}}")
+    assert _grid(Path("grid.yaml")) == {"data.task.options": [{"g": 5}, {"g": 12}], "data.eval_task.options.g": [9]}
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"options": {"partner": "marker:act"}, "init_args": {"options": None}},
+        {"options": {"partner": "marker:act", "init_args": {"partner": None}}},
+    ],
+)
+def test_a_file_cannot_hide_a_name_to_import(arguments):
+    policy = lit_tennis.load("pretrained").saved
+    policy.description["task"] = {
+        "class_path": "lit_tennis.envs.Gymnasium",
+        "init_args": {"id": "LitTennis-v0"} | arguments,
+    }
+    with pytest.raises(UserError, match="partner"):
+        evaluate(Player(policy), episodes=1)
+
+
+def test_recorded_values_of_info_reach_the_batches(cli):
+    cli("record", "random", "--task=Hopper-v5", "--episodes=2", "--output=hops", "--data.task.info_keys=[reward_ctrl]")
+    data = {"task": Gymnasium("Hopper-v5", info_keys=["reward_ctrl"]), "demonstrations": "hops", "max_frames": 8}
+    storage = train(data=data).trainer.datamodule.sampling.demonstrations.replay.storage
+    rows = storage.get(storage.drawable())
+    torch.testing.assert_close(rows["info/reward_ctrl"], -1e-3 * rows["action"].square().sum((1, 2)))

@@ -100,7 +100,7 @@ def test_a_custom_network_exports_to_every_format_without_its_class(cli, my_env)
     expected = torch.jit.load(artifact("policy.pt"))(rows).numpy()
     for format in ("onnx", "pt2", "torchscript"):
         cli("export", "latest", f"--format={format}", f"--output={format}")
-        saved = lit_tennis.load(format)._policy
+        saved = lit_tennis.load(format).saved
         np.testing.assert_allclose(saved.act(rows.numpy()), expected, atol=1e-6)
         np.testing.assert_allclose(saved.act(rows[0].numpy()), expected[0], atol=1e-6)
         assert saved.description["observation_layout"]["keys"] == ["sign", "goal"]

@@ -7,12 +7,14 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+from gymnasium.spaces import Dict, Discrete, MultiBinary
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from torch.testing import assert_close
 
 import lit_tennis
 from lit_tennis.core.errors import UserError
 from lit_tennis.envs import Gymnasium
+from lit_tennis.evaluate import evaluate
 from lit_tennis.experience import SelfPlay
 from lit_tennis.experience.playing.evaluation import Evaluation
 from lit_tennis.learning import TD3
@@ -68,8 +70,12 @@ def test_the_targets_noise_leaves_whole_actions_alone():
 @pytest.mark.parametrize("mode", AutoresetMode)
 @pytest.mark.parametrize("where", ["info", "method"])
 def test_a_vector_environments_masks_hold(mode, where):
-    learner = train(data=BRIEFLY | {"task": lambda: SyncVectorEnv([partial(Doors, where)] * 3, autoreset_mode=mode)})
-    rows = stored_rows(learner)
+    data = BRIEFLY | {"task": lambda: SyncVectorEnv([partial(Doors, where)] * 3, autoreset_mode=mode)}
+    if (mode, where) == (AutoresetMode.SAME_STEP, "method"):
+        with pytest.raises(UserError, match="last mask"):
+            train(data=data)
+        return
+    rows = stored_rows(train(data=data))
     assert (rows["observation"][:, -4:][rows["action"] > 0] == 1).all()
     assert 0.4 < rows["observation"][:, -4:].mean() < 0.7
 
@@ -186,3 +192,42 @@ def test_godots_file_gives_a_logit_for_each_option():
     given = {"obs": rows, "state_ins": np.zeros(9, np.float32)}
     logits, _ = onnxruntime.InferenceSession(export(saved, "godot")).run(None, given)
     assert (logits.argmax(1) - 1).tolist() == Player(saved)(rows).tolist()
+
+
+class Turret(gymnasium.Env):
+    """Its keys are not declared in sorted order, and it allows only one option of each choice."""
+
+    action_space = Dict([("move", Discrete(3)), ("fire", Discrete(2))])
+    metadata, render_mode = {"render_modes": ["rgb_array"]}, "rgb_array"
+
+    def __init__(self, where):
+        masks = [("action_mask", Dict([("move", MultiBinary(3)), ("fire", MultiBinary(2))]))]
+        self.where, self.observation_space = where, Dict([("x", Discrete(2)), *masks * (where == "observation")])
+
+    def reset(self, *, seed=None, options=None):
+        mask = {"action_mask": {"move": np.int8([0, 0, 1]), "fire": np.int8([1, 0])}}
+        return ({"x": 0} | mask, {}) if self.where == "observation" else ({"x": 0}, mask)
+
+    def step(self, action):
+        assert action == {"move": 2, "fire": 0}
+        return self.reset()[0], 1, True, False, self.reset()[1]
+
+    def render(self):
+        return np.zeros((8, 8, 3), np.uint8)
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        Gymnasium("turret").use(partial(Turret, "observation")),
+        Gymnasium("turret", pixels=True).use(lambda **_: Turret("observation")),
+        Gymnasium("turret").use(lambda: SyncVectorEnv([partial(Turret, "info")] * 2)),
+    ],
+)
+def test_a_mask_of_named_parts_holds(task):
+    assert evaluate("random", task=task, episodes=8)[0]["score"] == 1
+
+
+def test_a_mask_refuses_an_action_repeat():
+    with pytest.raises(UserError, match="action_repeat must be 1"):
+        Gymnasium("doors", action_repeat=2).use(partial(Doors, "info")).make([0])

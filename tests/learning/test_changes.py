@@ -177,7 +177,7 @@ def test_train_runs_the_users_own_objects_and_exports_the_policy_that_learnt():
     policy.save("policy.pt2")
     rows = torch.randn(8, 6)
     for file in (artifact("policy.pt"), artifact("last.ckpt"), "policy.pt2"):
-        assert_close(lit_tennis.load(file)._policy.act(rows.numpy()), learner.policy(rows).detach().numpy())
+        assert_close(lit_tennis.load(file).saved.act(rows.numpy()), learner.policy(rows).detach().numpy())
     assert_identical(Learner.load_from_checkpoint(artifact("last.ckpt")).policy(rows), learner.policy(rows))
 
 

@@ -101,7 +101,7 @@ class UnityEnv(BatchedEnv):
         ending[:, 2:] = returns
         return Played(outcome, self.action.copy(), status, score, done, ending)
 
-    def _acting(self) -> np.ndarray:
+    def acting(self) -> np.ndarray:
         acting = np.zeros_like(self.in_episode)
         for place in self.deciding.values():
             acting[place] = True

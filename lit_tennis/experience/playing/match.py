@@ -72,16 +72,18 @@ class Playing:
 
     def __init__(self, policy: AnyPlayer, spaces: Spaces, name: str) -> None:
         """`name` is for the message, if the policy is for another task."""
-        if isinstance(policy, OutsidePolicy):
-            self.history, outside = History(1, 0), policy.playing(spaces)
-            self.act = lambda seen: outside(seen, np.broadcast_to(self.history.begins, seen.shape[:2]))
-        else:
-            self.history, act = History(policy.history, policy.spaces.past_actions), policy.playing(spaces, name)
-            shrink = shrinking(spaces.read_as(policy.spaces), policy.picture_size)
-            self.act = lambda seen: act(self.history(shrink(seen)))
+        self.outside = policy.playing(spaces) if isinstance(policy, OutsidePolicy) else None
+        self.history = History(1, 0)
+        if not isinstance(policy, OutsidePolicy):
+            self.history, self.act = History(policy.history, policy.spaces.past_actions), policy.playing(spaces, name)
+            self.shrink = shrinking(spaces.read_as(policy.spaces), policy.picture_size)
 
-    def __call__(self, observation: np.ndarray) -> np.ndarray:
-        return self.act(observation)
+    def __call__(self, observation: np.ndarray, acting: Callable[[], np.ndarray | bool] = lambda: True) -> np.ndarray:
+        """`acting` says which agents must choose an action. A user's own code is not called for the others."""
+        if self.outside:
+            begins, must_act, _ = np.broadcast_arrays(self.history.begins, acting(), observation[..., 0])
+            return self.outside(observation, begins, must_act)
+        return self.act(self.history(self.shrink(observation)))
 
 
 class Match:
@@ -97,7 +99,7 @@ class Match:
     ) -> Iterator[tuple[np.ndarray, Played]]:
         """Yield each observation with what came of it. A finished court restarts after its step is yielded."""
         while True:
-            actions = [player(observation) for player in self.players]
+            actions = [player(observation, self.env.acting) for player in self.players]
             played = self.env.play(disturb(self.sides.actions(*actions) if self.sides else actions[0]))
             for player in self.players:
                 player.history.update(played)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lit_tennis.core.errors import require
 from lit_tennis.envs.base import Rollout, Status
 from lit_tennis.experience.replay.buffer import Replay
 from lit_tennis.experience.replay.views import Rows
@@ -25,6 +26,7 @@ class Demonstrations:
             replay.chains.end()
             replay.add(played, shaped_reward)
             self.longest_episode = max(self.longest_episode, played.status.shape[1])
+        require(len(replay), "data.demonstrations has no whole step: give final observations, or `terminations`")
 
     @property
     def has_terminated(self) -> bool:

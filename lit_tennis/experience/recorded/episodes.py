@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -81,17 +82,18 @@ def as_rollout(
         score=unscored,
         done=unscored.astype(bool),
         ending=unscored,
-        info=_info(fields, info_keys, steps, spaces.rows) if info_keys else None,
+        info=_info(fields, info_keys, steps, spaces) if info_keys else None,
     )
 
 
-def _info(fields: Mapping[str, Any], keys: Sequence[str], steps: int, agents: int) -> np.ndarray:
+def _info(fields: Mapping[str, Any], keys: Sequence[str], steps: int, spaces: Spaces) -> np.ndarray:
     """Return the chosen keys as [1, steps, agents, keys]. Minari's infos begin with an entry for the reset."""
-    infos = fields.get("infos") or {}
-    for key in keys:
+    infos, values = fields.get("infos") or {}, np.zeros((1, steps, spaces.rows, len(keys)), np.float32)
+    for (place, key), (row, name) in product(enumerate(keys), enumerate(spaces.names or [""])):
         require(key in infos, f"its `infos` lack {key}, which data.task.info_keys names")
-    columns = [_column(np.ravel(infos[key])[-steps:], key, steps) for key in keys]
-    return np.stack(columns, 1)[None, :, None].repeat(agents, 2)
+        own = infos[key].get(name) if isinstance(infos[key], Mapping) else infos[key]
+        values[0, :, row, place] = _column(np.ravel(own)[-steps:], key, steps)
+    return values
 
 
 def _by_agent(fields: Mapping[str, Any], spaces: Spaces) -> list[Mapping[str, Any]]:

@@ -60,7 +60,7 @@ def _episodes(
 
     for observation, played in Match(env, policy).steps(env.begin(), with_noise):
         for court in range(courts):
-            info = dict(zip(env.info_keys, env.info[court].mean(0), strict=True))
+            info = dict(zip(env.info_keys, env.info[court].T.copy(), strict=True))
             playing[court].add(observation[court], played, court, info)
             if played.done[court]:
                 finished[court].append(
@@ -77,10 +77,10 @@ class _Episode:
 
     def __init__(self, spaces: Spaces) -> None:
         self.spaces, self.steps = spaces, list[tuple[np.ndarray, ...]]()
-        self.infos: dict[str, list[float]] = {}
+        self.infos: dict[str, list[np.ndarray]] = {}
         self.seen: dict[int, bytearray] = defaultdict(bytearray)
 
-    def add(self, observation: np.ndarray, played: Played, court: int, info: dict[str, float]) -> None:
+    def add(self, observation: np.ndarray, played: Played, court: int, info: dict[str, np.ndarray]) -> None:
         if not (self.steps or (played.status[court] < Status.CUT_OFF.value).any()):
             return  # a VectorEnv may spend a step on a reset
         rows = np.stack([*[observation] * (not self.steps), played.outcome.observation[court]])
@@ -89,7 +89,7 @@ class _Episode:
             self.seen[place] += part.tobytes()
         self.steps.append((played.action[court], played.outcome.reward[court], played.status[court]))
         for key, value in info.items():
-            self.infos.setdefault(key, [0.0]).append(value)  # Minari's infos begin with the reset
+            self.infos.setdefault(key, [0 * value]).append(value)  # Minari's infos begin with the reset
         require_an_end(len(self.steps))
 
     def fields(self, terminated: bool) -> dict[str, Any]:
@@ -98,14 +98,13 @@ class _Episode:
             np.frombuffer(self.seen[n], each.dtype).reshape(-1, *each.shape[1:]) for n, each in enumerate(self.parts)
         ]
         episode = {"observations": tree_unflatten(parts, self.tree), "actions": self._by_agent(as_action, action)}
+        columns = {key: np.array(each) for key, each in self.infos.items()}
         if spaces.agents:  # like the observations, Minari's infos begin with the reset
-            columns = {
-                "rewards": np.insert(reward, 0, 0, axis=0),
-                "status": np.insert(status, 0, Status.WAITING, axis=0),
-            }
+            columns["rewards"] = np.insert(reward, 0, 0, axis=0)
+            columns["status"] = np.insert(status, 0, Status.WAITING, axis=0)
             episode["infos"] = {key: dict(zip(spaces.names, each.T, strict=False)) for key, each in columns.items()}
-        if self.infos:
-            episode["infos"] = episode.get("infos", {}) | {key: np.array(each) for key, each in self.infos.items()}
+        elif columns:
+            episode["infos"] = {key: each[:, 0] for key, each in columns.items()}
         rewards, is_last = (
             reward[:, : len(spaces.by_agent)].mean(1, dtype=float),
             np.arange(len(reward)) == len(reward) - 1,

@@ -54,7 +54,10 @@ def _values(settings: Any, key: str) -> list[Any]:
     """Return what a config has under a dotted name, with the items of any lists on the way."""
     found = [settings]
     for name in key.split("."):
-        parts = [as_part(each) for each in found]
+        # A task's options are used as they stand, so `init_args` among them must hide no other key.
+        parts = [
+            part for each in found for part in (as_part(each), *[each] * (name == "partner" and isinstance(each, dict)))
+        ]
         found = [item for part in parts for each in (part, part.get(CARRIED, {})) for item in as_list(each.get(name))]
     return found
 
