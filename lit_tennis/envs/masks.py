@@ -23,7 +23,7 @@ def with_masks_observed(env: Any) -> Any:
     """Wrap a task that has such a mask. Only a first reset can show whether its `info` has one."""
     if isinstance(env, ParallelEnv):
         agents = getattr(env, "possible_agents", ())
-        if not any(_lacking(env.observation_space(agent), env.action_space(agent)) for agent in agents):
+        if not any(_lacking(env.observation_space(agent), env.action_space(agent), agent) for agent in agents):
             return env
         masked = [agent for agent, info in env.reset(seed=0)[1].items() if MASK in info]
         kinds = [env.action_space(agent) for agent in masked]  # an agent may join later
@@ -44,10 +44,10 @@ def with_masks_observed(env: Any) -> Any:
     return _Single(env, options) if MASK in (result[1] or ()) or env.has_wrapper_attr(METHOD) else env
 
 
-def _lacking(seen: gymnasium.Space, acted: gymnasium.Space) -> int:
+def _lacking(seen: gymnasium.Space, acted: gymnasium.Space, who: str = "the task") -> int:
     """Return the number of options, unless the observation has their mask already."""
     has_mask = isinstance(seen, Dict) and MASK in seen.spaces
-    return 0 if has_mask else len(as_spaces(MultiBinary(1), acted, None).options)
+    return 0 if has_mask else len(as_spaces(MultiBinary(1), acted, None, who).options)
 
 
 def _space_with_mask(seen: gymnasium.Space, options: int) -> Dict:

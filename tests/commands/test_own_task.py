@@ -68,7 +68,8 @@ def test_a_class_in_the_working_folder_is_trained_scored_and_watched(cli, my_env
     assert "my_env.Bonus" in cli.error("evaluate", "policy.pt", "--task=my_env:Reach")
     lit_tennis.load("policy.pt")
     assert "my_env" not in sys.modules
-    assert json.loads(cli("evaluate", "policy.pt", "--json", "--task", artifact("config.yaml")).out) == result
+    of_the_file = json.loads(cli("evaluate", "policy.pt", "--json", "--task", artifact("config.yaml")).out)
+    assert of_the_file == result | {"policy": "policy.pt"}
     cli("fit", "--resume=latest", "--run.max_frames=384")
     assert checkpoint()["Experience"]["frames"] == 384
 

@@ -23,7 +23,8 @@ def test_each_worker_has_its_own_seed_and_noise_and_gets_new_weights(asynchronou
             trainer.should_stop = heard > 25
 
     def listening(self, played, reward, store=Replay.add):
-        batches[played.worker[0, 0]].append({key: torch.tensor(each) for key, each in played._asdict().items()})
+        columns = {key: torch.tensor(each) for key, each in played._asdict().items() if each is not None}
+        batches[played.worker[0, 0]].append(columns)
         return store(self, played, reward)
 
     batches = {0: [], 1: []}

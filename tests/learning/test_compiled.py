@@ -78,6 +78,7 @@ def test_so_do_other_networks_and_centralised_critics_whatever_a_callback_does_t
     assert max(compared) < 1e-3
 
 
+@pytest.mark.filterwarnings("ignore:Compiling for these networks")
 def test_inductor_takes_a_gradient_that_our_compiler_cannot(monkeypatch, tmp_path):
     """It changes a layer's statistics, and has an operation for which Inductor has no C shim."""
 

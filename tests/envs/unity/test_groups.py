@@ -30,7 +30,7 @@ def test_courts_follow_groups_and_a_dead_agent_is_out_of_play():
     ]
     scene = Mock(teams={"Walker": Spaces(1, (-1.0,), (1.0,))}, player=Mock(timeout=1))
     scene.reset, scene.step = lambda: reports(range(4)), Mock(side_effect=steps)
-    env = UnityEnv(scene, agents=None, scoring="max", roll_call_steps=0)
+    env = UnityEnv(scene, agents=None, scoring="max", roll_call_steps=0, two_sides=False)
     seen, statuses = [env.begin()], []
     for _ in steps[1:]:
         statuses.append((played := env.play(np.zeros((2, 2, 1), np.float32))).status[:, 0].tolist())
