@@ -18,7 +18,7 @@ from lit_tennis.cli.arguments import build_from
 from lit_tennis.experience.playing.scoreboard import Scoreboard
 from lit_tennis.runs.store import Store
 
-SEEDS = (201, 202, 203, 204, 205)  # where tuning saw these, the docs name the seeds used instead
+SEEDS = (251, 252, 253, 254, 255)  # tuning has seen none of them
 QUIET = ("--trainer.enable_progress_bar=false", "--run.experiment=benchmarks")
 SECONDS = "benchmark/seconds"
 

@@ -10,13 +10,12 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks.common import SECONDS, fit_once, runs_named, spread
+from benchmarks.common import SECONDS, SEEDS, fit_once, runs_named, spread
 from lit_tennis.runs.plots import render, score_axes
 from lit_tennis.runs.store import Store
 from lit_tennis.studies.comparison import Group
 from lit_tennis.studies.tables import draw_bands
 
-SEEDS = (251, 252, 253, 254, 255)  # the usual ones informed the defaults
 FRAMES = {
     "Ant-v4": 100_000,
     "Humanoid-v4": 100_000,

@@ -1,67 +1,67 @@
-"""A whole `d4pg` run as a process, beside another checkout's: `python -m benchmarks.whole_run FOLDER`.
+"""A default run on Hopper as a process, beside another checkout's: `python -m benchmarks.whole_run FOLDER`.
 
-Run it on an idle machine. A cold run has an empty cache of compiled code, and an eager one compiles nothing.
-The peak is that of the training process.
+Run it on an idle machine. A short run first fills the cache of compiled code. The peak is the training process's.
 """
 
 import argparse
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections import defaultdict
 from pathlib import Path
-
-from benchmarks.common import spread
 
 # `fit`, with a note of the moment of its first frame, and of its peak memory.
 PROGRAM = """
-import resource, sys, time
+import os, resource, sys, time
+from gymnasium.wrappers import TimeLimit
 from lit_tennis import fit
-from lit_tennis.tennis import Courts
-def first_step(self, actions, step=Courts.step):
-    Courts.step = step
-    print(time.time())
-    return step(self, actions)
-Courts.step = first_step
-fit.main(sys.argv[1:])
+def first_step(self, action, step=TimeLimit.step):
+    TimeLimit.step = step
+    print(time.time(), flush=True)
+    return step(self, action) if sys.argv[1] == "whole" else os._exit(0)
+TimeLimit.step = first_step
+fit.main(["--task=Hopper-v4", "--trainer.enable_progress_bar=false", *sys.argv[2:]])
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3)
 """
+IMPORTS = {
+    "torch and Lightning": "torch, pytorch_lightning",
+    "those, TorchRL, numba and MuJoCo": "torch, pytorch_lightning, torchrl.collectors, numba, gymnasium.envs.mujoco",
+}
 
 
-def measure(checkout: Path, folder: Path, cache: Path, *options: str) -> dict[str, float]:
-    environment = os.environ | {"PYTHONPATH": str(checkout.resolve()), "LIT_TENNIS_CACHE": str(cache)}
+def run(program: str, *arguments: str, checkout: Path, folder: str) -> tuple[float, list[bytes]]:
+    """Return when a process began, and the lines that it printed."""
+    environment = os.environ | {"PYTHONPATH": str(checkout.resolve()), "LIT_TENNIS_CACHE": folder}
+    environment["MLFLOW_TRACKING_URI"] = f"sqlite:///{folder}/mlflow.db"
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
-    folder.mkdir(exist_ok=True)
-    command, start = [sys.executable, "-c", PROGRAM, "--config=d4pg", *options], time.time()
-    lines = subprocess.check_output(command, cwd=folder, env=environment, stderr=subprocess.DEVNULL).splitlines()
-    return {"whole s": time.time() - start, "first frame s": float(lines[0]) - start, "peak MB": float(lines[-1])}
+    command, start = [sys.executable, "-c", program, *arguments], time.time()
+    return start, subprocess.check_output(command, cwd=folder, env=environment, stderr=subprocess.DEVNULL).splitlines()
+
+
+def seconds_to_first_line(program: str, checkout: Path, folder: str) -> float:
+    runs = [run(program, "start", checkout=checkout, folder=folder) for _ in range(3)]
+    return statistics.median(float(lines[0]) - start for start, lines in runs)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("other", type=Path, help="such as a clone at an earlier release")
-    parser.add_argument("--turns", type=int, default=3)
-    args, ours, results = parser.parse_args(), Path(__file__).parents[1], defaultdict(list)
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        measure(
-            args.other, folder / "runs", folder / "other", "--run.max_frames=2500", "--run.final_episodes=0"
-        )  # makes the store, and warms its cache
-        for turn in range(args.turns):
-            start = time.time()
-            bare = subprocess.check_output(
-                [sys.executable, "-c", "import time, torch, pytorch_lightning; print(time.time())"]
-            )
-            results["bare import", "s"].append(float(bare) - start)
-            for case, checkout in (("other", args.other), ("cold", ours), ("warm", ours), ("eager", ours)):
-                options = f"--seed_everything={201 + turn}", f"--model.compile={case != 'eager'}"
-                figures = measure(
-                    checkout, folder / "runs", folder / ("other" if case == "other" else str(turn)), *options
-                )
-                print(case, figures, flush=True)
-                for key, value in figures.items():
-                    results[case, key].append(value)
-    for (case, key), values in results.items():
-        print(f"{case}, {key}: {spread(values, '.1f')}")
+    parser.add_argument("--seeds", type=int, nargs="*", default=[251, 252, 253])
+    args, ours = parser.parse_args(), Path(__file__).parents[1]
+    cases = {"other": (args.other, 1), "ours": (ours, 1), "ours on two threads": (ours, 2)}
+    with tempfile.TemporaryDirectory() as folder:
+        for checkout, threads in cases.values():
+            short = "--data.random_frames=256", "--run.max_frames=320", "--run.final_episodes=0"
+            run(PROGRAM, "whole", *short, f"--run.threads={threads}", checkout=checkout, folder=folder)
+        for name, modules in IMPORTS.items():
+            program = f"import time, {modules}; print(time.time())"
+            print(f"Importing {name}: {seconds_to_first_line(program, ours, folder):.2f} s", flush=True)
+        for name in ("other", "ours"):
+            print(f"First frame, {name}: {seconds_to_first_line(PROGRAM, cases[name][0], folder):.2f} s", flush=True)
+        for seed in args.seeds:
+            for name, (checkout, threads) in cases.items():
+                options = f"--seed_everything={seed}", f"--run.threads={threads}"
+                start, lines = run(PROGRAM, "whole", *options, checkout=checkout, folder=folder)
+                print(f"Seed {seed}, {name}: {time.time() - start:.0f} s, {float(lines[-1]):.0f} MB", flush=True)

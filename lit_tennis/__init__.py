@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from lit_tennis.envs.naming import TaskLike
     from lit_tennis.policy.player import Player
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = ["load", "train"]
 
 # MLflow reads this as it is imported, and would otherwise report usage to its makers.

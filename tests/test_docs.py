@@ -1,11 +1,14 @@
 import importlib
 import inspect
 import re
+from pathlib import Path
 
 import pytest
 import torch
 
 import lit_tennis
+from lit_tennis.core.describe import dotted
+from lit_tennis.core.yaml_files import read_settings, typed
 from lit_tennis.experience import Experience
 from lit_tennis.learning import Learner
 from lit_tennis.policy.player import Player
@@ -67,6 +70,30 @@ def test_every_public_name_and_setting_is_documented():
     for cls in (Learner, Experience, Run):
         for setting in inspect.signature(cls).parameters:
             assert re.search(rf"[`.]{setting}`", "".join(PAGES.values())), setting
+
+
+def stated_defaults():
+    """Yield each setting of a table that has a column of defaults, with the text of its default."""
+    for text in PAGES.values():
+        for section, rows in re.findall(r"^\| `([\w.]+)` \| Default \|.*\n.*\n((?:\|.*\n)+)", text, re.MULTILINE):
+            for row in rows.splitlines():
+                names, values = (cell.strip().split(", ") for cell in row.split("|")[1:3])
+                yield from ((section + name.strip("`"), value) for name, value in zip(names, values, strict=True))
+
+
+def test_each_stated_default_is_the_one_that_is_printed(cli):
+    printed = {}
+    for options in ([], ["--data.task=Unity", "--data.self_play=SelfPlay"]):
+        Path("all.yaml").write_text(cli("fit", "--print_config", *options).out)
+        own = dict(dotted(read_settings(Path("all.yaml"))))
+        printed = (
+            own | printed | {"data.task.solved_score": own["data.task.solved_score"]}
+        )  # it is Unity's that is stated
+    stated = dict(stated_defaults())
+    assert len(stated) > 80
+    for name, text in stated.items():
+        value = printed[name].rpartition(".")[2] if isinstance(printed[name], str) else printed[name]
+        assert value == typed(text.strip("`") if "`" in text else text.replace(",", ""), name), name
 
 
 @pytest.mark.slow

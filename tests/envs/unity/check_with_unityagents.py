@@ -1,6 +1,13 @@
 """Replays the real build's recorded rallies through the API-4 stand-in, with the real unityagents 0.4.0 client.
 
-It runs under Python 3.6. That client listens on every interface: docs/unity.md shows how to run it in a namespace.
+It runs under Python 3.6. That client listens on every interface, so run it in a network namespace, which needs root:
+
+    micromamba create -y -p ./py36 -c conda-forge python=3.6 pip
+    py36/bin/pip install --no-deps unityagents==0.4.0
+    py36/bin/pip install grpcio==1.11.0 protobuf==3.5.2 numpy Pillow PyYAML
+    python -c "import pathlib, tests.envs.unity.stand_in as s; s.build(pathlib.Path('Tennis.x86_64'), 'legacy')"
+    unshare --net sh -c 'ip link set lo up &&
+      py36/bin/python tests/envs/unity/check_with_unityagents.py Tennis.x86_64 "$LIT_TENNIS_DATA"'
 """
 
 import json
