@@ -15,7 +15,7 @@ for resolution in "$@"; do
     export LIT_TENNIS_CACHE="$PWD/compiled code"
     lit_tennis=../venv/bin/lit-tennis
     $lit_tennis fit --config d4pg --run.max_frames 4096 --run.final_episodes 10 2>&1 | tee fit.log
-    if grep -q "goes on eagerly" fit.log; then exit 1; fi
+    if grep -qE "goes on eagerly|leaked" fit.log; then exit 1; fi
     $lit_tennis fit --resume latest --run.max_frames 6144
     for format in torchscript onnx pt2; do
         $lit_tennis export latest --format $format --output "policy.$format"

@@ -1,5 +1,6 @@
 """What every command shares: a quick start, and errors without tracebacks."""
 
+import atexit
 import functools
 import gc
 import os
@@ -83,6 +84,8 @@ def quick_imports(always_says: bool = False) -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+        if "triton" in sys.modules:  # at exit, it would list its frozen objects as leaks. Collecting takes a second.
+            atexit.register(gc.unfreeze)
 
 
 def count(text: str) -> int:
