@@ -15,7 +15,7 @@ import lit_tennis
 from lit_tennis.core.errors import UserError
 from lit_tennis.envs import Gymnasium
 from lit_tennis.evaluate import evaluate
-from lit_tennis.experience import SelfPlay
+from lit_tennis.experience import Gaussian, SelfPlay
 from lit_tennis.experience.playing.evaluation import Evaluation
 from lit_tennis.learning import TD3
 from lit_tennis.learning.batches import Batch
@@ -231,3 +231,13 @@ def test_a_mask_of_named_parts_holds(task):
 def test_a_mask_refuses_an_action_repeat():
     with pytest.raises(UserError, match="action_repeat must be 1"):
         Gymnasium("doors", action_repeat=2).use(partial(Doors, "info")).make([0])
+
+
+@pytest.mark.parametrize(("scale", "epsilon"), [(0.0, 0), (0.2, 0.1), (0.5, 0.25), (9.0, 1)])
+def test_the_chance_of_a_random_option_is_half_the_noises_scale(scale, epsilon):
+    fixed = {"actor_lr": 1e-30, "averaging": 0, "normalise": None}
+    data = {"task": Gymnasium("CartPole-v1", courts=50), "noise": Gaussian(scale), "random_hold": 1}
+    learner = train(fixed, data | {"random_frames": 0, "max_frames": 4_000, "updates_per_frame": 0.001})
+    rows = stored_rows(learner)
+    differs = (learner.policy(rows["observation"]).argmax(1) != rows["action"].argmax(1)).float().mean()
+    assert differs == pytest.approx(epsilon / 2, abs=0.02)  # half of the random options are the policy's own

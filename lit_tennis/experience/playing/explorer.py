@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,12 +24,14 @@ from lit_tennis.policy.resize import shrinking
 from lit_tennis.policy.saving import Act, picking
 
 LONGEST_HOLD = 50  # steps
-LARGE_NOISE = 0.33  # which a Gaussian of scale 0.2 passes on one step in ten
+EPSILON_PER_NOISE = 2 * NormalDist().cdf(-1.65) / 0.2  # about a half, so that ε is a tenth at the usual scale
 LEAST_WHOLE_SPAN = 3.5  # so that the usual noise moves a whole number to its neighbour about as often
 
 
 class Noise(ABC):
     """This is a process that starts each episode at zero."""
+
+    scale: float | list[float] = 0.2
 
     @abstractmethod
     def __call__(self, previous: np.ndarray, white: np.ndarray) -> np.ndarray:
@@ -129,10 +132,11 @@ class Worker(NamedTuple):
 class ActionNoise:
     """This adds noise, in units of half an action's range, to actions of any kind.
 
-    A branch takes a random option whenever its noise is large, which is ε-greedy with an ε of 0.1 at the usual scale.
+    A branch is ε-greedy: it takes a random option whenever its noise is among the largest share ε of a Gaussian's.
     """
 
-    def __init__(self, spaces: Spaces) -> None:
+    def __init__(self, spaces: Spaces, noise: Noise) -> None:
+        self.deviation = float(np.mean(noise.scale))
         self.spans = np.broadcast_to(
             np.diff(spaces.bounds().astype(np.float32), axis=0)[0], (spaces.rows, spaces.action_size)
         ).copy()
@@ -148,7 +152,9 @@ class ActionNoise:
         noisy = action + noise * (scale / 2 * self.spans)
         if not self.has_branches:
             return noisy
-        is_random = scale * np.abs(np.take_along_axis(noise, self.firsts[None], -1)) > LARGE_NOISE
+        epsilon = min(EPSILON_PER_NOISE * scale * self.deviation, 1)
+        large = -self.deviation * NormalDist().inv_cdf(epsilon / 2) if epsilon else np.inf
+        is_random = np.abs(np.take_along_axis(noise, self.firsts[None], -1)) > large
         return np.where(self.firsts < 0, noisy, np.where(is_random, rng.random(action.shape, np.float32), action))
 
 
@@ -186,7 +192,7 @@ class Explorer(nn.Module):
         self.seen, self.shrink = (seen or spaces).shrunk(picture_size), shrinking(spaces, picture_size)
         self.opponent = frozen_copy(self.policy) if has_opponent else None
         self.low, self.high = spaces.bounds().astype(np.float32)
-        self.action_noise = ActionNoise(spaces)
+        self.action_noise = ActionNoise(spaces, noise)
         self.acts = self._acting(compiled_for) if compiled_for else None
         self.copying: tuple[list[Tensor], list[Tensor]] | None = None
         self.followed: dict[str, float] = {}

@@ -17,7 +17,7 @@ from lit_tennis.core.spaces import Spaces
 from lit_tennis.envs import BatchedEnv, Task
 from lit_tennis.envs.base import Played, Status
 from lit_tennis.experience.playing.evaluation import require_an_end
-from lit_tennis.experience.playing.explorer import ActionNoise
+from lit_tennis.experience.playing.explorer import ActionNoise, Gaussian
 from lit_tennis.experience.playing.match import Match
 from lit_tennis.experience.recorded.minari_files import free_folder, write_dataset
 from lit_tennis.experience.recorded.source import NOTES
@@ -50,7 +50,7 @@ def _episodes(
     policy: AnyPlayer, env: BatchedEnv, noise: float, rng: np.random.Generator, episodes: int | None
 ) -> Iterator[tuple[dict[str, Any], float]]:
     """Yield one episode of each court in turn, since the first ones to end would be the shortest."""
-    action_noise = ActionNoise(env.spaces)
+    action_noise = ActionNoise(env.spaces, Gaussian(1.0))
     turn, courts = 0, min(episodes or env.courts, env.courts)
     playing = [_Episode(env.spaces) for _ in range(courts)]
     finished: list[deque[tuple[dict[str, Any], float]]] = [deque() for _ in range(courts)]
