@@ -32,11 +32,6 @@ FRAMES = {
     "hopper-stand": 50_000,
     "LunarLanderContinuous-v3": 100_000,
 }
-CHANGES = {
-    "adam": "--model.precondition=false",
-    "uniform": "--data.recency=0",
-    "3-step": "--data.n_step=3",
-}
 LAST, DELIVERED = "eval/last_score", "eval/fresh_score"
 
 
@@ -46,31 +41,30 @@ def task_options(task: str) -> list[str]:
     return [f"--task=shimmy:dm_control/{task}-v0", "--data.task.action_repeat=2"]
 
 
-def measure(store: Store, setting: str, task: str, seed: int) -> None:
-    """A setting is a preset, or one of the changes to the defaults."""
-    options = [*task_options(task), f"--run.max_frames={FRAMES[task]}", CHANGES.get(setting, f"--config={setting}")]
-    run = fit_once(store, "tasks", f"{setting}-{task}", seed, *options, "--run.final_episodes=20")
+def measure(store: Store, preset: str, task: str, seed: int) -> None:
+    options = [*task_options(task), f"--run.max_frames={FRAMES[task]}", f"--config={preset}"]
+    run = fit_once(store, "tasks", f"{preset}-{task}", seed, *options, "--run.final_episodes=20")
     last, delivered, seconds = (run.data.metrics[key] for key in (LAST, DELIVERED, SECONDS))
     print(f"{run.info.run_name}: last {last:.0f}, delivered {delivered:.0f}, {seconds:.0f} s", flush=True)
 
 
-def report(store: Store, settings: list[str], output: Path) -> None:
+def report(store: Store, presets: list[str], output: Path) -> None:
     figure = Figure(figsize=(10, 12.5), layout="constrained")
     print("| Setting | Task | Runs | Last policy | Delivered policy | CPU seconds |")
     for task, axes in zip(FRAMES, figure.subplots(5, 3).flat, strict=False):
-        groups = [Group(setting, runs_named(store, f"{setting}-{task}"), {}) for setting in settings]
+        groups = [Group(preset, runs_named(store, f"{preset}-{task}"), {}) for preset in presets]
         draw_bands(score_axes(axes, task), store, groups, "eval/score")
         for group in (group for group in groups if group.runs):
             cells = [spread([run.data.metrics[key] for run in group.runs]) for key in (LAST, DELIVERED, SECONDS)]
             print(f"| `{group.name}` | {task} | {len(group.runs)} | {' | '.join(cells)} |")
     figure.axes[-1].remove()
-    figure.legend(figure.axes[0].lines, settings, loc="outside lower center", ncols=len(settings), frameon=False)
+    figure.legend(figure.axes[0].lines, presets, loc="outside lower center", ncols=len(presets), frameon=False)
     output.write_bytes(render(figure, "png"))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("--settings", nargs="+", choices=["d4pg_auto", "td3_auto", *CHANGES], default=["d4pg_auto"])
+    parser.add_argument("--presets", nargs="+", choices=["d4pg_auto", "td3_auto"], default=["d4pg_auto"])
     parser.add_argument("--tasks", nargs="*", choices=FRAMES, default=list(FRAMES))
     parser.add_argument("--seeds", type=int, nargs="+", help="default: three, and five for LunarLander")
     parser.add_argument("--jobs", type=int, default=1, help="runs at once")
@@ -79,7 +73,7 @@ if __name__ == "__main__":
 
     store = Store(create=True)
     seeds = {task: args.seeds or (SEEDS if task.startswith("Lunar") else SEEDS[:3]) for task in args.tasks}
-    runs = [(setting, task, seed) for setting in args.settings for task in args.tasks for seed in seeds[task]]
+    runs = [(preset, task, seed) for preset in args.presets for task in args.tasks for seed in seeds[task]]
     with ThreadPoolExecutor(args.jobs) as pool:
         list(pool.map(lambda run: measure(store, *run), runs))
-    report(store, args.settings, args.output)
+    report(store, args.presets, args.output)

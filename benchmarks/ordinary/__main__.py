@@ -7,42 +7,20 @@ be stopped and repeated. It then prints the table and draws it. The borrowed tas
 import argparse
 import itertools
 import statistics
-import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
-import lit_tennis
 from benchmarks.common import SECONDS, runs_named, spread
-from benchmarks.ordinary import borrowed, discrete, held_out, marks, tuning  # noqa: F401
+from benchmarks.ordinary import held_out, marks
 from benchmarks.ordinary.base import TASKS
+from benchmarks.ordinary.training import BORROWED, SCORE, measure
 from lit_tennis.runs.plots import render
 from lit_tennis.runs.store import Store
 
-SEEDS, FRAMES, BORROWED_FRAMES = (251, 252, 253), 25_000, 50_000
-CLOSED, TIMES_THE_COST = 0.9, 1.5  # the marks for a pass
-BORROWED = {"motor": "eval/fresh_score", "inventory": "eval/fresh_score", "parking": "eval/fresh_success_rate"}
-BORROWED["whole_inventory"] = "eval/fresh_score"
-SCORE = "benchmark/score"
-
-
-def measure(preset: str, name: str, seed: int) -> None:
-    store, group = Store(create=True), f"{preset}-{name}"
-    run = {"name": f"{group}-{seed}", "experiment": "ordinary"}
-    if any(each.info.run_name == run["name"] for each in runs_named(store, group)):
-        return
-    common, start = {"config": preset, "seed": seed, "trainer": {"enable_progress_bar": False}}, time.process_time()
-    if task := TASKS.get(name):
-        data = task.data | ({"demonstrations": task.demonstrations()} if hasattr(task, "demonstrations") else {})
-        policy = lit_tennis.train(task, max_frames=FRAMES, run=run, data=data, **common)
-    else:
-        lit_tennis.train(getattr(borrowed, name), max_frames=BORROWED_FRAMES, run=run, **common)
-    seconds, found = time.process_time() - start, store.find(run["name"])
-    score = marks.policy_score(task, policy) if task else found.data.metrics[BORROWED[name]]
-    for key, value in {SCORE: score, SECONDS: seconds}.items():
-        store.client.log_metric(found.info.run_id, key, value)
+SEEDS = (251, 252, 253)
 
 
 def report(preset: str, names: list[str], output: Path) -> None:
@@ -57,7 +35,7 @@ def report(preset: str, names: list[str], output: Path) -> None:
             start, rule = marks.marks(task)
             shares[name] = [(score - start) / (rule - start) for score in scores]
             closed, times = statistics.median(shares[name]), task.is_regulator and statistics.median(scores) / rule
-            passes = "yes" if closed >= CLOSED and times <= TIMES_THE_COST else "**no**"
+            passes = "yes" if marks.passes(task, statistics.median(scores)) else "**no**"
             cells = [f"{start:,.4g}", f"{rule:,.4g}", cells[2], f"{closed:.0%}", f"{times:.2f}" * bool(times), passes]
         print(f"| {name} | {' | '.join(cells)} | {seconds} |")
     draw(shares, output)
@@ -67,7 +45,7 @@ def draw(shares: dict[str, list[float]], output: Path) -> None:
     axes = Figure(figsize=(7, 1 + len(shares) / 4), layout="constrained").subplots()
     for name, each in shares.items():
         axes.plot([max(100 * share, 0) for share in each], [name] * len(each), "o", color="C0", alpha=0.6)
-    axes.axvline(100 * CLOSED, color="grey", linestyle=":")
+    axes.axvline(100 * marks.CLOSED, color="grey", linestyle=":")
     axes.invert_yaxis()
     axes.grid(axis="y", alpha=0.3)
     axes.set_xlabel("Way from the best constant action to the rule, in percent, for each seed")

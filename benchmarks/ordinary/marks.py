@@ -12,6 +12,7 @@ from benchmarks.ordinary.base import Ordinary
 from lit_tennis.policy.player import Player
 
 STEPS, LEAST_EPISODES, FIRST_SEED = 20_000, 100, 10**6
+CLOSED, TIMES_THE_COST = 0.9, 1.5  # the marks for a pass
 
 
 def score(task: type[Ordinary], act: Callable[[Ordinary, np.ndarray], Any], steps: int = STEPS) -> float:
@@ -59,6 +60,12 @@ def marks(task: type[Ordinary]) -> tuple[float, float]:
     return (random_score if task.rule_is_constant or hasattr(task, "action_masks") else constant_score)(
         task
     ), rule_score(task)
+
+
+def passes(task: type[Ordinary], achieved: float) -> bool:
+    start, rule = marks(task)
+    is_cheap = not task.is_regulator or achieved / rule <= TIMES_THE_COST
+    return (achieved - start) / (rule - start) >= CLOSED and is_cheap
 
 
 def policy_score(task: type[Ordinary], policy: Player, steps: int = STEPS) -> float:
