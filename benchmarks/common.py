@@ -64,10 +64,10 @@ def command(name: str, *arguments: str) -> tuple[str, float]:
 
 
 def runs_named(store: Store, group: str) -> list[Run]:
-    """Those that `fit_once` has finished, with any seed."""
-    return [
-        run for run in store.runs() if run.info.run_name.rpartition("-")[0] == group and SECONDS in run.data.metrics
-    ]
+    """Those that `fit_once` has finished, with any seed. Loading all of a full store's runs would take seconds."""
+    experiments = [each.experiment_id for each in store.client.search_experiments()]
+    alike = store.client.search_runs(experiments, f"run_name LIKE '{group}-%'")
+    return [run for run in alike if run.info.run_name.rpartition("-")[0] == group and SECONDS in run.data.metrics]
 
 
 def fit_once(store: Store, experiment: str, group: str, seed: int, *options: str) -> Run:

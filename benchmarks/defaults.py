@@ -37,12 +37,14 @@ def train(store: Store, change: str, task: str, seed: int) -> None:
 
 
 def row(store: Store, change: str) -> str:
-    """Return the suite's tasks that fail, each body's delivered score, and the bodies' CPU seconds together."""
+    """Return the suite's tasks that fail, the motor's and each body's score, and the bodies' CPU seconds."""
     scores = {name: [run.data.metrics[SCORE] for run in runs_named(store, f"{change}-{name}")] for name in SUITE}
     medians = {name: statistics.median(each) for name, each in scores.items() if each}
     failed = [f"{name} ({score:.3g})" for name, score in medians.items() if not marks.passes(TASKS[name], score)]
     bodies = [[run.data.metrics for run in runs_named(store, f"{change}-short-{body}")] for body in BODIES]
-    cells = [spread([run["eval/fresh_score"] for run in runs]) if runs else "" for runs in bodies]
+    motor = [run.data.metrics[SCORE] for run in runs_named(store, f"{change}-motor")]
+    cells = [spread(motor, ".2f") if motor else ""]
+    cells += [spread([run["eval/fresh_score"] for run in runs]) if runs else "" for runs in bodies]
     seconds = sum(statistics.median(run[SECONDS] for run in runs) for runs in bodies if runs)
     passed = f"{len(medians) - len(failed)} of {len(medians)}"
     return f"| `{change}` | {passed} | {', '.join(failed)} | {' | '.join(cells)} | {seconds:.0f} |"
@@ -56,7 +58,7 @@ if __name__ == "__main__":
     args = parser.parse_args()
 
     store = Store(create=True)
-    print(f"| Change | Passed | Failed, with their scores | {' | '.join(BODIES)} | CPU seconds on the bodies |")
+    print(f"| Change | Passed | Failed, with their scores | Motor | {' | '.join(BODIES)} | The bodies' CPU seconds |")
     for change in args.changes:
         for task in args.tasks:
             for seed in args.seeds:
