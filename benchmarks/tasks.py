@@ -50,7 +50,7 @@ def measure(store: Store, preset: str, task: str, seed: int) -> None:
 
 def report(store: Store, presets: list[str], output: Path) -> None:
     figure = Figure(figsize=(10, 12.5), layout="constrained")
-    print("| Setting | Task | Runs | Last policy | Delivered policy | CPU seconds |")
+    print("| Preset | Task | Runs | Last policy | Delivered policy | CPU seconds |")
     for task, axes in zip(FRAMES, figure.subplots(5, 3).flat, strict=False):
         groups = [Group(preset, runs_named(store, f"{preset}-{task}"), {}) for preset in presets]
         draw_bands(score_axes(axes, task), store, groups, "eval/score")
