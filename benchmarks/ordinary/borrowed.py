@@ -28,4 +28,16 @@ def inventory() -> gymnasium.Env:
 
 
 def parking() -> gymnasium.Env:
-    return gymnasium.make("highway_env:parking-v0")
+    """Park a car. Its own `observe` spends 13 ms of each step in pandas, so this gives the same numbers without."""
+    from highway_env.envs.common.observation import KinematicsGoalObservation
+
+    def observe(self: KinematicsGoalObservation) -> dict[str, np.ndarray]:
+        car = self.observer_vehicle
+        own, goal = (
+            np.array([each.to_dict()[name] for name in self.features]) / self.scales for each in (car, car.goal)
+        )
+        return {"observation": own, "achieved_goal": own.copy(), "desired_goal": goal}
+
+    env = gymnasium.make("highway_env:parking-v0")
+    KinematicsGoalObservation.observe = observe
+    return env
