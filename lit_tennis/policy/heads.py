@@ -10,6 +10,7 @@ from lit_tennis.core.describe import Described
 from lit_tennis.core.spaces import Spaces
 
 MASKED = -1e4
+TEMPERATURE = 2.0  # the deviation of the noise that is added to the outputs, to draw an option for comparison
 
 
 class ActionHead(Described, nn.Module):
@@ -93,11 +94,14 @@ class DiscreteHead(ActionHead):
         )
 
     def alternative(self, outputs: Tensor, white_noise: Tensor, agent: Tensor | None) -> Tensor:
-        """Return the actor's action with a random allowed option in each branch, or in each of one agent's."""
+        """Return the actor's action with a random allowed option in each branch, or in each of one agent's.
+
+        The draw favours options with high outputs. Among many options, a uniform one would seldom be a close rival.
+        """
         is_drawn = (
             self.is_option * (outputs > MASKED / 2).float() * (1 if agent is None else (self.owners == agent).float())
         )
-        return self.relaxed(torch.where(is_drawn > 0, white_noise, outputs))
+        return self.relaxed(torch.where(is_drawn > 0, outputs + TEMPERATURE * white_noise, outputs))
 
     def distance(self, outputs: Tensor, action: Tensor) -> Tensor:
         parts = [(outputs[:, start:stop], is_branch) for start, stop, is_branch in self.spans]

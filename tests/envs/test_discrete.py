@@ -187,6 +187,14 @@ def test_an_agents_choice_answers_to_its_own_value_alone():
     assert all(each.grad.any() for each in guests) and not any(each.grad.any() for each in host)
 
 
+def test_an_option_is_drawn_for_comparison_more_often_the_higher_its_output():
+    """With noise of deviation 2 on each, an output that trails by 2 wins with a chance of Φ(-1 / √2)."""
+    head = train(data=BRIEFLY | {"task": Gymnasium("CartPole-v1")}).networks.head
+    noise = torch.randn(10_000, 2, generator=torch.Generator().manual_seed(0))
+    drawn = head.alternative(torch.tensor([0.0, 2.0]).expand_as(noise), noise, None)
+    assert (drawn[:, 0] > 0).float().mean() == pytest.approx(0.24, abs=0.015)
+
+
 def test_godots_file_gives_a_logit_for_each_option():
     saved, rows = exported(partial(Anything, "one")), np.random.default_rng(0).normal(0, 3, (9, 2)).astype(np.float32)
     given = {"obs": rows, "state_ins": np.zeros(9, np.float32)}
@@ -235,7 +243,7 @@ def test_a_mask_refuses_an_action_repeat():
 
 @pytest.mark.parametrize(("scale", "epsilon"), [(0.0, 0), (0.2, 0.1), (0.5, 0.25), (9.0, 1)])
 def test_the_chance_of_a_random_option_is_half_the_noises_scale(scale, epsilon):
-    fixed = {"actor_lr": 1e-30, "averaging": 0, "normalise": None}
+    fixed = {"actor_lr": 1e-30, "normalise": None}
     data = {"task": Gymnasium("CartPole-v1", courts=50), "noise": Gaussian(scale), "random_hold": 1}
     learner = train(fixed, data | {"random_frames": 0, "max_frames": 4_000, "updates_per_frame": 0.001})
     rows = stored_rows(learner)
