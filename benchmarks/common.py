@@ -18,7 +18,7 @@ from lit_tennis.cli.arguments import build_from
 from lit_tennis.experience.playing.scoreboard import Scoreboard
 from lit_tennis.runs.store import Store
 
-SEEDS = (251, 252, 253, 254, 255)  # tuning has seen none of them
+SEEDS = (261, 262, 263, 264, 265)  # tuning has seen none of them
 QUIET = ("--trainer.enable_progress_bar=false", "--run.experiment=benchmarks")
 SECONDS = "benchmark/seconds"
 

@@ -17,11 +17,11 @@ CHANGES = {
     "d4pg_auto": {},
     "adam": {"model": {"precondition": False}},
     "uniform": {"data": {"recency": 0}},
-    "no_average": {"model": {"averaging": 0}},
     "first_critic": {"model": {"climb_all_critics": False}},
     "1_step": {"data": {"n_step": 1}},
     "3_step": {"data": {"n_step": 3}},
     "no_holds": {"data": {"random_hold": 1}},
+    "no_novelty": {"data": {"novelty_bonus": 0}},
     "long_horizon": {"data": {"gamma": 0.99}},
 }
 SUITE = [name for name, task in TASKS.items() if task.__module__ == tuning.__name__]
@@ -54,7 +54,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--changes", nargs="+", choices=CHANGES, default=list(CHANGES))
     parser.add_argument("--tasks", nargs="*", choices=[*SUITE, *BODIES, "motor"], default=[*SUITE, *BODIES])
-    parser.add_argument("--seeds", type=int, nargs="+", default=[251])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[261])
     args = parser.parse_args()
 
     store = Store(create=True)

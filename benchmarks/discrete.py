@@ -13,7 +13,7 @@ import gymnasium
 from benchmarks.common import SECONDS, fit_once, runs_named, spread
 from lit_tennis.runs.store import Store
 
-SEEDS = (251, 252, 253)
+SEEDS = (261, 262, 263)
 SPEAKER = "mpe2.simple_speaker_listener_v4:parallel_env"
 FRAMES = {"CartPole-v1": 15_000, "Acrobot-v1": 50_000, "LunarLander-v3": 100_000, "MountainCar-v0": 100_000}
 FRAMES |= {"Taxi-v4": 100_000, SPEAKER: 300_000}

@@ -119,7 +119,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trainers", nargs="+", choices=TRAINERS, default=list(TRAINERS))
     parser.add_argument("--tasks", nargs="+", choices=GOALS, default=list(GOALS))
-    parser.add_argument("--seeds", type=int, nargs="+", default=[251, 252, 253])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[261, 262, 263])
     parser.add_argument("--results", type=Path, default=Path("mlruns/good_score"), help="a folder for finished runs")
     parser.add_argument("--one", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()

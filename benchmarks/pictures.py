@@ -20,7 +20,7 @@ from benchmarks.common import SECONDS, Stopwatch, runs_named, spread, train_untr
 from lit_tennis.runs.store import Store
 
 REPEATS = {"cartpole-swingup": 8, "ball_in_cup-catch": 4, "finger-spin": 2}
-SEEDS, STEPS = (251, 252, 253), 100_000
+SEEDS, STEPS = (261, 262, 263), 100_000
 DRAWING = "benchmark/drawing_seconds"
 BATCH, TIMED = 64, {"lit-tennis": 1_000, "Stable-Baselines3": 100}
 

@@ -65,7 +65,7 @@ def lit_tennis(width: int) -> None:
     model = ["algorithm=TD3", f"network.hidden=[{width},{width}]", "compile=true"]
     model += ["network.layer_norm=false", "network.activation=relu", "normalise=null", "scale_rewards=false"]
     model += ["weight_decay=0", "lr_half_life=null", "tau=0.02", "critic_lr=1e-3"]  # plain TD3, as the others have it
-    model += ["climb_all_critics=false", "averaging=0", "precondition=false", "action_penalty=1e-4"]
+    model += ["climb_all_critics=false", "precondition=false", "action_penalty=1e-4"]
     model += ["actor_lr=1e-3", "algorithm.target_noise=0.1"]
     data = ["task=Gymnasium", "task.id=TimedPendulum-v0", "n_step=1", f"random_frames={WARM_UP}", "updates_per_frame=1"]
     data += [f"steps_per_round={ROUND}", f"batch_size={BATCH}", "random_hold=1", "recency=0", "noise.scale=0.15"]

@@ -19,7 +19,7 @@ from benchmarks.common import SECONDS, command, fit_once, runs_named, spread, tr
 from lit_tennis.policy.player import Player
 from lit_tennis.runs.store import Store
 
-SEEDS, DATA_SEED = (251, 252, 253), 250
+SEEDS, DATA_SEED = (261, 262, 263), 250
 HALF_TRAINED = {"Hopper": 1_000, "HalfCheetah": 4_000}  # training stops at the first policy that passes this
 SUCCESS, SCORE, FRAMES = "eval/fresh_success_rate", "eval/fresh_score", "solved/frames"
 OFFLINE = ["--run.max_frames=0", "--run.offline_updates=30_000", "--run.eval_every=null"]  # no play picks the policy

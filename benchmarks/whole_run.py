@@ -48,7 +48,7 @@ def seconds_to_first_line(program: str, checkout: Path, folder: str) -> float:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("other", type=Path, help="such as a clone at an earlier release")
-    parser.add_argument("--seeds", type=int, nargs="*", default=[251, 252, 253])
+    parser.add_argument("--seeds", type=int, nargs="*", default=[261, 262, 263])
     args, ours = parser.parse_args(), Path(__file__).parents[1]
     cases = {"other": (args.other, 1), "ours": (ours, 1), "ours on two threads": (ours, 2)}
     with tempfile.TemporaryDirectory() as folder:

@@ -23,7 +23,6 @@ model:
   lr_half_life: 3_000  # so that what is learnt stays learnt
   tau: 0.04
   action_penalty: 1e-3
-  averaging: 0
   precondition: false
 
 data:

@@ -29,7 +29,6 @@ model:
   tau: 0.04
   action_penalty: 1e-3
   cuda_graphs: true
-  averaging: 0
   precondition: false
 
 data:

@@ -16,7 +16,6 @@ model:
   lr_half_life: 5_000
   tau: 0.02
   action_penalty: 1e-4
-  averaging: 0
   precondition: false
 
 data:

@@ -25,7 +25,6 @@ model:
   policy_delay: 1
   action_penalty: 0
   max_grad_norm: 1
-  averaging: 0
   precondition: false
 
 data:

@@ -25,7 +25,6 @@ model:
   lr_half_life: 6_000
   tau: 0.04
   action_penalty: 1e-3
-  averaging: 0
   precondition: false
 
 data:

@@ -23,7 +23,6 @@ model:
   tau: 0.04
   action_penalty: 1e-2
   climb_all_critics: false
-  averaging: 0
   precondition: false
 
 data:

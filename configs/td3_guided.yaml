@@ -19,7 +19,6 @@ model:
   policy_delay: 2
   action_penalty: 1e-3
   climb_all_critics: false
-  averaging: 0
   precondition: false
 
 data:

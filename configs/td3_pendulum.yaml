@@ -17,7 +17,6 @@ model:
   tau: 0.02
   action_penalty: 1e-4
   climb_all_critics: false
-  averaging: 0
   precondition: false
 
 data:

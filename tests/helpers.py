@@ -131,7 +131,7 @@ def plain_model():
     """Eager and small, with the parts that adapt to a task turned off, so that a test can reckon what it does."""
     parts = {"network": MLP((16, 16), layer_norm=False, activation="relu"), "normalise": None, "scale_rewards": False}
     rates = {"tau": 0.02, "actor_lr": 1e-3, "critic_lr": 1e-3, "lr_half_life": None, "weight_decay": 0}
-    rates |= {"action_penalty": 1e-4, "climb_all_critics": False, "averaging": 0, "precondition": False}
+    rates |= {"action_penalty": 1e-4, "climb_all_critics": False, "precondition": False}
     return parts | rates | {"algorithm": D4PG(-0.1, 0.5, 51, 1, 0), "policy_per": "spaces", "compile": False}
 
 
@@ -198,7 +198,7 @@ def steps_of(key, run="latest"):
 def training_state(saved):
     """All of a checkpoint that two equal runs share: not their ids, clocks or Lightning's own counters."""
     experience = saved["Experience"] | {"scoreboard": saved["Experience"]["scoreboard"] | {"seconds": 0}}
-    learnt = {key: saved[key] for key in ("state_dict", "optimizer_states", "actor_lead", "updates")}
+    learnt = {key: saved[key] for key in ("state_dict", "optimizer_states", "updates")}
     return learnt | {"experience": experience}
 
 

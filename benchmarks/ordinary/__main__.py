@@ -20,7 +20,7 @@ from benchmarks.ordinary.training import BORROWED, SCORE, measure
 from lit_tennis.runs.plots import render
 from lit_tennis.runs.store import Store
 
-SEEDS = (251, 252, 253)
+SEEDS = (261, 262, 263)
 
 
 def report(preset: str, names: list[str], output: Path) -> None:

@@ -57,10 +57,10 @@ def needs_more_random_play(replay: Replay, frames: int) -> bool:
 
 
 def gamma_under_hindsight(episode_steps: float) -> float:
-    """Return the discount for a horizon of half the longest episode, where that is known and short.
+    """Return the discount for a horizon of half an episode, where that is known and short.
 
     A goal is met within an episode or not at all. A longer horizon adds only the critics' errors, and those then hide
-    the few steps that matter.
+    the few steps that matter. Under a longer one, a crash may also look cheaper than a second attempt.
     """
     return min(max(1 - 2 / episode_steps, LEAST_GAMMA), USUAL_GAMMA) if episode_steps else USUAL_GAMMA
 
@@ -74,8 +74,10 @@ def gamma_before_failure(steps: Steps) -> float:
     known, recent = steps.newest(MOST_RECENT), steps.newest(LEAST_RECENT)
     endings = steps.shaped_reward[known][steps.status[known] == Status.TERMINATED.value]
     others = steps.shaped_reward[recent][steps.status[recent] == Status.GOES_ON.value]
-    horizon = endings.mean() / others.mean() / 2 if len(endings) and len(others) and others.mean() < 0 else 0
-    return 1 - 1 / float(horizon) if horizon >= LEAST_HORIZON else 1.0  # with a smaller penalty, no horizon would help
+    if not (len(endings) and len(others) and others.mean() < 0):
+        return 1.0
+    is_penalty = -endings.mean() >= 2 * LEAST_HORIZON * np.abs(others).mean()  # or else no horizon would help
+    return 1 - 2 * float(others.mean() / endings.mean()) if is_penalty else 1.0
 
 
 def fitting_n_step(replay: Replay) -> int:

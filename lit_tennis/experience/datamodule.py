@@ -36,7 +36,6 @@ from lit_tennis.experience.settings import (
 )
 from lit_tennis.policy.acting import LivePolicy
 
-HOLD_CHANCE = 0.1  # on each step, while all episodes score alike. Held actions then fill about half of the time.
 OFFLINE_ROUND = 32  # updates
 
 
@@ -174,7 +173,7 @@ class Experience(ExperienceSettings):
         )
         if due:
             round_ = self.sampling.with_batches(
-                round_, due, seed=self.seed, updates=self._updates, scaled=self._is_scaled
+                round_, due, seed=self.seed, updates=self._updates, scaled=self._is_scaled, novelty=self._novelty
             )
         self._updates += due
         return round_
@@ -216,16 +215,23 @@ class Experience(ExperienceSettings):
         """Return the explorer's settings for the round that begins now."""
         replay, frames, board = self.sampling.replay, self.collecting.frames, self.scoreboard
         hold, idleness = self.random_hold, replay.new_goals.idleness if replay.new_goals else 0
-        may_hold = hold == "auto" and not (self._hindsight or self.spaces.has_rivals or self.self_play)
         if hold == "auto":  # only for half of the warm-up, so that a body is also seen upright
             hold = fitting_hold(replay) if 2 * frames < self._warm_up_frames else 1
         return {
             "warming_up": self._is_warming_up(),
             "random_hold": hold,
-            "hold_chance": HOLD_CHANCE * board.tied_for_worst if may_hold else 0.0,
             "guide_chance": self.guidance.probability(board.episodes) if self.guidance else 0.0,
             "noise_level": (1 + idleness) / (1 + frames / (self.noise_half_life or math.inf)),
         }
+
+    @property
+    def _novelty(self) -> float:
+        """Return the weight of the novelty bonus.
+
+        Equal scores may also be draws, or a trained policy's successes. Hindsight needs no reward to be found.
+        """
+        has_use = self._starts_at_random and not (self._hindsight or self.spaces.has_rivals or self.self_play)
+        return self.novelty_bonus * self.scoreboard.nothing_found if has_use else 0.0
 
     @property
     def _warm_up_frames(self) -> int:

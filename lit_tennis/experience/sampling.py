@@ -20,6 +20,7 @@ from lit_tennis.experience.recorded.demonstrations import Demonstrations, clonin
 from lit_tennis.experience.recorded.source import Source
 from lit_tennis.experience.replay.buffer import Replay
 from lit_tennis.experience.replay.hindsight import Hindsight
+from lit_tennis.experience.replay.novelty import novelty_bonus
 from lit_tennis.experience.replay.shaping import ShapedReward
 from lit_tennis.experience.replay.steps import Steps
 from lit_tennis.experience.replay.views import NStep, Observations
@@ -86,8 +87,11 @@ class Sampling:
         names = ("observation", "action", "reward", "next_observation", "status")
         return played, self.replay.shaped_reward(**{name: getattr(played, name) for name in names})
 
-    def with_batches(self, round_: Round, due: int, *, seed: int, updates: int, scaled: bool) -> Round:
-        """Add the batches of so many updates to a round. If values are `scaled`, measure the returns for that."""
+    def with_batches(self, round_: Round, due: int, *, seed: int, updates: int, scaled: bool, novelty: float) -> Round:
+        """Add the batches of so many updates to a round.
+
+        If values are `scaled`, measure the returns for that, and add a novelty bonus of this share of their reach.
+        """
         settings, ranks, batch_size = self.settings, self.ranks, resolve(self.settings, self.spaces).batch_size
         if settings.gamma == "auto" and not settings.shaping:  # shaped rewards are stored with one gamma
             gamma = ranks.broadcast(self._fitting_gamma())
@@ -104,6 +108,8 @@ class Sampling:
             set_priorities = partial(self.replay.update_priorities, rows["index"]) if settings.priorities else None
         if self.replay.has_hindsight:
             self.returns.update(returns_under_hindsight(rows), due, ranks)
+        if scaled and novelty:
+            rows["reward"] = rows["reward"] + novelty_bonus(rows, novelty * self.returns.extent.reach)
         noise_seed = one_seed(seed, Stream.TARGET_NOISE, ranks.own) + updates
         return round_._replace(
             returns=self.returns.extent, updates=due, rows=rows, set_priorities=set_priorities, noise_seed=noise_seed
@@ -140,7 +146,7 @@ class Sampling:
     def _fitting_gamma(self) -> float:
         if self.replay.has_hindsight:
             recorded = self.demonstrations.longest_episode if self.demonstrations else 0
-            return gamma_under_hindsight(max(self.board.longest_episode, recorded))
+            return gamma_under_hindsight(max(self.board.usual_episode, recorded))
         usual = resolve(self.settings, self.spaces).gamma
         return min(gamma_before_failure(self.replay.steps), usual) if self.board.ends_early else usual
 

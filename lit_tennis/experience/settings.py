@@ -42,6 +42,7 @@ class ExperienceSettings(LightningDataModule):
         random_hold: float | Literal["auto"] = "auto",
         noise: Noise | None = None,
         noise_half_life: int | None = None,
+        novelty_bonus: float = 0.25,
         guidance: Guidance | None = None,
         self_play: SelfPlay | None = None,
         actors: int = 1,
@@ -76,6 +77,7 @@ class ExperienceSettings(LightningDataModule):
             random_hold: The mean number of steps for which each is held. With `auto`, more in a slow system.
             noise: The exploration process. By default, Gaussian.
             noise_half_life: The noise falls as 1 / (1 + frames / this). By default, it stays constant.
+            novelty_bonus: What unusual states are worth while no reward is found, in half ranges of the returns.
             guidance: A guide for the early episodes.
             self_play: For a task with two sides. By default, the learner plays every agent.
             actors: How many workers collect. With more than one, each has its own process.
@@ -109,7 +111,7 @@ class ExperienceSettings(LightningDataModule):
         self.gamma, self.n_step, self.reward, self.shaping = gamma, n_step, reward or ScaledReward(), shaping
         self.noise, self.noise_half_life, self.guidance = noise or Gaussian(), noise_half_life, guidance
         self.actors, self.asynchronous, self.last_actor_noise = actors, asynchronous, last_actor_noise
-        self.recency, self.self_play, self.views = recency, self_play, views
+        self.recency, self.self_play, self.views, self.novelty_bonus = recency, self_play, views, novelty_bonus
         self.hindsight, self.offline_updates, self.cloning = hindsight, offline_updates, cloning
         self.demonstrations, self._given = name_of(demonstrations), demonstrations
         self.scoreboard = Scoreboard()
@@ -144,6 +146,7 @@ class ExperienceSettings(LightningDataModule):
         require_range("data.n_step", _number(self.n_step, 1), 1, 1000)
         require_range("data.recency", _number(self.recency, 0), 0, 1)
         require_range("data.cloning", self.cloning, 0)
+        require_range("data.novelty_bonus", self.novelty_bonus, 0)
         require(self.hindsight in ("auto", True, False), "data.hindsight must be auto, true or false")
         if self.noise_half_life is not None:
             require_positive("data.noise_half_life", self.noise_half_life)

@@ -38,7 +38,6 @@ def entries(networks: Networks, algorithm: Algorithm, settings: dict[str, Any]) 
         "hyper_parameters": describe(settings),
         "updates": networks.updates,
         "actor_waits": networks.actor_waits,
-        "actor_lead": networks.actor_lead,
         "support": support_of(algorithm),
         "policy": networks.live.weights(),
         "policy_description": networks.live.description,

@@ -110,9 +110,7 @@ class Guard:
         return [layer for layer in layers if layer not in untraced]
 
     def _new_detector(self) -> ChangeDetector:
-        return ChangeDetector(
-            self._layers(), ignored={"updates", "actor_lead", *(name for _, name, _ in self._numbers)}
-        )
+        return ChangeDetector(self._layers(), ignored={"updates", *(name for _, name, _ in self._numbers)})
 
     def _traced_methods(self) -> list[Any]:
         return [*(getattr(type(self.learner), name) for name in TRACED), *map(vars(self.learner).get, TRACED)]

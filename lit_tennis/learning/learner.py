@@ -34,7 +34,7 @@ from lit_tennis.policy.heads import DiscreteHead
 CRITICS_HEAD_START, LEAST_WARM_UP = 100, 1_000  # updates, and frames
 # These settings are read anew in each round, so a callback may change them.
 RATES = ("actor_lr", "critic_lr", "weight_decay", "lr_half_life")
-LIVE = r"weight_decay|lr_half_life|tau|policy_delay|action_penalty|averaging|max_grad_norm|algorithm\.target_noise\w*"
+LIVE = r"weight_decay|lr_half_life|tau|policy_delay|action_penalty|max_grad_norm|algorithm\.target_noise\w*"
 
 
 class Learner(LearnerModule):
@@ -163,8 +163,7 @@ class Learner(LearnerModule):
             with_noise = self._had_noise or self.algorithm.target_noise > 0  # a noise of 0 changes no compiled shape
             batches = batches_of(round_, self.networks.rows, self.networks.return_scale, with_noise)
             is_compiled = self._compiled.can_make_round(batches[0])
-            newest_actor = self.networks.newest_actor(round_.updates, self.averaging)
-            with flushing_denormals(), self._ranks.without_ddp_reducer(), newest_actor:
+            with flushing_denormals(), self._ranks.without_ddp_reducer():
                 row_losses = self._compiled_round(batches) if is_compiled else self._round(batches)
                 self._update_preconditioners(round_.updates)
             if round_.set_priorities:

@@ -54,7 +54,6 @@ class LearnerModule(LightningModule):
         policy_delay: int = 2,
         climb_all_critics: bool = True,
         action_penalty: float | None = None,
-        averaging: float = 0.04,
         actor_lr: float = 5e-4,
         critic_lr: float = 1.5e-3,
         lr_half_life: int | None = 50_000,
@@ -86,7 +85,6 @@ class LearnerModule(LightningModule):
             policy_delay: The actor and the targets move on every so many updates of the critics.
             climb_all_critics: Whether the actor climbs the mean of the critics, or only the first, as in the papers.
             action_penalty: The weight of the actor's mean squared output before the tanh. If null, 0.00015 an action.
-            averaging: The policy that plays is the mean of the actor over about this share of its latest updates.
             actor_lr: The actor's learning rate.
             critic_lr: The critics' learning rate.
             lr_half_life: Learning rates fall as 1 / (1 + updates / this). With null, they stay constant.
@@ -108,7 +106,7 @@ class LearnerModule(LightningModule):
         self.weight_decay = WEIGHT_DECAY if weight_decay is None and optimizer is None else weight_decay
         self.wait_for_frames, self.fill_frames, self.cuda_graphs = wait_for_frames, fill_frames, cuda_graphs
         self.optimizer, self.lr_scheduler, self.scale_rewards = optimizer, lr_scheduler, scale_rewards
-        self.climb_all_critics, self.averaging, self.precondition = climb_all_critics, averaging, precondition
+        self.climb_all_critics, self.precondition = climb_all_critics, precondition
         self.centralised, self.policy_per, self.head = centralised, policy_per, head
         self.critic_only, self.objectives, self.relative_goals = critic_only, objectives, relative_goals
         self.compiles = compile  # a torch module's `compile` is a method
@@ -137,7 +135,6 @@ class LearnerModule(LightningModule):
         require_range("model.tau", self.tau, 0, 1)
         require_range("model.policy_delay", self.policy_delay, 1)
         require_range("model.action_penalty", self.action_penalty or 0, 0)
-        require_range("model.averaging", self.averaging, 0, 1)
         require_range("model.weight_decay", self.weight_decay or 0, 0)
         for key, value in (("max_grad_norm", self.max_grad_norm), ("lr_half_life", self.lr_half_life)):
             if value is not None:
@@ -288,8 +285,7 @@ class LearnerModule(LightningModule):
         require_unchanged(theirs, ours, r"data\.(history|picture_size)")
         checkpoints.require_same_shapes(checkpoint["state_dict"], self)
         self.networks.require_order_of(saved)
-        self.networks.updates, self.networks.actor_lead = checkpoint["updates"], checkpoint["actor_lead"]
-        self.networks.actor_waits = checkpoint["actor_waits"]
+        self.networks.updates, self.networks.actor_waits = checkpoint["updates"], checkpoint["actor_waits"]
         # Our counters say where the run is. Lightning's would take a finished epoch for the end, whatever the budget.
         checkpoint.pop("loops", None)
         self._restored = checkpoint if self._trainer else None

@@ -1,8 +1,6 @@
 """Everything that learning changes: the networks, their targets, the unit of rewards, and the count of updates."""
 
-import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -117,7 +115,6 @@ class Networks(nn.Module):
             objective.build(self.rows.spaces)
         self.return_scale = ReturnScale(*algorithm.value_range) if scale_rewards else None
         self.updates = 0
-        self.actor_lead: Tensor | None = None  # how far the actor's newest weights lie from their moving average
         self.actor_waits = 0  # for so many updates, while new critics learn what its actions are worth
         self.inherited = False  # whether its weights come from another run
 
@@ -155,23 +152,6 @@ class Networks(nn.Module):
     @property
     def is_trained(self) -> bool:
         return self.inherited or self.updates > 0
-
-    @contextmanager
-    def newest_actor(self, new_updates: int, averaging: float) -> Iterator[None]:
-        """Give the actor its newest weights for a round's updates, and their exponential moving average afterwards.
-
-        So the average is what plays and is exported. It spans about the share `averaging` of all the updates.
-        """
-        weights, window = self.actor_weights, averaging * (self.updates + new_updates)
-        mean = weights.values.clone()
-        if self.actor_lead is not None:  # kept as a difference, so that a callback's change to a weight moves both
-            leads, self.actor_lead = weights.trainable_parts(self.actor_lead.to(mean.device)), None
-            for values, lead in zip(weights.trainable_parts(weights.values), leads, strict=True):
-                values += lead
-        yield
-        if window:
-            self.actor_lead = (weights.values - mean) * math.exp(-new_updates / window)
-            weights.values -= self.actor_lead
 
     def move_to_task(self, spaces: Spaces, task: object) -> None:
         fits = self.spaces.fits(spaces) and self._suits_agents_of(spaces)

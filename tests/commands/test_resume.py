@@ -43,7 +43,7 @@ EVERYTHING = [
     "--data.updates_per_frame=0.07",
     "--model.policy_delay=3",
 ]
-RULES = ["--model.precondition=true", "--model.averaging=0.3", "--data.recency=0.75", "--data.n_step=auto"]
+RULES = ["--model.precondition=true", "--data.recency=0.75", "--data.n_step=auto"]
 ENDLESS = ["--config=d4pg", *BRIEF, "--run.max_frames=1e9", "--run.eval_every=null", "--run.final_episodes=0"]
 
 

@@ -57,19 +57,6 @@ def test_ornstein_uhlenbeck_noise_restarts_only_on_courts_that_do():
     assert noise[~restarting].std() == pytest.approx(0.1 / np.sqrt(1 - 0.8**2), rel=0.03)  # the stationary spread
 
 
-def test_long_random_actions_fill_half_of_the_time_while_all_episodes_score_alike():
-    board = Scoreboard()
-    board.window.extend([-200.0] * 17 + [-150, -160, -170])
-    assert board.tied_for_worst == 16 / 20
-    explorer = silent_explorer(Gaussian(1e-6))
-    explorer.hold_chance.fill_(0.1)
-    *_, before, now = [act(explorer, False)["action"][..., 0] for _ in range(60)]
-    is_held = now.abs() > 1e-4
-    assert is_held.float().mean() == pytest.approx(0.55, abs=0.05)
-    assert (before == now)[is_held].float().mean() > 0.85
-    assert (act(explorer, True)["action"][..., 0].abs() > 1e-4).float().mean() == pytest.approx(0.1, abs=0.02)
-
-
 def test_random_actions_are_uniform_and_are_held_within_an_episode():
     explorer = silent_explorer(Gaussian())
     explorer.random_hold, explorer.warming_up = torch.tensor(4.0), torch.tensor(True)

@@ -87,6 +87,17 @@ def test_the_horizon_is_half_an_episode():
     assert set(drawn(replay_of(long))["discount"]) == {np.float32(1 - 2 / 80)}
 
 
+def test_the_horizon_follows_the_mean_episode_and_not_the_longest():
+    class Uneven(Seek):
+        length = 20
+
+        def reset(self, **options):
+            self.length = 120 - self.length
+            return super().reset(**options)
+
+    assert 2 / (1 - replay_of(Uneven).gamma) == pytest.approx(60, abs=15)
+
+
 def test_the_goal_ends_an_episode_anew_while_a_crash_and_its_cost_stay():
     rows = drawn(replay_of(Crashing))
     has_crashed = rows["time"] == 8

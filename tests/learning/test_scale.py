@@ -164,6 +164,17 @@ def test_the_horizon_is_too_short_for_a_failure_to_pay(penalty, gamma):
     assert learner.trainer.datamodule.sampling.replay.gamma == pytest.approx(gamma)
 
 
+def test_an_ending_that_costs_no_more_than_other_steps_do_leaves_the_horizon_alone():
+    class Stumbling(Ledger):
+        def step(self, action):
+            self.total += 1
+            phase = int(self.total) % 7
+            return np.zeros(1, np.float32), [-1, 1, -1, -1, 1, -1, -0.2][phase], phase in (0, 3), False, {}
+
+    learner = train(data={"task": Stumbling(None), "max_frames": 160})
+    assert learner.trainer.datamodule.sampling.replay.gamma == pytest.approx(0.99)
+
+
 def normalised_by(batches):
     normaliser = Normaliser(1)
     RunningStatistics().initialise(normaliser)

@@ -1,12 +1,9 @@
-"""What lets one setting serve many bodies: preconditioning, the averaged actor, and values that do not gamble."""
-
-import math
+"""What lets one setting serve many bodies: preconditioning, and values that do not gamble."""
 
 import gymnasium
 import numpy as np
 import pytest
 import torch
-from pytorch_lightning.callbacks import LambdaCallback
 from torch import nn
 from torch.testing import assert_close
 
@@ -55,34 +52,6 @@ def test_a_preconditioned_step_is_torchs_adamw_on_the_turned_weights():
         ours.step()
         theirs.step()
     assert_close((layer.weight, layer.bias), (turned @ axes.T, bias))
-
-
-def test_the_actor_between_rounds_is_the_running_mean_of_the_one_that_learns():
-    """The first policy plays throughout, and the targets follow the newest weights, so both runs learn alike."""
-
-    def actors(averaging):
-        seen = []
-        keep = LambdaCallback(
-            on_train_batch_end=lambda _, each, *__: seen.append(each.networks.actor_weights.values + 0)
-        )
-
-        class OnFirstPolicy(Learner):
-            def on_train_batch_end(self, *arguments):
-                super().on_train_batch_end(*arguments)
-                self.trainer.datamodule.collecting.explorer.copying = (
-                    [torch.zeros(1)],
-                    [torch.zeros(1)],
-                )  # it keeps its first
-
-        train({"averaging": averaging}, learner=OnFirstPolicy, callbacks=[keep])
-        return seen[3:]
-
-    newest, means = actors(0), actors(0.5)
-    mean = newest[0]
-    for rounds, (weights, found) in enumerate(zip(newest[1:], means[1:], strict=True), 1):
-        mean = weights + (mean - weights) * math.exp(-1 / (0.5 * rounds))
-        assert_close(found, mean)
-    assert (means[-1] - newest[-1]).abs().max() > 1e-3
 
 
 def test_a_constant_bias_is_found_whole_from_returns_that_are_cut_short():

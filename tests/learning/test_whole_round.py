@@ -16,7 +16,7 @@ from tests.helpers import assert_identical, train
 
 AUTO = {"algorithm": D4PG(), "network": MLP((40, 24)), "normalise": RunningStatistics(), "scale_rewards": True}
 AUTO |= {"weight_decay": 0.1, "lr_half_life": 10, "max_grad_norm": 0.5, "policy_delay": 3}
-AUTO |= {"climb_all_critics": True, "averaging": 0.5, "precondition": True}
+AUTO |= {"climb_all_critics": True, "precondition": True}
 
 
 @pytest.fixture(autouse=True)

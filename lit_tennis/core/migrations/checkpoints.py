@@ -1,5 +1,6 @@
 """Checkpoints, one format at a time."""
 
+import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -120,7 +121,7 @@ def _from_format_2(checkpoint: dict[str, Any]) -> None:
         reach = 0.4 * float(scale["unit"]) * (support[-1] - support[0])  # which gives the same unit
         if scale["largest"] > 0:
             returns["reach"] = reach
-    checkpoint |= {"state_dict": state, "probe": None, "lacks_frozen_weights": True, "actor_lead": None}
+    checkpoint |= {"state_dict": state, "probe": None, "lacks_frozen_weights": True}
     checkpoint["hyper_parameters"] |= OLD_LEARNING
     checkpoint.setdefault("knows_settings", True)
     checkpoint["spaces"] = checkpoint["policy_description"]
@@ -144,7 +145,12 @@ def _from_format_2(checkpoint: dict[str, Any]) -> None:
 
 
 def _from_format_3(checkpoint: dict[str, Any]) -> None:
-    """Rename the networks, and add the state that format 4 has. Hindsight that was on is decided on resuming."""
+    """Rename the networks, and add the state that format 4 has. Hindsight that was on is decided on resuming.
+
+    The actor's weights were a moving average, which was also the policy. Training goes on from that average.
+    """
+    checkpoint.pop("actor_lead", None)
+    checkpoint["hyper_parameters"].pop("averaging", None)
     rename_agents(checkpoint["spaces"])
     keep_inputs(checkpoint["spaces"], checkpoint["policy_description"]["options"])
     keep_decay(checkpoint["hyper_parameters"])
@@ -165,9 +171,7 @@ def _from_format_3(checkpoint: dict[str, Any]) -> None:
         is_endless = not data["scoreboard"]["has_terminated"] and gamma < 1
         centre, reach = returns["level"] / (1 - gamma) if is_endless else 0.0, returns["reach"]
         data["returns"] = returns["ends"] or [centre - reach, centre + reach] * bool(reach)
-        data["scoreboard"]["common_length"] = -1
-        for explorer in (share["episodes"]["explorer"] for share in data["ranks"] if share["episodes"]):
-            explorer["hold_left"] = torch.zeros(explorer["held"].shape[:2], dtype=torch.long)
+        data["scoreboard"] |= {"common_length": -1, "lowest": -math.inf, "at_lowest": 0}  # so no novelty bonus begins
     snapshots = (each for data in _experiences(checkpoint) for each in (data["pool"] or {}).get("snapshots", ()))
     for weights in (checkpoint["state_dict"], checkpoint["policy"], (run or {}).get("best_weights") or {}, *snapshots):
         weights |= upgraded_weights(weights)

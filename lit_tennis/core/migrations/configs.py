@@ -7,7 +7,7 @@ from lit_tennis.core.errors import require
 
 FORMAT_VERSION = 4
 
-OLD_LEARNING = {"climb_all_critics": False, "averaging": 0.0, "precondition": False, "relative_goals": False}
+OLD_LEARNING = {"climb_all_critics": False, "precondition": False, "relative_goals": False}
 OLD_DEFAULTS: dict[str, dict[str, Any]] = {
     "trainer": {"accelerator": "auto"},
     "model": {
@@ -60,7 +60,7 @@ IGNORED_FLAGS = (
 
 def upgraded_config(config: dict[str, Any], name: str) -> dict[str, Any]:
     """Return a file that the user has named. With no version it is today's, unless it is a run's whole record."""
-    version, config = config.get("format_version"), _without_switches(config)
+    version, config = config.get("format_version"), _without_removed_settings(config)
     if version is None:
         return upgraded_record(config) if _is_whole(config) else config
     require(
@@ -79,7 +79,7 @@ def upgraded_record(config: dict[str, Any], agents: int | None = None) -> dict[s
     """Return the config that a run recorded. `agents` is the number on each of its courts, if that is known."""
     if "format_version" in config:
         return upgraded_config(config, "this run's config")
-    config = _with_moved_keys(_without_switches(config))
+    config = _with_moved_keys(_without_removed_settings(config))
     flags, task = config["trainer"], config["data"].get("task")
     for flag in (*IGNORED_FLAGS, *["limit_val_batches"] * bool(flags.get("limit_val_batches"))):
         flags.pop(flag, None)
@@ -150,10 +150,13 @@ def drop_switches(data: dict[str, Any], prefix: str = "") -> None:
         data[f"{prefix}n_step"] = "auto"
 
 
-def _without_switches(config: dict[str, Any]) -> dict[str, Any]:
+def _without_removed_settings(config: dict[str, Any]) -> dict[str, Any]:
     drop_switches(config := in_turn(config), "data.")
     if isinstance(config.get("data"), dict):
         drop_switches(config["data"])
+    config.pop("model.averaging", None)  # until format 4, the policy could be a moving average of the actor
+    if isinstance(config.get("model"), dict):
+        config["model"].pop("averaging", None)
     return config
 
 

@@ -23,7 +23,6 @@ from lit_tennis.policy.policy import frozen_copy, tensors_of
 from lit_tennis.policy.resize import shrinking
 from lit_tennis.policy.saving import Act, picking
 
-LONGEST_HOLD = 50  # steps
 EPSILON_PER_NOISE = 2 * NormalDist().cdf(-1.65) / 0.2  # about a half, so that ε is a tenth at the usual scale
 LEAST_WHOLE_SPAN = 3.5  # so that the usual noise moves a whole number to its neighbour about as often
 
@@ -169,7 +168,6 @@ class Explorer(nn.Module):
     # Buffers, so that they travel to worker processes with the weights.
     warming_up: Tensor
     random_hold: Tensor
-    hold_chance: Tensor
     guide_chance: Tensor
     noise_level: Tensor
 
@@ -198,7 +196,6 @@ class Explorer(nn.Module):
         self.followed: dict[str, float] = {}
         self.register_buffer("warming_up", torch.tensor(False))
         self.register_buffer("random_hold", torch.tensor(1.0))
-        self.register_buffer("hold_chance", torch.tensor(0.0))
         self.register_buffer("guide_chance", torch.tensor(0.0))
         self.register_buffer("noise_level", torch.tensor(1.0))
 
@@ -212,7 +209,6 @@ class Explorer(nn.Module):
         self.history = History(self.policy.history, self.spaces.past_actions)
         self.last_noise = np.zeros((courts, agents, self.spaces.action_size), np.float32)
         self.guided, self.held = np.zeros(courts, bool), np.zeros_like(self.last_noise)
-        self.hold_left = np.zeros((courts, agents), int)
         self.sides = Sides(self.spaces, courts) if self.opponent else None
         self.ours = np.ones((courts, agents), bool)  # the agents that the learner played in the last step
         self.guide: Act | None = self.guidance.guide(self.spaces) if self.guidance else None
@@ -245,7 +241,6 @@ class Explorer(nn.Module):
         """Return one round's function from observations, and which courts start, to unclipped actions."""
         scale, add = self.noise_level.item() * self.noise_factor, self.action_noise.added
         warming_up, hold, guide_chance = bool(self.warming_up), self.random_hold.item(), self.guide_chance.item()
-        hold_chance = self.hold_chance.item() * (not warming_up)
         if not self.acts:
             self.acts = self._acting()  # a worker holds the weights that it shares only by now
         act, opponent, sides = self.acts[0], self.acts[-1], self.sides
@@ -258,8 +253,6 @@ class Explorer(nn.Module):
             seen = self.history(observation)
             action = self._random_action(starting, hold) if warming_up else add(act(seen), last_noise, scale, rng)
 
-            if hold_chance:
-                action = self._with_held_actions(action, starting, hold_chance * np.any(scale * last_noise, -1))
             if guidance and self.guide:
                 self.guided = guided = np.where(starting, rng.random(len(starting)) < guide_chance, self.guided)
                 if guided.any():
@@ -286,19 +279,8 @@ class Explorer(nn.Module):
             self.held[:] = action = np.where(holds[..., None], self.held, action)
         return action
 
-    def _with_held_actions(self, action: np.ndarray, starting: np.ndarray, chance: np.ndarray) -> np.ndarray:
-        """Now and then hold a random action for long, as εz-greedy does (Dabney et al. 2021), to get somewhere new."""
-        self.hold_left[starting] = 0
-        draw, length = self.rng.random((2, *chance.shape))
-        if (begins := (self.hold_left == 0) & (draw < chance)).any():
-            self.hold_left[begins] = (2 * LONGEST_HOLD) ** length[begins] // 2 + 1
-            self.held[begins] = self.rng.uniform(self.low, self.high, self.held.shape)[begins]
-        self.hold_left -= (holds := self.hold_left > 0)
-        return np.where(holds[..., None], self.held, action)
-
     def episode_state(self) -> tuple[Mapping[str, Any], dict[str, np.ndarray]]:
         arrays = {"noise": self.last_noise.copy(), "guided": self.guided.copy(), "held": self.held.copy()}
-        arrays["hold_left"] = self.hold_left.copy()
         for prefix, history in self.histories.items():
             if history.length > 1:
                 arrays |= {f"{prefix}frames": history.frames, f"{prefix}status": history.status}
@@ -306,7 +288,7 @@ class Explorer(nn.Module):
 
     def load_episode_state(self, random: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
         self.rng.bit_generator.state, self.last_noise, self.guided = random, arrays["noise"], arrays["guided"]
-        self.held, self.hold_left = arrays["held"], arrays["hold_left"]
+        self.held = arrays["held"]
         for prefix, history in self.histories.items():
             if history.length > 1 and f"{prefix}frames" in arrays:  # a resume may bring a new guide
                 history.frames, history.status = arrays[f"{prefix}frames"], arrays[f"{prefix}status"]

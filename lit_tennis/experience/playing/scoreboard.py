@@ -16,6 +16,7 @@ from lit_tennis.core.ranks import Ranks
 from lit_tennis.envs.base import Rollout, Status, mean_return
 
 WINDOW, RECENT, COMPARED = 100, 8, 20
+ENOUGH_FOUND = 100  # episodes above the lowest score
 
 
 class Endings:
@@ -52,6 +53,7 @@ class Scoreboard:
         self.endings = Endings(WINDOW)
         self.has_terminated = False  # whether any agent's episode has ended other than at a time limit
         self.common_length = 0.0  # of every agent's every episode: 0 until one has ended, and -1 once two differ
+        self.lowest, self.at_lowest = math.inf, 0  # the lowest score so far, and how many episodes had it
         self.solved: dict[str, float] | None = None
         self.latest: list[float] = []  # the scores of the last round
         self._start = time.perf_counter()
@@ -82,15 +84,19 @@ class Scoreboard:
         return statistics.fmean(lengths) if lengths else max(self.frames, 1)
 
     @property
-    def tied_for_worst(self) -> float:
-        """Return the share of the last episodes that repeat the lowest score exactly, as if nothing is found."""
+    def nothing_found(self) -> float:
+        """Return the share of the last episodes that repeat the run's lowest score exactly.
+
+        It fades to 0 as other episodes add up, since even the best policy may fail most of the time.
+        """
         scores = list(islice(reversed(self.window), COMPARED))
-        return (scores.count(min(scores)) - 1) / len(scores) if scores else 0.0
+        repeats = max(scores.count(self.lowest) - 1, 0)
+        return repeats and repeats / len(scores) * max(1 - (self.episodes - self.at_lowest) / ENOUGH_FOUND, 0)
 
     @property
-    def longest_episode(self) -> float:
-        """Return the length of the longest of the last 100 episodes, or 0."""
-        return max((row[0] for row in self.endings.rows), default=0)
+    def usual_episode(self) -> float:
+        """Return the mean length of the last 100 episodes, or 0."""
+        return statistics.fmean([row[0] for row in self.endings.rows] or [0])
 
     def record(self, scores: np.ndarray, guided: np.ndarray, *, solved_score: float | None, updates: int) -> None:
         """Take a round, as [courts, time]. A score is NaN where no episode ended."""
@@ -102,6 +108,9 @@ class Scoreboard:
             self.episodes += int(ended[:, t].sum())
             self.window.extend(own)
             self.latest += own
+            if min(own, default=math.inf) < self.lowest:
+                self.lowest, self.at_lowest = min(own), 0
+            self.at_lowest += own.count(self.lowest)
             if self.solved is None and self._reaches(solved_score):
                 frames = self.frames + courts * (t + 1)
                 self.solved = {"episodes": self.episodes, "frames": frames, "updates": updates, "seconds": self.seconds}
@@ -128,7 +137,7 @@ class Scoreboard:
     def state_dict(self) -> dict[str, Any]:
         counts = {"frames": self.frames, "episodes": self.episodes, "seconds": self.seconds}
         counts |= {"has_terminated": self.has_terminated, "offline_updates": self.offline_updates}
-        counts |= {"common_length": self.common_length}
+        counts |= {"common_length": self.common_length, "lowest": self.lowest, "at_lowest": self.at_lowest}
         return counts | {"window": list(self.window), "endings": list(self.endings.rows), "solved": self.solved}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -136,7 +145,7 @@ class Scoreboard:
         self.window = deque(state["window"], maxlen=WINDOW)
         self.endings.rows.extend(state["endings"])
         self.has_terminated, self.offline_updates = state["has_terminated"], state["offline_updates"]
-        self.common_length = state["common_length"]
+        self.common_length, self.lowest, self.at_lowest = state["common_length"], state["lowest"], state["at_lowest"]
         self._start -= state["seconds"]
 
 
