@@ -10,10 +10,9 @@ import time
 
 import gymnasium
 
-from benchmarks.common import SECONDS, fit_once, runs_named, spread
+from benchmarks.common import SECONDS, SEEDS, fit_once, runs_named, spread
 from lit_tennis.runs.store import Store
 
-SEEDS = (261, 262, 263)
 SPEAKER = "mpe2.simple_speaker_listener_v4:parallel_env"
 FRAMES = {"CartPole-v1": 15_000, "Acrobot-v1": 50_000, "LunarLander-v3": 100_000, "MountainCar-v0": 100_000}
 FRAMES |= {"Taxi-v4": 100_000, SPEAKER: 300_000}
@@ -72,7 +71,7 @@ def peer(task: str, seeds: list[int]) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--tasks", nargs="+", choices=FRAMES, default=list(FRAMES))
-    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
+    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS[:3])
     parser.add_argument("--peer", action="store_true", help="run DQN in place of ours, where its zoo has settings")
     args = parser.parse_args()
 

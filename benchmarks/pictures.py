@@ -16,11 +16,11 @@ from gymnasium.spaces import Box
 from gymnasium.wrappers import FrameStackObservation, ReshapeObservation
 
 import lit_tennis
-from benchmarks.common import SECONDS, Stopwatch, runs_named, spread, train_untracked
+from benchmarks.common import SECONDS, SEEDS, Stopwatch, runs_named, spread, train_untracked
 from lit_tennis.runs.store import Store
 
 REPEATS = {"cartpole-swingup": 8, "ball_in_cup-catch": 4, "finger-spin": 2}
-SEEDS, STEPS = (261, 262, 263), 100_000
+STEPS = 100_000
 DRAWING = "benchmark/drawing_seconds"
 BATCH, TIMED = 64, {"lit-tennis": 1_000, "Stable-Baselines3": 100}
 
@@ -112,7 +112,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("figure", choices=["scores", "speed", "memory"])
     parser.add_argument("--tasks", nargs="+", choices=REPEATS, default=list(REPEATS))
-    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
+    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS[:3])
     parser.add_argument("--size", type=int, default=32, help="for `memory`, data.picture_size")
     args = parser.parse_args()
     {"scores": lambda: scores(args.tasks, args.seeds), "speed": speed, "memory": lambda: memory(args.size)}[

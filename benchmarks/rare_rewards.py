@@ -15,11 +15,11 @@ import numpy as np
 from minari.data_collector import EpisodeBuffer
 from pytorch_lightning import Callback, Trainer
 
-from benchmarks.common import SECONDS, command, fit_once, runs_named, spread, train_untracked
+from benchmarks.common import SECONDS, SEEDS, command, fit_once, runs_named, spread, train_untracked
 from lit_tennis.policy.player import Player
 from lit_tennis.runs.store import Store
 
-SEEDS, DATA_SEED = (261, 262, 263), 250
+DATA_SEED = 250
 HALF_TRAINED = {"Hopper": 1_000, "HalfCheetah": 4_000}  # training stops at the first policy that passes this
 SUCCESS, SCORE, FRAMES = "eval/fresh_success_rate", "eval/fresh_score", "solved/frames"
 OFFLINE = ["--run.max_frames=0", "--run.offline_updates=30_000", "--run.eval_every=null"]  # no play picks the policy
@@ -108,7 +108,7 @@ def measure(store: Store, name: str, seeds: list[int]) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
+    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS[:3])
     args = parser.parse_args()
     for each in args.cases:
         measure(Store(create=True), each, args.seeds)

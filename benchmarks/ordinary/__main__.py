@@ -13,14 +13,12 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks.common import SECONDS, runs_named, spread
+from benchmarks.common import SECONDS, SEEDS, runs_named, spread
 from benchmarks.ordinary import held_out, marks
 from benchmarks.ordinary.base import TASKS
 from benchmarks.ordinary.training import BORROWED, SCORE, measure
 from lit_tennis.runs.plots import render
 from lit_tennis.runs.store import Store
-
-SEEDS = (261, 262, 263)
 
 
 def report(preset: str, names: list[str], output: Path) -> None:
@@ -56,7 +54,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--preset", default="d4pg_auto")
     parser.add_argument("--tasks", nargs="+", choices=[*TASKS, *BORROWED], default=list(TASKS))
-    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
+    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS[:3])
     parser.add_argument("--jobs", type=int, default=1, help="runs at once")
     parser.add_argument("--output", type=Path, default=Path("ordinary.png"))
     args = parser.parse_args()

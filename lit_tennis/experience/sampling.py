@@ -146,7 +146,7 @@ class Sampling:
     def _fitting_gamma(self) -> float:
         if self.replay.has_hindsight:
             recorded = self.demonstrations.longest_episode if self.demonstrations else 0
-            return gamma_under_hindsight(max(self.board.usual_episode, recorded))
+            return gamma_under_hindsight(max(self.board.endings.metrics().get("episode_length", 0), recorded))
         usual = resolve(self.settings, self.spaces).gamma
         return min(gamma_before_failure(self.replay.steps), usual) if self.board.ends_early else usual
 

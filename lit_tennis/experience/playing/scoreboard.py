@@ -93,11 +93,6 @@ class Scoreboard:
         repeats = max(scores.count(self.lowest) - 1, 0)
         return repeats and repeats / len(scores) * max(1 - (self.episodes - self.at_lowest) / ENOUGH_FOUND, 0)
 
-    @property
-    def usual_episode(self) -> float:
-        """Return the mean length of the last 100 episodes, or 0."""
-        return statistics.fmean([row[0] for row in self.endings.rows] or [0])
-
     def record(self, scores: np.ndarray, guided: np.ndarray, *, solved_score: float | None, updates: int) -> None:
         """Take a round, as [courts, time]. A score is NaN where no episode ended."""
         courts, steps = scores.shape
