@@ -82,10 +82,8 @@ class TennisGymEnv(gymnasium.Env):
         )
         self.render_mode = render_mode
         self._both = TennisParallelEnv(render_mode)
-        self.observation_space, self.action_space = (
-            self._both.observation_space("right"),
-            self._both.action_space("right"),
-        )
+        self.observation_space = self._both.observation_space("right")
+        self.action_space = self._both.action_space("right")
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)

@@ -37,11 +37,9 @@ def with_pictures_marked(layout: Layout, space: Any, who: str, channels: Channel
         return layout | {"parts": [with_pictures_marked(*pair, who, channels) for pair in pairs]}
     if not is_picture(space):
         return layout
-    low, high, subject = (
-        float(space.low.min()),
-        float(space.high.max()),
-        f"data.task: {who} has a picture of {space.shape}",
-    )
+    low = float(space.low.min())
+    high = float(space.high.max())
+    subject = f"data.task: {who} has a picture of {space.shape}"
     if not -LARGEST_BOUND < low < high < LARGEST_BOUND:  # only an engine's export reads them, to scale what it is given
         low, high = 0.0, 1.0
     is_last = len(space.shape) > 2 and _has_channels_last(space.shape[-3:], channels, subject)

@@ -118,10 +118,8 @@ def _sum_back(ahead: np.ndarray, status: np.ndarray, reward: np.ndarray, gamma: 
         for agent in range(status.shape[1]):
             now = status[slot, agent]
             if ahead[slot] and (now == Status.GOES_ON.value or now == Status.WAITING.value):
-                total[slot, agent], discount[slot, agent] = (
-                    total[slot + ahead[slot], agent],
-                    discount[slot + ahead[slot], agent],
-                )
+                total[slot, agent] = total[slot + ahead[slot], agent]
+                discount[slot, agent] = discount[slot + ahead[slot], agent]
             if now < Status.CUT_OFF.value:
                 total[slot, agent] = reward[slot, agent] + gamma * total[slot, agent]
                 discount[slot, agent] *= 0.0 if now == Status.TERMINATED.value else gamma

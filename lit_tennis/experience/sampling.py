@@ -46,12 +46,10 @@ class Sampling:
     ) -> None:
         """`courts` counts all of this rank's. A step is left out while its first `stacked_frame` values are empty."""
         self.settings, self.spaces, self.ranks, self.board = settings, spaces, ranks, settings.scoreboard
-        self.courts, self.hindsight, self.whole_court, self.stacked_frame = (
-            courts,
-            hindsight,
-            whole_court,
-            stacked_frame,
-        )
+        self.courts = courts
+        self.hindsight = hindsight
+        self.whole_court = whole_court
+        self.stacked_frame = stacked_frame
         self.stored, self.returns = spaces.shrunk(settings.picture_size), Returns()
         self.rows_per_slot = max(len(spaces.agents) // (2 if settings.self_play else 1), 1)
         self._require_memory(source.slots if source else 0)

@@ -102,11 +102,9 @@ def _normalise_and_shift(
     """Do `Camera.normalised` and `shifted` in one pass. A shift within a plane is a shift of its flat values."""
     (rows, planes, height, width), colours = out.shape, len(background)
     size = height * width
-    given, usual, result = (
-        frames.reshape(rows, planes, size),
-        background.reshape(colours, size),
-        out.reshape(rows, planes, size),
-    )
+    given = frames.reshape(rows, planes, size)
+    usual = background.reshape(colours, size)
+    result = out.reshape(rows, planes, size)
     for row in range(rows):
         down, across = moves[row, 0], moves[row, 1]
         move = down * width + across

@@ -113,16 +113,14 @@ class Learner(LearnerModule):
     def actor_loss(self, observation: Tensor) -> Tensor:
         """Return the action penalty less the mean Q, on normalised observations. A subclass may replace it."""
         outputs = self.actor(observation).float()
-        action, critics = (
-            self.networks.head.relaxed(outputs),
-            self.critics if self.climb_all_critics else [self.critics[0]],
-        )
+        action = self.networks.head.relaxed(outputs)
+        critics = self.critics if self.climb_all_critics else [self.critics[0]]
         values = [self.algorithm.value(critic(observation, action).float()).mean() for critic in critics]
         penalty = cast(float, self.action_penalty) * self.networks.head.penalty(outputs)
         return penalty - sum(values[1:], values[0]) / len(values)
 
     def choice_loss(self, batch: Batch) -> Tensor:
-        """Return the loss that moves each discrete branch towards the better of its own option and a random one."""
+        """Return the loss that moves each discrete branch towards the better of its own option and a close rival."""
         head, observation = cast(DiscreteHead, self.networks.head), batch.observation
         outputs, agent = self.actor(observation).float(), observation[:, -1:] if self.networks.has_joint_rows else None
         with torch.no_grad():

@@ -95,10 +95,8 @@ class Networks(nn.Module):
         by_agent = {agent: member for member, agents in zip(self.members, groups, strict=False) for agent in agents}
         shown = [by_agent[agent] for agent in sorted(by_agent)] if self.has_joint_rows else self.members
         self.rows = RowLayout(spaces.shrunk(options["picture_size"]), shown, critic_only or (), self.has_joint_rows)
-        self.state_normaliser, self.hidden_normalisers = (
-            self.rows.state_normaliser,
-            nn.ModuleList(self.rows.hidden.values()),
-        )
+        self.state_normaliser = self.rows.state_normaliser
+        self.hidden_normalisers = nn.ModuleList(self.rows.hidden.values())
         for normaliser in self.rows.normalisers if normalise else ():
             normalise.initialise(normaliser)  # type: ignore[union-attr]
         # These two are the policy's own modules. As children, their weights would stand in a checkpoint twice.

@@ -69,9 +69,8 @@ class Preconditioner:
         wait = min(max(1 << (updates // 16).bit_length(), SHORTEST_WAIT), LONGEST_WAIT)
         for layer in self.layers:
             gradient = layer.of(self.weights.gradient)
-            gradient = (gradient / gradient.norm()).nan_to_num_(
-                0, 0, 0
-            )  # one that overflowed in 16 bits counts for nothing
+            # A gradient that overflowed in 16 bits counts for nothing.
+            gradient = (gradient / gradient.norm()).nan_to_num_(0, 0, 0)
             layer.covariance.addmm_(gradient.T, gradient, beta=MEMORY)
             if updates % wait < new_updates:
                 axes = torch.linalg.eigh(layer.covariance.double()).eigenvectors.to(layer.axes.dtype)

@@ -47,12 +47,10 @@ class Recurrent(nn.Module):
 
     def __init__(self, preprocess: nn.Module, policy: nn.Module, postprocess: nn.Module, past_actions: int) -> None:
         super().__init__()
-        self.preprocess, self.policy, self.postprocess, self.past_actions = (
-            preprocess,
-            policy,
-            postprocess,
-            past_actions,
-        )
+        self.preprocess = preprocess
+        self.policy = policy
+        self.postprocess = postprocess
+        self.past_actions = past_actions
 
     def forward(self, observation: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         return self.step(observation, state)

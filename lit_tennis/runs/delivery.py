@@ -185,10 +185,8 @@ class Verdict:
 
 
 def _shown(result: Result, evaluation: str = "") -> str:
-    endings, error = (
-        result.evaluation.metrics(),
-        "" if math.isnan(result.error) else f" ± {float(f'{result.error:.2g}'):,g}",
-    )
+    endings = result.evaluation.metrics()
+    error = "" if math.isnan(result.error) else f" ± {float(f'{result.error:.2g}'):,g}"
     success = f", and succeeds in {endings['success_rate']:.0%} of them" if "success_rate" in endings else ""
     episodes = f"{len(result.scores):,} episodes of {endings['episode_length']:,.0f} steps"
     return f"scores {brief(result.mean)}{error} in {evaluation}{episodes}{success}."

@@ -134,10 +134,8 @@ class UnityEnv(BatchedEnv):
             self.in_episode[place] = report.status == Status.GOES_ON
             if report.status == Status.GOES_ON:
                 assert report.observation is not None
-                self.observation[place][: len(report.observation)], self.deciding[report.agent] = (
-                    report.observation,
-                    place,
-                )
+                self.observation[place][: len(report.observation)] = report.observation
+                self.deciding[report.agent] = place
         return next_observation, reward, status
 
     def _place(self, report: Report) -> Place | None:

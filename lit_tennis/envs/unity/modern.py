@@ -38,11 +38,9 @@ class ModernScene(Scene):
         time_scale: float,
     ) -> None:
         super().__init__(player, behaviour)
-        engine, settings, self._statistics = (
-            EngineConfigurationChannel(),
-            EnvironmentParametersChannel(),
-            StatsSideChannel(),
-        )
+        engine = EngineConfigurationChannel()
+        settings = EnvironmentParametersChannel()
+        self._statistics = StatsSideChannel()
         engine.set_configuration_parameters(time_scale=time_scale)
         if time_scale != 1:  # as Unity's own trainer does, so that frames do not wait for the clock
             engine.set_configuration_parameters(target_frame_rate=-1, capture_frame_rate=60)

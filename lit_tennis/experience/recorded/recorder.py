@@ -105,10 +105,8 @@ class _Episode:
             episode["infos"] = {key: dict(zip(spaces.names, each.T, strict=False)) for key, each in columns.items()}
         elif columns:
             episode["infos"] = {key: each[:, 0] for key, each in columns.items()}
-        rewards, is_last = (
-            reward[:, : len(spaces.by_agent)].mean(1, dtype=float),
-            np.arange(len(reward)) == len(reward) - 1,
-        )
+        rewards = reward[:, : len(spaces.by_agent)].mean(1, dtype=float)
+        is_last = np.arange(len(reward)) == len(reward) - 1
         return episode | {
             "rewards": rewards,
             "terminations": is_last & terminated,

@@ -111,11 +111,8 @@ class Hindsight:
         self._try_out(real)
         self.note_endings(real)
         reward = self.goals.reward(real.reached, real.goal)
-        extra, ends, self.best_checked = (
-            _beyond(real.paid, reward),
-            self._ends(real.reached, real.goal, reward),
-            reward.max(),
-        )
+        extra, ends = _beyond(real.paid, reward), self._ends(real.reached, real.goal, reward)
+        self.best_checked = reward.max()
         may_be_scaled = extra.all() and not np.ptp(extra) and not np.ptp(reward)
         if may_be_scaled or self._depends_on_the_goal(extra, real):
             row = np.abs(extra).argmax()
@@ -137,9 +134,8 @@ class Hindsight:
             goal = np.roll(real.goal, shift, 0)
             before, after = (np.linalg.norm(each - goal, axis=1) for each in (real.before, real.reached))
             is_one_goal = not np.ptp(goal, axis=0).any()  # so that only other steps' values can show chance
-            return np.stack([self.goals.reward(real.reached, goal), after, after <= near, after - before]) @ np.roll(
-                centred, shift * is_one_goal
-            )
+            features = np.stack([self.goals.reward(real.reached, goal), after, after <= near, after - before])
+            return features @ np.roll(centred, shift * is_one_goal)
 
         shifts = np.linspace(0.1, 0.9, SHUFFLES) * len(values)  # far enough to reach other episodes
         by_chance = np.array([covariances(int(shift)) for shift in shifts])

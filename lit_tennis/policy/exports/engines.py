@@ -145,10 +145,8 @@ class MLAgents(Exporter):
                 outputs[f"{kind}_action_output_shape"] = [1] if kind == "continuous" else [1, count]
                 outputs[f"deterministic_{kind}_actions"] = ["batch", count]
         if model.memory:
-            inputs["recurrent_in"], outputs["recurrent_out"] = (
-                torch.ones(2, 1, model.memory),
-                ["batch", 1, model.memory],
-            )
+            inputs["recurrent_in"] = torch.ones(2, 1, model.memory)
+            outputs["recurrent_out"] = ["batch", 1, model.memory]
         return _onnx(model, inputs, outputs, MLAGENTS_OPSET, "Unity")
 
 
