@@ -4,7 +4,7 @@ format_version: 4
 model:
   algorithm:
     class_path: lit_tennis.learning.D4PG
-    init_args: {critics: 1}
+    init_args: {critics: 1, target_noise: 0.1}
   network:
     class_path: lit_tennis.policy.MLP
     init_args: {hidden: [128, 128], actor_hidden: [64, 64]}
@@ -14,7 +14,8 @@ model:
   lr_half_life: 10_000
   weight_decay: 0.01
   tau: 0.05
-  action_penalty: 1e-3
+  action_penalty: 3e-3
+  precondition: false
 
 data:
   task:  # --task replaces it
@@ -27,6 +28,7 @@ data:
   batch_size: 256
   buffer_size: 5e5
   gamma: 0.95
+  recency: 0
   noise:
     class_path: lit_tennis.experience.Gaussian
     init_args: {scale: 0.5}  # enough to find another way to share the work
