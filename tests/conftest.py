@@ -6,6 +6,7 @@ os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 import json
 import signal
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -55,6 +56,18 @@ def whole_rounds(monkeypatch):
     sizes = []
     monkeypatch.setattr(CompiledUpdate, "run_round", counting)
     return sizes
+
+
+@pytest.fixture
+def steady_axes(monkeypatch):
+    """After so few gradients, rounding would choose most of the axes. So they turn early, to fixed ones."""
+
+    def axes(covariance):
+        square = torch.randn(covariance.shape, generator=torch.Generator().manual_seed(0))
+        return Mock(eigenvectors=torch.linalg.qr(square).Q.to(covariance.device))
+
+    monkeypatch.setattr("lit_tennis.learning.preconditioner.SHORTEST_WAIT", 4)
+    monkeypatch.setattr(torch.linalg, "eigh", axes)
 
 
 @pytest.fixture

@@ -149,6 +149,16 @@ def train_plain(model=None, data=None, **options):
     return train(plain_model() | (model or {}), plain | (data or {}), **options)
 
 
+def outcome(learner):
+    """All that a callback or a checkpoint could see."""
+    trainer = learner.trainer
+    progress = trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress.state_dict()
+    counts = {"updates": learner.updates, "steps": trainer.global_step, "progress": progress}
+    gradients = {name: each.grad for name, each in learner.named_parameters() if each.grad is not None}
+    states = [optimiser.state_dict()["state"] for optimiser in trainer.optimizers]
+    return counts | {"weights": learner.state_dict(), "slopes": gradients, "adam": states, "metrics": learner.metrics()}
+
+
 def play_episodes(act, env, episodes):
     """The scores of a function's episodes."""
     match = Match(env, SavedPolicy(act, describe_policy(env.spaces, MLP(), Tennis())))

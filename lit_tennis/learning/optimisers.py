@@ -54,7 +54,7 @@ class FlatAdam(Optimizer):
         values += [each for beta in group["betas"] for each in (1 - beta, math.log(max(beta, 1e-30)))]
         if values != self._read:
             self._read = values
-            self._settings.copy_(torch.tensor(values))
+            self._settings.copy_(torch.tensor(values), non_blocking=True)  # or it would wait for a GPU
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Take a step of Adam (Kingma and Ba 2015, algorithm 1), with the decay of Loshchilov and Hutter (2019)."""

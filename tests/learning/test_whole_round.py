@@ -1,7 +1,6 @@
 """A round in one call is held to the eager round, and stands aside wherever the difference could show."""
 
 from functools import partial
-from unittest.mock import Mock
 
 import pytest
 import torch
@@ -12,23 +11,12 @@ from lit_tennis.envs import Gymnasium
 from lit_tennis.experience import Priorities, View
 from lit_tennis.learning import D4PG, TD3
 from lit_tennis.policy import MLP, RunningStatistics
-from tests.helpers import assert_identical, train
+from tests.helpers import assert_identical, outcome, train
 
 AUTO = {"algorithm": D4PG(), "network": MLP((40, 24)), "normalise": RunningStatistics(), "scale_rewards": True}
 AUTO |= {"weight_decay": 0.1, "lr_half_life": 10, "max_grad_norm": 0.5, "policy_delay": 3}
 AUTO |= {"climb_all_critics": True, "precondition": True}
-
-
-@pytest.fixture(autouse=True)
-def steady_axes(monkeypatch):
-    """After so few gradients, rounding would choose most of the axes. So they turn early, to fixed ones."""
-
-    def axes(covariance):
-        square = torch.randn(covariance.shape, generator=torch.Generator().manual_seed(0))
-        return Mock(eigenvectors=torch.linalg.qr(square).Q)
-
-    monkeypatch.setattr("lit_tennis.learning.preconditioner.SHORTEST_WAIT", 4)
-    monkeypatch.setattr(torch.linalg, "eigh", axes)
+pytestmark = pytest.mark.usefixtures("steady_axes")
 
 
 class InDoubles(View):
@@ -41,16 +29,6 @@ CASES = {
     "d4pg with everything": (AUTO, {"priorities": Priorities(), "history": 2, "updates_per_frame": 0.055}),
     "a team": ({"centralised": True}, {"task": Gymnasium("tests.envs.crowds:Patrol", state=True)}),
 }
-
-
-def outcome(learner):
-    """All that a callback or a checkpoint could see."""
-    trainer = learner.trainer
-    progress = trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress.state_dict()
-    counts = {"updates": learner.updates, "steps": trainer.global_step, "progress": progress}
-    gradients = {name: each.grad for name, each in learner.named_parameters() if each.grad is not None}
-    states = [optimiser.state_dict()["state"] for optimiser in trainer.optimizers]
-    return counts | {"weights": learner.state_dict(), "slopes": gradients, "adam": states, "metrics": learner.metrics()}
 
 
 @pytest.mark.parametrize("case", CASES)
