@@ -21,7 +21,7 @@ pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(),
 ONE_COURT = {"max_frames": 192, "updates_per_frame": 0.5}
 CASES = {
     "d4pg": ({"lr_half_life": 10, "max_grad_norm": 0.5}, {}),
-    "td3": ({"algorithm": TD3()}, {"priorities": Priorities(), "history": 2}),
+    "td3": ({"algorithm": TD3(), "lr_half_life": 10}, {"priorities": Priorities(), "history": 2}),
     "goals": ({}, ONE_COURT | {"task": Seek}),
     "pictures": ({}, ONE_COURT | {"task": Cockpit, "picture_size": 8}),
     "mixed actions": ({}, ONE_COURT | {"task": Anything}),
@@ -43,14 +43,18 @@ def graph_replays(monkeypatch):
 
 @pytest.mark.parametrize(
     ("case", "graphs", "compile"),
-    [("d4pg", False, True), *((case, True, compile) for compile in (True, False) for case in CASES)],
+    [
+        ("d4pg", False, True),
+        ("td3", False, True),
+        *((case, True, compile) for compile in (True, False) for case in CASES),
+    ],
 )
 @pytest.mark.filterwarnings("error:model.compile", "error:model.cuda_graphs")
 def test_a_captured_or_compiled_update_equals_an_eager_one(case, graphs, compile, steady_axes, graph_replays):
     model, data = CASES[case]
     eager, fast = (
         train(model | options, data, accelerator="cuda")
-        for options in ({"cuda_graphs": False}, {"cuda_graphs": graphs, "compile": compile})
+        for options in ({}, {"cuda_graphs": graphs, "compile": compile})
     )
     assert graph_replays.called == graphs
     assert_close(outcome(fast), outcome(eager), atol=1e-3, rtol=0)
@@ -78,7 +82,7 @@ def test_updates_never_wait_for_the_device(monkeypatch):
             torch.cuda.set_sync_debug_mode("default")
 
     monkeypatch.setattr(CompiledUpdate, "run_step", strictly)
-    assert train({"cuda_graphs": False}, accelerator="cuda").updates == 32
+    assert train(accelerator="cuda").updates == 32
 
 
 @pytest.mark.parametrize(("first", "then"), [("cuda", "cpu"), ("cpu", "cuda"), ("cuda", "cuda")])
