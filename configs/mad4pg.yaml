@@ -1,4 +1,5 @@
 # D4PG for teams, with centralised critics.
+# The target noise, the action penalty, plain Adam and uniform replay were tuned together on mpe2's simple_spread.
 format_version: 4
 
 model:
